@@ -1,0 +1,33 @@
+"""Explainable knowledge-graph recommenders on DGL.
+
+The names in `__all__` are the public API; every submodule is private.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `dglkg --help` and `dglkg prepare` never wait for torch.
+_HOMES = {
+    "Dataset": "data.dataset",
+    "DglkgError": "errors",
+    "KGATConfig": "config",
+    "KPRNConfig": "config",
+    "PathSampler": "sampling.sampler",
+    "heterograph": "graph.hetero",
+    "load": "recommender",
+    "partition": "graph.partitioning",
+    "train": "training.job",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dglkg' has no attribute {name!r}")
+    return getattr(import_module(f"dglkg.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Readers, ids, splits and the demo catalogue. Nothing here imports torch or DGL."""

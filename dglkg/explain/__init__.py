@@ -1,0 +1,1 @@
+"""Explanation records, their quality and their rendering."""

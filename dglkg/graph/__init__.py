@@ -1,0 +1,1 @@
+"""The DGL import, the heterograph, the kernels and partitioning."""
