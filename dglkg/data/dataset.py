@@ -13,6 +13,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dglkg.data.options import Options
+from dglkg.data.report import Report
 from dglkg.errors import DglkgError
 from dglkg.storage import Manifest, PathLike, checksums, new_folder
 
@@ -40,6 +42,40 @@ class Dataset:
     test: np.ndarray
     dropped: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_tables(
+        cls,
+        interactions: pd.DataFrame | PathLike | None = None,
+        *,
+        valid: pd.DataFrame | PathLike | None = None,
+        test: pd.DataFrame | PathLike | None = None,
+        triples: pd.DataFrame | PathLike | None = None,
+        links: pd.DataFrame | PathLike | None = None,
+        entities: pd.DataFrame | PathLike | None = None,
+        items: pd.DataFrame | PathLike | None = None,
+        **options: Any,
+    ) -> "Dataset":
+        """Prepare a data set from data frames or files.
+
+        The options are those of `dglkg prepare`: item_name, attributes, split, split_by, seed,
+        min_rating, min_count, columns, no_header, encoding and date_format.
+        """
+        from dglkg.data.prepare import assemble, read_tables  # it imports this module
+
+        splits = {"train": interactions, "valid": valid, "test": test}
+        facts = {"triples": triples, "links": links, "entities": entities, "items": items}
+        chosen, report = Options(**options), Report()
+        return assemble(read_tables(splits | facts, chosen, report), chosen, report)
+
+    @classmethod
+    def from_folder(cls, folder: PathLike, **options: Any) -> "Dataset":
+        """Prepare a folder in the KGAT authors' layout or in RecBole's, with the options of `from_tables`."""
+        from dglkg.data.folders import read_folder  # they import this module
+        from dglkg.data.prepare import assemble
+
+        chosen, report = Options(**options), Report()
+        return assemble(read_folder(Path(folder), chosen, report), chosen, report)
 
     @cached_property
     def n_users(self) -> int:
