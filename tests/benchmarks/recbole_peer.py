@@ -1,0 +1,140 @@
+"""Train a RecBole 1.2.1 model, with its defaults, on a fixed split; write its accuracy and cost as JSON.
+
+Run it with the Python of the environment that recbole_env.sh makes:
+
+    ENV/bin/python tests/benchmarks/recbole_peer.py FOLDER --model KGAT --threads 1 --out KGAT.json
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+# RecBole swaps in its own copy for a data set named ml-100k, so the files go under another name.
+NAME = "peer"
+SPLITS = ["train", "valid", "test"]
+SETTINGS = {
+    "data_path": ".",
+    # This keeps the split as given, and the items that have no entity.
+    "benchmark_filename": SPLITS,
+    "metrics": ["Recall", "NDCG"],
+    "topk": [20],
+    "valid_metric": "NDCG@20",
+    "use_gpu": False,
+    "gpu_id": "",
+    "show_progress": False,
+}
+
+
+def elapsed() -> tuple[float, float]:
+    """Wall and CPU seconds since the process started."""
+    process = psutil.Process()
+    # A start time is counted from the boot time, which is known only to the second; uptime is exact.
+    started = process.create_time() - psutil.boot_time()
+    return round(time.clock_gettime(time.CLOCK_BOOTTIME) - started, 2), round(time.process_time(), 2)
+
+
+def link_files(folder: Path) -> None:
+    """Show the data set in the working folder under NAME."""
+    Path(NAME).mkdir()
+    for ending in [*(f"{split}.inter" for split in SPLITS), "kg", "link"]:
+        found = list(folder.glob(f"*.{ending}"))
+        if len(found) != 1:
+            sys.exit(f"{folder} must hold one *.{ending} file, not {len(found)}")
+        Path(NAME, f"{NAME}.{ending}").symlink_to(found[0])
+
+
+def restore_removed_dgl_calls() -> None:
+    """Map the two calls of RecBole's KGAT that DGL has removed to their successors."""
+    import dgl
+
+    edge_subgraph = dgl.edge_subgraph
+    dgl.edge_subgraph = lambda graph, edges, preserve_nodes: edge_subgraph(
+        graph, edges, relabel_nodes=not preserve_nodes
+    )
+    dgl.DGLGraph.adjacency_matrix = dgl.DGLGraph.adj_external
+
+
+def train(model_name: str, threads: int, overrides: dict) -> dict:
+    # Imported late, because these libraries read the environment as they load.
+    import torch
+    from recbole.config import Config
+    from recbole.data import create_dataset, data_preparation
+    from recbole.utils import get_model, get_trainer, init_logger, init_seed
+
+    torch.set_num_threads(threads)
+    if model_name == "KGAT":
+        restore_removed_dgl_calls()
+
+    # The steps of RecBole's own run_recbole, which cannot be imported without Ray.
+    config = Config(model=model_name, dataset=NAME, config_dict=SETTINGS | overrides)
+    init_seed(config["seed"], config["reproducibility"])
+    init_logger(config)
+    dataset = create_dataset(config)
+    train_data, valid_data, test_data = data_preparation(config, dataset)
+    init_seed(config["seed"], config["reproducibility"])
+    model = get_model(model_name)(config, train_data._dataset)
+    trainer = get_trainer(config["MODEL_TYPE"], model_name)(config, model)
+
+    improvements = []
+
+    def note_improvement(epoch: int, ndcg: float) -> None:
+        wall, cpu = elapsed()
+        improvements.append({"epoch": epoch + 1, "ndcg@20": ndcg, "wall_seconds": wall, "cpu_seconds": cpu})
+
+    _, valid = trainer.fit(train_data, valid_data, callback_fn=note_improvement)
+    wall, cpu = elapsed()
+    test = trainer.evaluate(test_data)
+    best = improvements[-1]
+    return {
+        "model": model_name,
+        "threads": threads,
+        # RecBole counts a padding row among users and items.
+        "users": dataset.user_num - 1,
+        "items": dataset.item_num - 1,
+        "epochs": len(trainer.train_loss_dict),
+        "best_epoch": best["epoch"],
+        "valid": dict(valid),
+        "test": dict(test),
+        "wall_seconds": wall,
+        "cpu_seconds": cpu,
+        "wall_seconds_to_best": best["wall_seconds"],
+        "cpu_seconds_to_best": best["cpu_seconds"],
+        "peak_memory_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024),
+        "improvements": improvements,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path, help="holds X.{train,valid,test}.inter, X.kg and X.link")
+    parser.add_argument("--model", choices=["KGAT", "BPR", "EASE"], required=True)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--epochs", type=int, help="stop sooner than RecBole would, for a quick check")
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    del sys.argv[1:]  # RecBole reads settings from the command line too.
+
+    for library in ("OMP", "MKL", "OPENBLAS"):
+        os.environ[f"{library}_NUM_THREADS"] = str(args.threads)
+    os.environ["DGLBACKEND"] = "pytorch"
+    os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # RecBole pickles its settings into checkpoints.
+
+    folder = args.folder.resolve()
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    # RecBole writes logs and checkpoints into the working folder.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        link_files(folder)
+        result = train(args.model, args.threads, {"epochs": args.epochs} if args.epochs else {})
+    args.out.write_text(json.dumps(result, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()
