@@ -12,7 +12,7 @@ def _id_names(own: str, *others: str) -> list[tuple[str, ...]]:
 
 
 # For each role, groups of headings from the surest to the least sure.
-USUAL_NAMES = {
+USUAL_NAMES: dict[str, list[tuple[str, ...]]] = {
     "user": [*_id_names("user", "customer", "member", "reviewer", "visitor"), ("uid", "username")],
     "item": [*_id_names("item", "movie", "song", "product", "film", "track", "book"), ("iid", "sku", "asin")],
     "rating": [("rating",), ("ratings", "stars")],
@@ -40,6 +40,8 @@ class Kind:
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
     extra: tuple[str, ...] = ()  # columns asked for by their headings; they go by `extra_key`
+    id_first: bool = False  # the first column holds the item's id, whatever its heading
+    is_query: bool = False  # every row must get its answer, and there are no options to name columns
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -50,49 +52,53 @@ INTERACTIONS = Kind("interactions", ("user", "item"), ("rating", "timestamp", "l
 TRIPLES = Kind("triples", ("head", "relation", "tail"))
 LINKS = Kind("links", ("item", "entity"))
 ENTITIES = Kind("entities", ("id",), ("type", "name"))
-ITEMS = Kind("items", ("item",), ("name",))
+ITEMS = Kind("items", ("item",), ("name",), id_first=True)
 
 
 def extra_key(heading: str) -> str:
     return f"column {heading}"
 
 
-def find_columns(kind: Kind, header: Sequence[str], named: Mapping[str, str], origin: str) -> dict[str, int]:
-    """The place of each column of this kind that the header has."""
+def find_columns(
+    kind: Kind, header: Sequence[str], named: Mapping[str, str], origin: str, is_header: bool
+) -> dict[str, int]:
+    """The place of each column of this kind. Unless `is_header`, these cells may be a title or a row."""
     names = [plain(heading) for heading in header]
 
-    def find(groups: Sequence[Sequence[str]], role: str) -> int | None:
-        for group in groups:
+    def find(role: str, chosen: str | None, usual: Sequence[Sequence[str]]) -> int | None:
+        if chosen is not None and header.count(chosen) == 1:
+            return header.index(chosen)
+        for group in usual if chosen is None else [[plain(chosen)], *usual]:
             places = [place for place, name in enumerate(names) if name in group]
-            exact = [place for place in places if header[place] == named.get(role, role)]
-            if len(places) == 1 or (len(exact) == 1 and (role in named or role in kind.extra)):
-                return (exact or places)[0]
+            if len(places) == 1:
+                return places[0]
             if places:
+                mend = f", or choose with --column {role}=HEADING" * (
+                    role in kind.roles and not kind.is_query
+                )
                 raise DglkgError(
                     f"{origin}: columns {header[places[0]]!r} and {header[places[1]]!r} could both be "
-                    f"the {role}; rename one, or choose with --column {role}=HEADING"
+                    f"the {role}; rename one{mend}"
                 )
         return None
 
-    found = {extra_key(heading): find([[plain(heading)]], heading) for heading in kind.extra}
-    for role in kind.roles:
-        chosen = [[plain(named[role])]] if role in named else []
-        groups: list[Sequence[str]] = [*chosen, *USUAL_NAMES[role]]
-        if kind.name == "items" and role == "item":
+    found = {extra_key(heading): find(heading, heading, []) for heading in kind.extra}
+    found |= {role: find(role, named.get(role), USUAL_NAMES[role]) for role in kind.optional}
+    taken = [place for place in found.values() if place is not None]
+    for role in kind.required:
+        usual = USUAL_NAMES[role] + [("id",)] * (len(kind.required) == 1)
+        if kind.id_first:
             # An unnamed first column is a data frame's index, saved along with it.
             first = next((place for place, name in enumerate(names) if name not in ("", "unnamed")), None)
-            asked_for = [place for place in found.values() if place is not None]
-            if first is not None and first not in asked_for:
-                is_header = asked_for or names[first].endswith("id") or is_usual(names[first], "item")
-                groups = [*chosen, *([[names[first]]] if is_header else []), *USUAL_NAMES[role]]
-        if len(kind.roles) == 1 or kind.name == "items" and role == "item":
-            groups.append(["id"])
-        found[role] = find(groups, role)
+            if first is not None and first not in taken and (is_header or taken or is_id(header[first])):
+                usual = [(names[first],)]
+        found[role] = find(role, named.get(role), usual)
     return {role: place for role, place in found.items() if place is not None}
 
 
-def is_usual(heading: str, role: str) -> bool:
-    return any(plain(heading) in group for group in USUAL_NAMES[role])
+def is_id(heading: str) -> bool:
+    """Whether a heading ends in the word id, as `Shop ID` does and `Madrid` does not."""
+    return bool(re.search(r"(\bid|_id|Id|ID)$", heading.partition(":")[0]))
 
 
 def missing_columns(kind: Kind, found: Mapping[str, int]) -> list[str]:
@@ -105,7 +111,7 @@ def no_such_column(kind: Kind, header: Sequence[str], found: Mapping[str, int], 
     seen = ", ".join(repr(heading[:40]) for heading in header[:12])
     if absent in kind.extra:
         mend = "check its header, --item-name and --attributes"
-    elif kind.name == "queries":
+    elif kind.is_query:
         mend = f"start it with the header {','.join(kind.required)}"
     else:
         mend = (

@@ -42,7 +42,11 @@ def read_delimited(
     table = read_rows(chain(top, lines), origin, layout, quotes)
     above = sum(not _is_blank(line) for line in top[: max(layout.skip - 1, 0)])
     report.drop("lines_above_header", above, f"{origin}: lines above the header, left out")
-    if not layout.skip and kind.name != "queries":
+    if not quotes:
+        report.warnings.append(
+            f"{origin} has quotes that do not pair up, so all were read as part of its text"
+        )
+    if not layout.skip and not kind.is_query:
         report.warnings.append(f"{origin} has no header; its columns were read as {', '.join(layout.places)}")
     return table
 
@@ -73,12 +77,12 @@ def _find_layout(top: list[str], origin: str, kind: Kind, options: Options) -> L
         if ways[0][0] == WHOLE_LINE and len(kind.required) > 1:
             ways.append((" ", _cells(line.rstrip(), " ")))
         for separator, header in ways:
-            places = find_columns(kind, header, options.columns, f"{origin}, line {number}")
+            places = find_columns(kind, header, options.columns, f"{origin}, line {number}", False)
             layout = Layout(separator, header, places, number)
             if not missing_columns(kind, places) and (number == filled[0][0] or _is_sure(layout, kind)):
                 return layout
             tried.append(layout)
-    if kind.name == "queries" and len(kind.roles) == 1:
+    if kind.is_query and len(kind.roles) == 1:
         return Layout(WHOLE_LINE, [""], {kind.roles[0]: 0})
     if options.no_header and not kind.extra:
         separator, cells = _splits(filled[0][1])[0]

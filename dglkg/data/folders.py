@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from dglkg.data.columns import TRIPLES
@@ -57,11 +56,11 @@ def _read_kgat(folder: Path, options: Options, report: Report) -> dict[str, Tabl
         if path := _find(folder, f"{split}.txt"):
             tables[split] = _user_lines(path, options.encoding, report)
     if path := _find(folder, "item_list.txt"):
-        tables["items"] = _names(path, "item", options.encoding)
+        tables["items"] = _names(path, "item", options.encoding, report)
     if path := _find(folder, "kg_final.txt"):
-        tables["triples"] = _triples(path, _find(folder, "relation_list.txt"), options.encoding)
+        tables["triples"] = _triples(path, _find(folder, "relation_list.txt"), options.encoding, report)
         if path := _find(folder, "entity_list.txt"):
-            tables["entities"] = _names(path, "id", options.encoding)
+            tables["entities"] = _names(path, "id", options.encoding, report)
     return tables
 
 
@@ -87,33 +86,33 @@ def _user_lines(path: Path, encoding: str, report: Report) -> Table:
     return _numbers_only(Table.of(str(path), lines, user=users, item=items))
 
 
-def _names(path: Path, role: str, encoding: str) -> Table:
-    """Under a header, each line is an original id (it may hold spaces), its number and perhaps more."""
+def _names(path: Path, role: str, encoding: str, report: Report) -> Table:
+    """Each line is an original id and its number. An item's has its Freebase id after those."""
     lines, numbers, names = [], [], []
-    place = -1
+    unread = 0
     for line, words in _words(path, encoding):
-        if "remap_id" in words:
-            place = words.index("remap_id") - len(words)
-            continue
-        at = place if len(words) > -place else -1  # the Freebase id may be missing
-        lines.append(line)
-        numbers.append(words[at])
-        names.append(" ".join(words[:at]))
-    return replace(
-        table := _numbers_only(Table.of(str(path), lines, **{role: numbers})),
-        columns={**table.columns, "name": Column.join([encode(names)])},
-    )
+        *name, number = words[:2] if role == "item" else words  # an entity's original id may hold spaces
+        if name and not number.isdecimal():
+            number = number.removesuffix(name[0])  # some lists have no space before the third column
+        if number.isdecimal():
+            lines.append(line)
+            numbers.append(number)
+            names.append(" ".join(name))
+        else:
+            unread += line > 1  # the first is the header
+    report.drop("lines_with_no_number", unread, f"{path}: lines with no number, left out")
+    return Table.of(str(path), lines, **{role: numbers, "name": names})
 
 
-def _triples(path: Path, relation_list: Path | None, encoding: str) -> Table:
+def _triples(path: Path, relation_list: Path | None, encoding: str, report: Report) -> Table:
     layout = Layout(" ", [""] * 3, {role: place for place, role in enumerate(TRIPLES.roles)})
     with open_bytes(path) as file:
         lines = (line.replace("\t", " ") for line in text_lines(file, path, encoding))
         table = read_rows(lines, str(path), layout, quotes=False)
-    table = _numbers_only(table.keep(~table["head"].equals("")))
+    table = _numbers_only(table)
     if relation_list is None:
         return table
-    listed, relation = _names(relation_list, "id", encoding), table["relation"]
+    listed, relation = _names(relation_list, "id", encoding, report), table["relation"]
     names = listed["name"].texts().take(pc.index_in(relation.values, listed["id"].texts()))
     named = Column.join([encode(pc.coalesce(names, relation.values))])[relation.codes]
     return replace(table, columns={**table.columns, "relation": named})
@@ -122,8 +121,7 @@ def _triples(path: Path, relation_list: Path | None, encoding: str) -> Table:
 def _numbers_only(table: Table) -> Table:
     """The layout has no header to check, so this is what tells it from any other file of that name."""
     for role, column in table.columns.items():
-        is_number: pa.Array = pc.ascii_is_decimal(column.values)
-        if (rows := ~np.asarray(is_number)[column.codes]).any():
+        if (rows := ~np.asarray(pc.ascii_is_decimal(column.values))[column.codes]).any():
             raise DglkgError(
                 f"{table.where(rows)}: the {role} {column[rows].texts()[0].as_py()[:60]!r} is not a whole "
                 "number, as KGAT's layout needs; give other tables with --interactions and --triples"

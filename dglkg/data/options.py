@@ -40,7 +40,7 @@ class Options:
         total = train + valid + test
         if not (train > 0 and min(valid, test) >= 0 and (math.isclose(total, 100) or math.isclose(total, 1))):
             raise DglkgError(
-                f"--split is {self.split!r}; give train/valid/test shares that add up to 100, such as 80/10/10"
+                f"--split is {self.split!r}; give three shares that add up to 100, such as 80/10/10"
             )
         return valid / total, test / total
 

@@ -127,7 +127,12 @@ def _check_coverage(triples: np.ndarray, n_items: int, report: Report) -> None:
     covered = np.zeros(n_items, bool)
     for ends in (triples[:, 0], triples[:, 2]):
         covered[ends[ends < n_items]] = True
-    if covered.sum() < LOW_COVERAGE * n_items:
+    if not len(triples):
+        report.warnings.append(
+            "there are no triples or attributes (coverage 0%), so items are ranked from interactions alone; "
+            "add them with --triples, or --items and --attributes"
+        )
+    elif covered.sum() < LOW_COVERAGE * n_items:
         report.warnings.append(
             f"triples and attributes cover {covered.sum():,} of {n_items:,} items ({covered.mean():.0%}); "
             "the others are ranked from interactions alone"

@@ -44,7 +44,7 @@ def read_ids(source: Source | Iterable[Any], role: str, encoding: str = "utf-8")
 
 def _read(source: Source, roles: tuple[str, ...], encoding: str) -> Table:
     report = Report()
-    table = read_table(source, Kind("queries", roles), Options(encoding=encoding), report)
+    table = read_table(source, Kind("query", roles, is_query=True), Options(encoding=encoding), report)
     for warning in report.warnings:
         log.warning(warning)
     return table

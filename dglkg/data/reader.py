@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from dglkg.data.typed import read_frame, read_parquet
 from dglkg.errors import DglkgError
 from dglkg.storage import PathLike
 
-Source = pd.DataFrame | PathLike
+Source: TypeAlias = pd.DataFrame | PathLike
 
 
 def read_table(source: Source, kind: Kind, options: Options, report: Report) -> Table:
@@ -56,7 +57,7 @@ def _whole_rows(table: Table, kind: Kind, report: Report) -> Table:
             table = table.keep(~again)
     for role in kind.required:
         if (empty := table[role].equals("")).any():
-            if kind.name == "queries":  # each query must get its answer
+            if kind.is_query:
                 raise DglkgError(f"{table.where(empty)} has no {role}; fill or remove the row")
             warning = f"rows with no {role}, left out (the first is {table.where(empty)})"
             report.drop("rows_with_empty_id", empty.sum(), warning)

@@ -59,9 +59,7 @@ def read_frame(frame: pd.DataFrame, kind: Kind, named: Mapping[str, str]) -> Tab
 
 
 def _places(kind: Kind, header: Sequence[str], named: Mapping[str, str], origin: str) -> dict[str, int]:
-    if kind.name == "items" and header:
-        named = {"item": header[0], **named} if not kind.extra else named
-    places = find_columns(kind, header, named, origin)
+    places = find_columns(kind, header, named, origin, is_header=True)
     if missing_columns(kind, places):
         raise no_such_column(kind, header, places, origin)
     return places

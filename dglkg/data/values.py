@@ -28,7 +28,9 @@ def numbers(table: Table, role: str, strict: bool) -> np.ndarray:
     if strict:
         wrong = np.isnan(parsed) & ~_mask(pc.is_in(texts, pa.array(_MISSING, texts.type)))
         if (rows := wrong[column.codes]).any():
-            _refuse(table, role, rows, "is not a number; correct it")
+            _refuse(
+                table, role, rows, f"is not a number; correct it, or rename a column that holds no {role}s"
+            )
         if (rows := _mask(pc.match_substring_regex(texts, _THOUSANDS))[column.codes]).any():
             _refuse(
                 table, role, rows, "could have a decimal or a thousands comma; write it without the comma"
