@@ -1,0 +1,1 @@
+"""Ranks of held-out items, metrics, protocols and baselines."""

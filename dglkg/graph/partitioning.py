@@ -1,0 +1,116 @@
+"""Divide the graph into parts with METIS, and store them."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from safetensors.numpy import save_file
+
+from dglkg.data.dataset import ITEM, Dataset, as_dataset
+from dglkg.errors import DglkgError
+from dglkg.graph.backend import dgl
+from dglkg.graph.hetero import Edges
+from dglkg.graph.part import Part
+from dglkg.storage import Manifest, PathLike, check_folder, checksums, new_folder
+
+MAX_PARTS = 4_096
+OWNERS = "owners.safetensors"
+
+
+def partition(
+    data: Dataset | PathLike,
+    parts: int,
+    out: PathLike,
+    *,
+    method: str = "metis",
+    seed: int = 0,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write a PARTS folder, and return its cut, its balance, its halo and the memory that a rank needs."""
+    check_folder(out, overwrite)
+    data = as_dataset(data)
+    with new_folder(out, overwrite) as draft:
+        data.save(draft / "data")
+        return write_parts(data, parts, draft, method, seed)
+
+
+def part_file(index: int) -> str:
+    return f"part-{index}.dgl"
+
+
+def write_parts(data: Dataset, parts: int, folder: Path, method: str, seed: int) -> dict[str, Any]:
+    if not 1 <= parts <= min(data.n_nodes, MAX_PARTS):
+        most = min(data.n_nodes, MAX_PARTS)
+        raise DglkgError(f"--parts must be from 1 to {most:,} for a graph of {data.n_nodes:,} nodes")
+    if method not in ("metis", "random"):
+        raise DglkgError(f"--method is metis or random, not {method!r}")
+    edges = Edges.of(data)
+    if method == "random" or parts == 1:  # METIS kills the process when asked for one part
+        owners = np.random.default_rng(seed).permutation(data.n_nodes) % parts
+    else:
+        owners = _metis(data, edges, parts)
+    owners = owners.astype(np.int16)
+    save_file({"owners": owners}, folder / OWNERS)
+
+    shares = []
+    for index in range(parts):
+        part = Part.cut(data, edges, owners == index)
+        part.save(folder / part_file(index))
+        shares.append({"nodes": part.n_owned, "halo": len(part.halo), "edges": len(part.heads)})
+    nodes, halos, sizes = np.array([list(share.values()) for share in shares]).T
+    n_edges = max(len(edges.heads), 1)
+    report = {
+        "parts": parts,
+        "method": method,
+        "edge_cut": int((owners[edges.heads] != owners[edges.tails]).sum()) / n_edges,
+        "edge_imbalance": float(sizes.max() * parts / n_edges),
+        "node_imbalance": float(nodes.max() / nodes.mean()),
+        "halo_share": float(halos.mean() / data.n_nodes),
+        "memory_per_rank_mb": round(max(rank_bytes(**share) for share in shares) / 2**20),
+        "shares": shares,
+    }
+    Manifest(folder, "parts", data.fingerprint, report, checksums(folder)).write()
+    return report
+
+
+def rank_bytes(nodes: int, halo: int, edges: int) -> int:
+    """A rank's peak above an idle process under the default recipe; see docs/distributed.md."""
+    return 6_000 * nodes + 1_500 * halo + 80 * edges + 60 * 2**20
+
+
+def _metis(data: Dataset, edges: Edges, parts: int) -> np.ndarray:
+    # METIS corrupts memory on parallel edges, so it gets a simple graph.
+    edges = edges.where(edges.heads != edges.tails)
+    shape = (data.n_nodes, data.n_nodes)
+    simple = sp.csr_array((np.ones(len(edges.heads), bool), edges.tails, edges.offsets(data.n_nodes)), shape)
+    del edges
+    simple.sum_duplicates()
+    graph = dgl.from_scipy(sp.csr_matrix(simple), idtype=torch.int64)
+    # Users are balanced apart from the other nodes, since the interaction loss is paid per user.
+    is_user = torch.from_numpy(data.types < ITEM).long() if data.n_users >= 100 * parts else None
+    with _silenced_stdout():
+        return dgl.metis_partition_assignment(graph, parts, is_user, balance_edges=True).numpy()
+
+
+@contextmanager
+def _silenced_stdout() -> Iterator[None]:
+    """METIS prints from C, and DGL from Python."""
+    sys.stdout.flush()
+    saved, stream = os.dup(1), sys.stdout
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        sys.stdout = nowhere
+        try:
+            yield
+        finally:
+            ctypes.CDLL(None).fflush(None)
+            sys.stdout = stream
+            os.dup2(saved, 1)
+            os.close(saved)

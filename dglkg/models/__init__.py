@@ -1,0 +1,1 @@
+"""The two models. They know nothing of ranks, files or ids."""

@@ -1,0 +1,102 @@
+"""KGAT (Wang, He, Cao, Liu and Chua, KDD 2019). Vectors are rows, so W e is written `e @ W`."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, softplus
+
+from dglkg.config import KGATConfig
+from dglkg.graph.kernels import WeightedSum
+from dglkg.models.dropout import dropout
+
+SLOPE = 0.2
+
+
+class Aggregator(nn.Module):
+    """Joins a node's vector with the sum over its neighbourhood."""
+
+    def __init__(self, kind: str, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.kind = kind
+        self.w1 = nn.Parameter(torch.empty(2 * inputs if kind == "graphsage" else inputs, outputs))
+        self.w2 = nn.Parameter(torch.empty(inputs, outputs)) if kind == "bi-interaction" else None
+
+    def forward(self, own: Tensor, around: Tensor) -> Tensor:
+        joined = torch.cat([own, around], 1) if self.kind == "graphsage" else own + around
+        output = leaky_relu(joined @ self.w1.to(own.dtype), SLOPE, inplace=True)
+        if self.w2 is None:
+            return output
+        return output + leaky_relu((own * around) @ self.w2.to(own.dtype), SLOPE, inplace=True)
+
+
+class KGAT(nn.Module):
+    """Holds the embeddings of one part's owned nodes, and the weights that all parts share."""
+
+    def __init__(self, config: KGATConfig, n_owned: int, n_relations: int) -> None:
+        super().__init__()
+        self.config = config
+        self.precision = torch.float32  # of the layers' dense arithmetic
+        self.entities = nn.Parameter(torch.empty(n_owned, config.dim))
+        self.relations = nn.Parameter(torch.empty(n_relations, config.relation_dim))
+        self.projections = nn.Parameter(torch.empty(n_relations, config.dim, config.relation_dim))
+        sizes = zip((config.dim, *config.layers), config.layers, strict=False)
+        self.layers = nn.ModuleList(Aggregator(config.aggregator, *size) for size in sizes)
+
+    def forward(
+        self,
+        rows: Tensor,
+        neighbourhood: WeightedSum,
+        cold: Tensor | None = None,
+        random: torch.Generator | None = None,
+    ) -> Tensor:
+        """The vectors of the owned nodes `rows`, whose inner products are the scores.
+
+        A node listed in `cold` has no interactions to learn an embedding from, so the sum over its
+        neighbourhood stands in for one. `random` turns dropout on.
+        """
+        config, depth = self.config, len(self.layers)
+        vectors, around = self.entities, None
+        if cold is not None and depth:
+            around = neighbourhood(vectors, None)
+            vectors = vectors.index_copy(0, cold, around.index_select(0, cold))
+        own = vectors.index_select(0, rows)
+        outputs = [unit(own) if config.cosine else own]
+        for level, layer in enumerate(self.layers, 1):
+            # Nothing reads the last layer but the output, so it touches only the rows asked for.
+            wanted = rows if level == depth else None
+            if around is None:
+                around = neighbourhood(vectors, wanted)
+            elif wanted is not None:
+                around = around.index_select(0, wanted)
+            inputs = (vectors if wanted is None else own).to(self.precision), around.to(self.precision)
+            vectors, around = dropout(layer(*inputs), config.dropout, random).to(own.dtype), None
+            own = vectors.index_select(0, rows) if wanted is None else vectors
+            outputs.append(unit(own, config.layer_weight))
+        joined = torch.cat(outputs, 1)
+        # Each piece has a known length, so a cosine needs no second pass over the whole.
+        return joined / (1 + depth * config.layer_weight**2) ** 0.5 if config.cosine else joined
+
+    def energy(self, heads: Tensor, tails: Tensor, relations: Tensor, runs: Sequence[int]) -> Tensor:
+        """TransR's ‖W_r e_h + e_r − W_r e_t‖² for triples in runs of one relation each.
+
+        `tails` is [triples, alternatives, dim], and the result [triples, alternatives].
+        """
+        gaps = (heads[:, None] - tails).flatten(0, 1).split([run * tails.shape[1] for run in runs])
+        if not gaps:
+            return (heads[:, None] - tails).sum(2)
+        shifts, projections = self.relations[relations].unbind(), self.projections[relations].unbind()
+        moved = torch.cat([torch.addmm(*each) for each in zip(shifts, gaps, projections, strict=True)])
+        return moved.square().sum(1).view(tails.shape[:2])
+
+    def graph_loss(self, heads: Tensor, tails: Tensor, relations: Tensor, runs: Sequence[int]) -> Tensor:
+        """Summed over triples. Each has two tails: the true one, then the corrupted one."""
+        true, corrupted = self.energy(heads, tails, relations, runs).unbind(1)
+        counts = torch.tensor(runs).to(heads.device, non_blocking=True)
+        size = heads.square().sum() + tails.square().sum()
+        size = size + (self.relations[relations].square().sum(1) * counts).sum()
+        return softplus(true - corrupted).sum() + self.config.graph_l2 / 2 * size
+
+
+def unit(vectors: Tensor, length: float = 1.0) -> Tensor:
+    return vectors * (length / torch.linalg.vector_norm(vectors, dim=1, keepdim=True).clamp_min(1e-12))

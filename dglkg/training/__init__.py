@@ -1,0 +1,1 @@
+"""The one epoch loop, one step module per model, and checkpoints."""

@@ -1,0 +1,144 @@
+"""KGAT's steps: the interaction loss and the graph loss, in turn."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from dglkg.config import KGATConfig
+from dglkg.data.dataset import Dataset
+from dglkg.distributed.exchange import Exchange
+from dglkg.distributed.group import Group
+from dglkg.graph.devices import choose_precision
+from dglkg.graph.hetero import Edges
+from dglkg.graph.part import Part, Sizes
+from dglkg.graph.partitioning import OWNERS, part_file
+from dglkg.graph.randomness import generator
+from dglkg.models.kgat import KGAT
+from dglkg.models.losses import bpr_loss, softmax_loss
+from dglkg.models.propagation import Propagation
+from dglkg.storage import Manifest
+from dglkg.training.adam import TABLE, Adam
+from dglkg.training.kgat_batches import Batches, PairwiseBatch, SoftmaxBatch
+from dglkg.training.kgat_validation import Validation
+from dglkg.training.staging import VALIDATION
+from dglkg.training.trainer import Phase
+
+LARGE_GRAPH = 50_000  # nodes, from which lower precision pays
+WARM_BATCHES, WARM_LR, WARM_L2 = 16, 0.01, 1e-3
+
+
+class KGATTrainer:
+    goal = "ndcg@20"
+
+    def __init__(self, config: KGATConfig, folder: Path, sizes: Sizes, parts: str | None, group: Group) -> None:
+        self.config, self.sizes, self.group = config, sizes, group
+        part, owners = _load_part(folder, sizes, parts, group)
+        exchange = Exchange(group, owners)
+        self.owned = part.owned
+        self.model = model = KGAT(config, part.n_owned, sizes.relations).to(group.device)
+        model.precision = choose_precision(config.precision, group.device, sizes.nodes >= LARGE_GRAPH)
+        self.propagation = Propagation(model, part, sizes, exchange.halo(part.halo))
+        self.batches = Batches(part, sizes, exchange)
+        pairs = load_file(folder / VALIDATION)["pairs"].numpy()
+        self.validate = Validation(pairs, self.propagation, exchange) if len(pairs) else dict
+        self.refresh = self.propagation.refresh
+
+        table = {TABLE: model.entities}
+        layers = dict(model.layers.named_parameters("layers"))
+        transr = {"relations": model.relations, "projections": model.projections}
+        self.adam = Adam(table | layers, config.lr, config.layer_lr, group)
+        self.graph_adam = Adam(table | transr, config.graph_lr, config.graph_lr, group)
+
+    def optimiser_state(self) -> dict[str, Tensor]:
+        return self.adam.state("interaction") | self.graph_adam.state("graph")
+
+    def warm_up(self) -> list[Phase]:
+        if not self.config.warm_start:
+            return []
+        size = math.ceil(self.sizes.interactions / WARM_BATCHES)
+        steps = self.config.warm_epochs * math.ceil(self.sizes.interactions / size)
+        return [Phase("warm start", steps, self._warm_steps(size))]
+
+    def epoch(self, epoch: int) -> list[Phase]:
+        config, sizes = self.config, self.sizes
+        size = config.batch_size or math.ceil(sizes.interactions / config.batches)
+        phases = [Phase("interaction", math.ceil(sizes.interactions / size), self._interaction_steps(epoch, size))]
+        if config.graph_loss:
+            every = math.ceil(sizes.edges / config.graph_batch_size)
+            count = min(config.graph_batches or every, every)
+            phases.append(Phase("graph", count, self._graph_steps(epoch, count)))
+        return phases
+
+    def _random(self, *key: int | str) -> torch.Generator:
+        return generator(self.config.seed, *key, device=self.group.device)
+
+    def _interaction_steps(self, epoch: int, size: int) -> Iterator[Tensor]:
+        config, random = self.config, self._random(epoch, "batches")
+        batches: list[PairwiseBatch] | list[SoftmaxBatch] = (
+            self.batches.pairwise(size, random)
+            if config.loss == "bpr"
+            else self.batches.softmax(size, config.negatives, random)
+        )
+        for step, batch in enumerate(batches):
+            yield self.adam.descend(self.interaction_loss(batch, epoch, step), config.lr_decay ** (epoch - 1))
+
+    def interaction_loss(self, batch: PairwiseBatch | SoftmaxBatch, epoch: int, step: int) -> Tensor:
+        config, hidden = self.config, None
+        if config.cold_share:
+            random = self._random(epoch, step, "cold")
+            hidden = torch.rand(self.sizes.items, generator=random, device=random.device) < config.cold_share
+        random = self._random(epoch, step, "dropout", self.group.rank)
+        vectors = batch.route(self.propagation.noisy(batch.route.rows, random, hidden))
+        if isinstance(batch, PairwiseBatch):
+            return _pairwise_loss(vectors, config.l2) / batch.size
+        counts = batch.offsets.diff()
+        users, items = vectors.split([len(counts), len(vectors) - len(counts)])
+        liked = embedding_bag(batch.liked, items, batch.offsets, mode="sum", include_last_offset=True)
+        negatives, temperature = items.index_select(0, batch.negatives), config.temperature or 1.0
+        loss = softmax_loss(users, counts, liked, negatives, temperature, self.model.precision)
+        if config.l2:
+            size = users.square().sum(1) @ counts.to(users.dtype) + items.square().sum(1)[batch.liked].sum()
+            loss = loss + config.l2 / 2 * size
+        return loss / batch.size
+
+    def _graph_steps(self, epoch: int, count: int) -> Iterator[Tensor]:
+        config = self.config
+        for batch in self.batches.triples(config.graph_batch_size, count, self._random(epoch, "triples")):
+            leaf = self.graph_adam.take(batch.route.rows)
+            heads, tails = batch.route(leaf).view(-1, 3, config.dim).split([1, 2], 1)
+            loss = self.model.graph_loss(heads.squeeze(1), tails, batch.relations, batch.runs) / batch.size
+            yield self.graph_adam.descend(loss, config.lr_decay ** (epoch - 1), (batch.route.rows, leaf))
+
+    def _warm_steps(self, size: int) -> Iterator[Tensor]:
+        """BPR matrix factorisation on the embeddings alone."""
+        adam = Adam({TABLE: self.model.entities}, WARM_LR, 0.0, self.group)
+        for epoch in range(self.config.warm_epochs):
+            for batch in self.batches.pairwise(size, self._random(epoch, "warm start")):
+                leaf = adam.take(batch.route.rows)
+                loss = _pairwise_loss(batch.route(leaf), WARM_L2) / batch.size
+                yield adam.descend(loss, 1.0, (batch.route.rows, leaf))
+
+
+def _pairwise_loss(vectors: Tensor, l2: float) -> Tensor:
+    return bpr_loss(*vectors.tensor_split(3)) + l2 / 2 * vectors.square().sum()
+
+
+def _load_part(folder: Path, sizes: Sizes, parts: str | None, group: Group) -> tuple[Part, Tensor]:
+    """This rank's part, and every node's owner."""
+    if parts is None:
+        data = Dataset.load(folder)
+        return Part.cut(data, Edges.of(data)), torch.zeros(sizes.nodes, dtype=torch.int16)
+    loaded = []
+
+    def load() -> None:
+        manifest = Manifest.read(parts, "parts")
+        part = Part.load(manifest.file(part_file(group.rank)), sizes)
+        loaded.append((part, load_file(manifest.file(OWNERS))["owners"]))
+
+    group.agree(load)
+    return loaded[0]
