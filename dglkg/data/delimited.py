@@ -8,18 +8,17 @@ from itertools import chain, islice
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 
 from dglkg.data.columns import Kind, find_columns, missing_columns, no_such_column, plain
 from dglkg.data.options import Options
 from dglkg.data.report import Report
-from dglkg.data.table import Column, Table, encode
+from dglkg.data.table import ColumnBuilder, Table
 from dglkg.errors import DglkgError
 
 SEPARATORS = "\t,;|"
 WHOLE_LINE = "\x1f"  # a separator that no text holds, for a table of one column
 HEADER_WITHIN = 20  # lines
-CHUNK = 600_000  # cells
+CHUNK = 150_000  # cells
 
 
 class BareQuotes(Exception):
@@ -110,7 +109,7 @@ def read_rows(lines: Iterator[str], origin: str, layout: Layout, quotes: bool) -
     reader = csv.reader(rest, delimiter=layout.separator, quoting=quoting, skipinitialspace=True, strict=True)
     width = len(layout.header)
     needed = 1 + max(chain(layout.places.values(), (at for at, text in enumerate(layout.header) if text)))
-    chunks: dict[str, list[pa.DictionaryArray]] = {role: [] for role in layout.places}
+    builders = {role: ColumnBuilder() for role in layout.places}
     ends = array("I")
     try:
         while True:
@@ -122,8 +121,8 @@ def read_rows(lines: Iterator[str], origin: str, layout: Layout, quotes: bool) -
                         continue
                     if len(row) < needed or "".join(row[width:]).strip():
                         raise DglkgError(
-                            f"{origin}, line {layout.skip + reader.line_num} has {len(row)} cells where "
-                            f"{width} were expected; fill or remove the row, and put quotes around a cell "
+                            f"{origin}, line {layout.skip + reader.line_num} should have {width} cells "
+                            f"and has {len(row)}; fill or remove the row, and put quotes around a cell "
                             f"that holds {layout.separator!r}"
                         )
                     row = (row + [""] * width)[:width]
@@ -132,7 +131,7 @@ def read_rows(lines: Iterator[str], origin: str, layout: Layout, quotes: bool) -
             if reader.line_num == before:
                 break
             for role, place in layout.places.items():
-                chunks[role].append(encode(cells[place::width]))
+                builders[role].add(cells[place::width])
     except csv.Error as error:
         if quotes and layout.separator == "\t":
             raise BareQuotes from None
@@ -141,6 +140,6 @@ def read_rows(lines: Iterator[str], origin: str, layout: Layout, quotes: bool) -
             f"its quotes, double any inside a quoted cell, and keep cells under {csv.field_size_limit():,} "
             "characters"
         ) from None
-    columns = {role: Column.join(chunks.pop(role)) for role in layout.places}
+    columns = {role: builders.pop(role).finish() for role in layout.places}
     headings = {role: layout.header[place] for role, place in layout.places.items()}
     return Table(origin, columns, np.asarray(ends) + np.uint32(layout.skip), "line", headings)

@@ -3,6 +3,7 @@
 Nodes are numbered here with the items first, from zero.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from dglkg.data.columns import extra_key
 from dglkg.data.report import Report
-from dglkg.data.table import TEXT, Column, Table, encode, places, sorted_ids
+from dglkg.data.table import TEXT, Column, Table, places, sorted_ids
 from dglkg.errors import DglkgError
 
 MAX_RELATIONS = 2_000  # each has a matrix in KGAT; also the limit on entity types
@@ -42,7 +43,7 @@ class Facts:
         mentioned = sorted_ids([table["head"].distinct(), table["tail"].distinct()])
         link = places(mentioned, linked)
         is_entity = link < 0
-        ids, start = mentioned.filter(is_entity), self.n_nodes
+        ids, start = mentioned.filter(pa.array(is_entity)), self.n_nodes
         numbers = (start + np.cumsum(is_entity) - 1).astype(np.int32)
         numbers[~is_entity] = linked_items[link[~is_entity]]
         heads, tails = (numbers[table[end].places(mentioned)] for end in ("head", "tail"))
@@ -59,28 +60,16 @@ class Facts:
                 "--links, a table of item and entity"
             )
 
-        labels = [
-            "entity",
-            *(name.rstrip("/>").split("/")[-1].split("#")[-1] or name for name in relations.to_pylist()),
-        ]
-        kinds = 1 + _commonest(tails - start, relation, len(ids), len(relations))
-        if entities is not None and "type" in entities.columns:
-            _check_count(len(stated := entities["type"].distinct()), "types", entities)
-            kind = places(lookup(entities, "id", "type", ids), stated)
-            kinds = np.where(kind >= 0, len(labels) + kind, kinds)
-            labels += stated.to_pylist()
-        used, kinds = np.unique(kinds, return_inverse=True)
-        self._add_nodes(ids, lookup(entities, "id", "name", ids), [labels[one] for one in used], kinds)
+        pointing = _commonest(tails - start, relation, len(ids), len(relations))
+        labels = ["entity", *map(_last_word, relations.to_pylist())]
+        self._add_entities(ids, labels, pointing + 1, entities)
         if entities is not None:
             self._name_items(entities, linked, linked_items)
             listed = entities["id"].distinct()
-            self.report.drop(
-                "entities_in_no_triple",
-                ((places(listed, mentioned) < 0) & (places(listed, linked) < 0)).sum(),
-            )
-            self.report.warn(
-                len(entities) - len(listed), f"{entities.origin}: repeated ids, whose first row counts"
-            )
+            unused = (places(listed, mentioned) < 0) & (places(listed, linked) < 0)
+            warning = f"{entities.origin}: entities that are in no triple, left out"
+            self.report.drop("entities_in_no_triple", unused.sum(), warning)
+            self.report.warn(len(entities) - len(listed), f"{entities.origin}: repeated ids, read once")
 
     def add_attributes(self, table: Table, types: dict[str, str]) -> None:
         """Each column becomes a relation. Columns of one type share their values."""
@@ -108,7 +97,18 @@ class Facts:
         entities, shared = links["entity"].values.take(codes), np.bincount(codes)[codes] > 1
         warning = f"{links.origin}: items that share an entity, kept distinct and tied to it by {SAME_AS!r}"
         self.report.warn(len(np.unique(items[shared])), warning)
-        return entities.filter(~shared), items[~shared], entities.filter(shared), items[shared]
+        alone, together = np.flatnonzero(~shared), np.flatnonzero(shared)
+        return entities.take(alone), items[alone], entities.take(together), items[together]
+
+    def _add_entities(self, ids: pa.Array, labels: list[str], kinds: np.ndarray, table: Table | None) -> None:
+        """`kinds` gives each entity a place in `labels`, for where the entities table states no type."""
+        if table is not None and "type" in table.columns:
+            stated = table["type"].distinct()
+            _check_count(len(stated), "types", table)
+            kind = places(lookup(table, "id", "type", ids), stated)
+            kinds, labels = np.where(kind >= 0, len(labels) + kind, kinds), labels + stated.to_pylist()
+        used, kinds = np.unique(kinds, return_inverse=True)
+        self._add_nodes(ids, lookup(table, "id", "name", ids), [labels[one] for one in used], kinds)
 
     def _name_items(self, entities: Table, linked: pa.Array, items: np.ndarray) -> None:
         """An item with no name of its own takes its entity's."""
@@ -134,6 +134,11 @@ def lookup(table: Table | None, key: str, role: str, ids: pa.Array) -> pa.Array:
     return table[role].texts().take(pc.index_in(ids, table[key].texts()))
 
 
+def _last_word(relation: str) -> str:
+    """The end of a URL, or the whole of any other name."""
+    return re.split("[/#]", relation.rstrip("/>"))[-1] if "://" in relation else relation
+
+
 def _number(known: dict[str, int], names: Iterable[str]) -> np.ndarray:
     return np.array([known.setdefault(name, len(known)) for name in names], np.int32)
 
@@ -143,7 +148,7 @@ def _split(table: Table, heading: str) -> tuple[np.ndarray, Column]:
     key = extra_key(heading)
     separator = " " if table.headings[key].endswith(":token_seq") else "|"  # RecBole's lists
     lists = pc.split_pattern(table[key].texts(), separator)
-    values = Column.join([encode(lists.flatten())])
+    values = Column.of(lists.flatten())
     filled = ~values.equals("")
     return pc.list_parent_indices(lists).to_numpy()[filled], values[filled]
 

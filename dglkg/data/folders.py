@@ -14,7 +14,7 @@ from dglkg.data.files import UNPACKERS, open_bytes, text_lines
 from dglkg.data.options import Options
 from dglkg.data.prepare import read_tables
 from dglkg.data.report import Report
-from dglkg.data.table import Column, Table, encode
+from dglkg.data.table import Column, Table
 from dglkg.errors import DglkgError
 
 
@@ -114,7 +114,7 @@ def _triples(path: Path, relation_list: Path | None, encoding: str, report: Repo
         return table
     listed, relation = _names(relation_list, "id", encoding, report), table["relation"]
     names = listed["name"].texts().take(pc.index_in(relation.values, listed["id"].texts()))
-    named = Column.join([encode(pc.coalesce(names, relation.values))])[relation.codes]
+    named = Column.of(pc.coalesce(names, relation.values))[relation.codes]
     return replace(table, columns={**table.columns, "relation": named})
 
 

@@ -117,7 +117,7 @@ def _core(pairs: np.ndarray, least: int) -> np.ndarray:
 def _only_used(ids: pa.Array, places: np.ndarray, reason: str, report: Report) -> tuple[pa.Array, np.ndarray]:
     used = np.bincount(places, minlength=len(ids)) > 0
     report.drop(reason, len(ids) - used.sum())
-    return ids.filter(used), (np.cumsum(used) - 1)[places]
+    return ids.filter(pa.array(used)), (np.cumsum(used) - 1)[places]
 
 
 def _divide(

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 TEXT = pa.large_string()
+BATCH_BYTES = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -16,11 +17,10 @@ class Column:
     codes: np.ndarray
 
     @classmethod
-    def join(cls, chunks: Sequence[pa.DictionaryArray]) -> "Column":
-        """One column from the chunks that `encode` made."""
-        whole = pa.chunked_array(chunks or [encode([])]).unify_dictionaries()
-        codes = np.concatenate([chunk.indices.to_numpy() for chunk in whole.chunks])
-        return cls(whole.chunk(0).dictionary, codes)
+    def of(cls, cells: Sequence[str] | pa.Array) -> "Column":
+        builder = ColumnBuilder()
+        builder.add(cells)
+        return builder.finish()
 
     def __getitem__(self, rows: np.ndarray) -> "Column":
         return Column(self.values, self.codes[rows])
@@ -29,7 +29,7 @@ class Column:
         return self.values.take(self.codes)
 
     def distinct(self) -> pa.Array:
-        return self.values.filter(np.bincount(self.codes, minlength=len(self.values)) > 0)
+        return self.values.filter(pa.array(np.bincount(self.codes, minlength=len(self.values)) > 0))
 
     def places(self, ids: pa.Array) -> np.ndarray:
         """Each row's place in `ids`, or -1."""
@@ -39,9 +39,29 @@ class Column:
         return self.codes == pc.index(self.values, text).as_py()
 
 
-def encode(cells: Sequence[str] | pa.Array) -> pa.DictionaryArray:
-    texts = cells if isinstance(cells, pa.Array) else pa.array(cells, TEXT)
-    return pc.utf8_trim_whitespace(texts.fill_null("")).dictionary_encode()
+class ColumnBuilder:
+    """Codes cells in large batches: small ones hash most values twice, and one alone holds all the text."""
+
+    def __init__(self) -> None:
+        self._waiting: list[pa.Array] = []
+        self._values: list[pa.Array] = []
+        self._codes: list[np.ndarray] = []
+
+    def add(self, cells: Sequence[str] | pa.Array) -> None:
+        self._waiting.append(cells.fill_null("") if isinstance(cells, pa.Array) else pa.array(cells, TEXT))
+        if sum(chunk.nbytes for chunk in self._waiting) > BATCH_BYTES:
+            self._code()
+
+    def finish(self) -> Column:
+        self._code()
+        merged = pc.utf8_trim_whitespace(pa.concat_arrays(self._values)).dictionary_encode()
+        return Column(merged.dictionary, merged.indices.to_numpy()[np.concatenate(self._codes)])
+
+    def _code(self) -> None:
+        coded = pa.concat_arrays([pa.array([], TEXT), *self._waiting]).dictionary_encode()
+        self._waiting.clear()
+        self._codes.append(coded.indices.to_numpy() + sum(map(len, self._values)))
+        self._values.append(coded.dictionary)
 
 
 def places(texts: pa.Array, ids: pa.Array) -> np.ndarray:
@@ -65,7 +85,7 @@ class Table:
 
     @classmethod
     def of(cls, origin: str, lines: Sequence[int], **cells: Sequence[str]) -> "Table":
-        columns = {role: Column.join([encode(texts)]) for role, texts in cells.items()}
+        columns = {role: Column.of(texts) for role, texts in cells.items()}
         return cls(origin, columns, np.asarray(lines, dtype=np.uint32))
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 """Read Parquet files and data frames, whose typed columns become the text that a CSV file would hold."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 from dglkg.data.columns import Kind, find_columns, missing_columns, no_such_column
 from dglkg.data.files import check_unpacked
-from dglkg.data.table import TEXT, Column, Table, encode
+from dglkg.data.table import TEXT, Column, ColumnBuilder, Table
 from dglkg.errors import DglkgError
 
-BATCH = 1_000_000  # rows
+BATCH = 65_536  # rows
 
 
 def read_parquet(file: io.BufferedReader, path: Path, kind: Kind, named: Mapping[str, str]) -> Table:
@@ -24,19 +24,22 @@ def read_parquet(file: io.BufferedReader, path: Path, kind: Kind, named: Mapping
     if path.is_file():
         unpacked = sum(max(group.total_byte_size, group.num_rows) for group in groups)
         check_unpacked(path, path.stat().st_size, unpacked)
-    header = parquet.schema_arrow.names
-    # pandas stores a named index last, though its user sees it first.
+    # pandas stores a named index last, though its user sees it first, and a run of numbers as its ends.
     index = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-    header.sort(key=lambda name: name not in index or name.startswith("__index"))
+    runs = {run["name"]: run for run in index if isinstance(run, dict) and run["name"]}
+    stored = sorted(parquet.schema_arrow.names, key=lambda name: name not in index or name.startswith("__"))
+    header = [name for name in runs if name not in stored] + stored
+    rows = np.arange(parquet.metadata.num_rows)
     headings = {role: header[place] for role, place in _places(kind, header, named, str(path)).items()}
     columns = {}
     for role, heading in headings.items():
-        batches = parquet.iter_batches(BATCH, columns=[heading])
-        chunks = [
-            encode(_as_text(batch.column(0), role in kind.required, path, heading)) for batch in batches
-        ]
-        columns[role] = Column.join(chunks)
-    return Table(str(path), columns, np.arange(1, parquet.metadata.num_rows + 1), "row", headings)
+        chunks: Iterable[pa.Array]
+        if heading in stored:
+            chunks = (batch.column(0) for batch in parquet.iter_batches(BATCH, columns=[heading]))
+        else:
+            chunks = [pa.array(runs[heading]["start"] + runs[heading]["step"] * rows)]
+        columns[role] = _column(chunks, role in kind.required, f"{path}: column {heading!r}")
+    return Table(str(path), columns, rows + 1, "row", headings)
 
 
 def read_frame(frame: pd.DataFrame, kind: Kind, named: Mapping[str, str]) -> Table:
@@ -52,8 +55,7 @@ def read_frame(frame: pd.DataFrame, kind: Kind, named: Mapping[str, str]) -> Tab
             whole = pa.table({"cells": pa.array(cells, from_pandas=True)})["cells"]
         except (pa.ArrowException, OverflowError):  # mixed types, or integers past 64 bits
             whole = pa.chunked_array([pa.array(cells.map(str, na_action="ignore"), from_pandas=True)])
-        texts = (_as_text(chunk, role in kind.required, origin, header[place]) for chunk in whole.chunks)
-        columns[role] = Column.join([encode(chunk) for chunk in texts])
+        columns[role] = _column(whole.chunks, role in kind.required, f"{origin}: column {header[place]!r}")
     headings = {role: header[place] for role, place in places.items()}
     return Table(origin, columns, np.arange(1, len(frame) + 1), "row", headings)
 
@@ -65,7 +67,14 @@ def _places(kind: Kind, header: Sequence[str], named: Mapping[str, str], origin:
     return places
 
 
-def _as_text(cells: pa.Array, is_id: bool, origin: Path | str, heading: str) -> pa.Array:
+def _column(chunks: Iterable[pa.Array], is_id: bool, where: str) -> Column:
+    builder = ColumnBuilder()
+    for chunk in chunks:
+        builder.add(_as_text(chunk, is_id, where))
+    return builder.finish()
+
+
+def _as_text(cells: pa.Array, is_id: bool, where: str) -> pa.Array:
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     try:
@@ -76,7 +85,7 @@ def _as_text(cells: pa.Array, is_id: bool, origin: Path | str, heading: str) -> 
             numbers = cells.to_numpy(zero_copy_only=False)
             if is_id and (np.abs(numbers) > 2 ** (np.finfo(numbers.dtype).nmant + 1)).any():
                 raise DglkgError(
-                    f"{origin}: column {heading!r} holds floating-point numbers too large to be exact ids; "
+                    f"{where} holds floating-point numbers too large to be exact ids; "
                     "store it as text or integers"
                 )
             whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2**63)
@@ -84,4 +93,4 @@ def _as_text(cells: pa.Array, is_id: bool, origin: Path | str, heading: str) -> 
             return pc.if_else(whole, integers, pa.array(numbers, from_pandas=True).cast(TEXT))
         return cells.cast(TEXT)
     except pa.ArrowException:
-        raise DglkgError(f"{origin}: column {heading!r} holds {cells.type}; store it as text") from None
+        raise DglkgError(f"{where} holds {cells.type}; store it as text") from None
