@@ -23,7 +23,7 @@ _HOMES = {
     "KPRNConfig": "config",
     "PathSampler": "sampling.sampler",
     "heterograph": "graph.hetero",
-    "load": "recommender",
+    "load": "recommender.loading",
     "partition": "graph.partitioning",
     "train": "training.job",
 }

@@ -112,7 +112,8 @@ class KGATConfig(TrainSettings):
     warm_epochs: Count = 20
 
     loss: Literal["softmax", "bpr"] = "softmax"
-    negatives: Count = 2_048
+    negatives: Count = 1_024
+    negative_pool: Count = 32_768
     temperature: Rate | None = None
     batches: Count = 8
     batch_size: Count | None = None
@@ -144,7 +145,9 @@ class KPRNConfig(TrainSettings, PathSettings):
         "path_weights": False,
         "affinity": False,
         "loss": "bce",
-        "target_share": 0.0,
+        "hold_out": 0.0,
+        "epoch_size": None,
+        "cold_share": 0.0,
         "lr": 2e-3,
         "entity_lr": 2e-3,
         "lr_decay": 1.0,
@@ -167,12 +170,17 @@ class KPRNConfig(TrainSettings, PathSettings):
 
     loss: Literal["softmax", "bce"] = "softmax"
     negatives: Count = 4
-    target_share: Share = 0.2
+    hold_out: Share = 0.2
+    cold_share: Share | None = None
+    epoch_size: Count | None = 40_000
     batch_size: Count = 256
     lr: Rate = 3e-3
     entity_lr: Rate = 3e-3
     l2: Weight = 1e-6
+    lr_decay: Annotated[float, Field(gt=0, le=1)] = 0.9
     valid_size: Count = 1_000
+    patience: Count = 3
+    epochs: Count = 30
 
 
 Config = KGATConfig | KPRNConfig
@@ -190,4 +198,4 @@ def read_config(model: str, file: Path | None, flags: dict[str, Any]) -> Config:
             raise DglkgError(f"{file} is not UTF-8 text; save it as UTF-8") from None
         except (tomllib.TOMLDecodeError, DglkgError) as error:
             raise DglkgError(f"{file}: {error}") from None
-    return CONFIGS[model](**settings | {name: value for name, value in flags.items() if value is not None})
+    return CONFIGS[model](**settings | flags)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -95,8 +96,8 @@ def _refuse_outside(folder: Path, path: Path) -> None:
 
 def is_ours(folder: Path) -> bool:
     try:
-        return "dglkg_format" in json.loads((folder / MANIFEST).read_bytes())
-    except (OSError, ValueError, TypeError):
+        return bool(json.loads((folder / MANIFEST).read_bytes())["dglkg_format"])
+    except (OSError, ValueError, TypeError, KeyError):
         return False
 
 
@@ -104,9 +105,11 @@ def is_vacant(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
 
 
-def check_folder(folder: PathLike, overwrite: bool) -> None:
+def check_folder(folder: PathLike, overwrite: bool, source: Any = None) -> None:
     """Refuse an output folder that we may not write, before any work is spent on it."""
     folder = Path(folder)
+    if isinstance(source, str | os.PathLike) and Path(source).resolve().is_relative_to(folder.resolve()):
+        raise DglkgError(f"writing {folder} would delete the input {source}; choose another --out")
     if is_vacant(folder):
         return
     if not is_ours(folder):
@@ -131,8 +134,13 @@ def sync(path: Path) -> None:
 
 
 def _beside(path: Path, purpose: str) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{purpose}-{os.getpid()}-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DglkgError(
+            f"cannot make the folder {path.parent} ({error.strerror}); choose another --out"
+        ) from None
+    return path.with_name(f".{purpose}-{secrets.token_hex(4)}-{path.name}")
 
 
 @contextmanager
@@ -149,9 +157,9 @@ def new_file(path: PathLike, overwrite: bool) -> Iterator[Path]:
 
 
 @contextmanager
-def new_folder(folder: PathLike, overwrite: bool) -> Iterator[Path]:
+def new_folder(folder: PathLike, overwrite: bool, source: Any = None) -> Iterator[Path]:
     """Yield a draft that becomes `folder` only if the block ends well."""
-    check_folder(folder, overwrite)
+    check_folder(folder, overwrite, source)
     folder = Path(folder).resolve()
     draft, old = _beside(folder, "draft"), _beside(folder, "old")
     draft.mkdir()

@@ -79,10 +79,8 @@ def prepare(
     }
     if folder and (given := [name for name, path in tables.items() if path]):
         raise DglkgError(f"FOLDER ({folder}) and --{given[0]} cannot go together; give one or the other")
-    check_folder(out, overwrite)
-    for path in (folder, *tables.values()):
-        if path and path.resolve().is_relative_to(out.resolve()):
-            raise DglkgError(f"writing {out} would delete the input {path}; choose another --out")
+    for source in (folder, *tables.values()):
+        check_folder(out, overwrite, source)
 
     from dglkg.data.dataset import Dataset
 

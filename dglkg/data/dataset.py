@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -95,7 +95,7 @@ class Dataset:
         text = [self.ids.to_pylist(), self.type_names, self.relations, [len(array) for array in arrays]]
         state = hashlib.sha256(json.dumps(text).encode())
         for array in arrays:
-            state.update(np.ascontiguousarray(array, dtype="<i4"))
+            state.update(np.ascontiguousarray(array, dtype="<i4").ravel().data)
         return state.hexdigest()
 
     @cached_property
@@ -113,6 +113,29 @@ class Dataset:
             mend = "; for someone new, give their items with --liked" if node_type == USER else ""
             raise DglkgError(f"{self.type_names[node_type]} {unknown[0]!r}{more} is not in the data{mend}")
         return places.astype(np.int64) + (self.n_users if node_type == ITEM else 0)
+
+    def labels(self, numbers: np.ndarray) -> list[str]:
+        """Each node's name, or its id where it has none."""
+        return self.names.take(numbers).fill_null(self.ids.take(numbers)).to_pylist()
+
+    def with_user(self, name: str, items: np.ndarray) -> "Dataset":
+        """This data set and one more user, the last, who has `items`. Later numbers move up by one."""
+        user = self.n_users
+
+        def insert(texts: pa.Array, text: str | None) -> pa.Array:
+            return pa.concat_arrays([texts[:user], pa.array([text], texts.type), texts[user:]])
+
+        history = np.insert(np.unique(items)[:, None], 0, user, axis=1).astype(np.int32)
+        return replace(
+            self,
+            ids=insert(self.ids, name),
+            names=insert(self.names, None),
+            types=np.insert(self.types, user, USER),
+            triples=self.triples + np.array([1, 0, 1], np.int32),
+            train=np.concatenate([self.train, history]) + np.array([0, 1], np.int32),
+            valid=self.valid[:0],
+            test=self.test[:0],
+        )
 
     def summary(self) -> dict[str, Any]:
         """What the data set holds, and what was dropped on the way in."""

@@ -3,7 +3,7 @@
 import csv
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -28,23 +28,24 @@ def check_table(path: PathLike, overwrite: bool) -> None:
 
 
 def write_table(
-    frames: Iterable[pd.DataFrame], path: PathLike, overwrite: bool = False, schema: pa.Schema | None = None
+    frames: Iterable[pd.DataFrame],
+    path: PathLike,
+    overwrite: bool = False,
+    types: Mapping[str, pa.DataType] | None = None,
 ) -> int:
     """Write the frames as one table, whole or not at all, and return its number of rows.
 
-    Parquet takes its types from the first frame. Give `schema` where that frame may not show them:
-    when it has no rows, or a column of empty lists, or when there may be no frame at all.
+    Parquet takes its types from the first frame. Give in `types` those that it may not show, such
+    as that of a column of empty lists.
     """
     check_table(path, overwrite)
-    rows = 0
+    rows, types = 0, types or {}
 
     def tables() -> Iterator[pa.Table]:
         nonlocal rows
         for frame in frames:
             rows += len(frame)
-            yield pa.Table.from_pandas(frame, schema, preserve_index=False).replace_schema_metadata()
-        if not rows and schema is not None:
-            yield schema.empty_table()
+            yield pa.table({name: pa.array(frame[name], types.get(name), from_pandas=True) for name in frame})
 
     with new_file(path, overwrite) as draft:
         _WRITERS[Path(path).suffix.lower()](tables(), draft)

@@ -19,7 +19,7 @@ def ranking_metrics(
     first = np.full(len(held), np.inf)
     np.minimum.at(first, cases, ranks)
     ideal = np.append(0, np.cumsum(1 / np.log2(np.arange(held.max()) + 2)))
-    metrics = {}
+    metrics: dict[str, float] = {}
     for k in ks:
         hits = np.bincount(cases, ranks <= k)
         gain = np.bincount(cases, (ranks <= k) / np.log2(ranks + 1))

@@ -1,6 +1,6 @@
 """Where held-out items rank. Ties never favour them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import scipy.sparse as sp
@@ -44,12 +44,19 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, members.gather(1, places)
 
 
-def contest(scores: Tensor, barred: sp.csr_array, held: sp.csr_array, depth: int) -> tuple[Tensor, Tensor]:
+def bar(scores: Tensor, barred: sp.csr_array, allowed: np.ndarray | None) -> Tensor:
+    """Put −inf, in place, on each user's barred items and on every item that is not allowed."""
+    scores[cells(barred)] = -torch.inf
+    if allowed is not None:
+        scores.masked_fill_(torch.from_numpy(~allowed).to(scores.device), -torch.inf)
+    return scores
+
+
+def contest(scores: Tensor, held: sp.csr_array, depth: int) -> tuple[Tensor, Tensor]:
     """The held-out items' scores, and each user's `depth` best among the rest. Overwrites `scores`."""
     held_cells = cells(held)
     own = scores[held_cells]
     scores[held_cells] = -torch.inf
-    scores[cells(barred)] = -torch.inf
     return own, top_k(scores, depth)[0]
 
 
@@ -63,16 +70,3 @@ def ranks_among(users: np.ndarray, own: np.ndarray, rivals: np.ndarray) -> np.nd
     ahead[order] = np.arange(len(own)) - np.searchsorted(users, users)  # the user's other held-out items
     ahead += (~(rivals[users] < own[:, None])).sum(1)
     return np.where(own > -np.inf, ahead + 1, np.inf)
-
-
-def full_ranks(
-    score: Callable[[np.ndarray], Tensor], users: np.ndarray, barred: sp.csr_array, held: sp.csr_array, depth: int
-) -> np.ndarray:
-    """Rank the whole catalogue for `users`, a bounded chunk at a time. Ranks follow `held[users]`."""
-    ranks = []
-    for chunk in user_chunks(len(users), held.shape[1]):
-        some = users[chunk]
-        wanted = held[some]
-        own, rivals = contest(score(some), barred[some], wanted, depth)
-        ranks.append(ranks_among(cells(wanted)[0].numpy(), own.cpu().numpy(), rivals.cpu().numpy()))
-    return np.concatenate(ranks)

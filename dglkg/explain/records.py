@@ -3,6 +3,18 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import pyarrow as pa
+
+_TEXTS = pa.list_(pa.string())
+_REASON = {
+    "weight": pa.float64(),
+    **dict.fromkeys(("nodes", "types", "names", "relations"), _TEXTS),
+    "inverse": pa.list_(pa.bool_()),
+    "sentence": pa.string(),
+}
+# The columns that explanations add to a table.
+TABLE_TYPES = {"reason": pa.string(), "paths": pa.list_(pa.struct(_REASON))}
+
 
 @dataclass(frozen=True)
 class Reason:

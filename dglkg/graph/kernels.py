@@ -45,6 +45,8 @@ class Rows(NamedTuple):
     weights: Tensor
 
     def times(self, vectors: Tensor) -> Tensor:
+        if not len(vectors) or len(self.offsets) == 1:  # embedding_bag refuses these
+            return vectors.sum(0).expand(len(self.offsets) - 1, -1)
         return embedding_bag(
             self.columns,
             vectors,
@@ -61,6 +63,11 @@ class Rows(NamedTuple):
         kept = self.weights.nonzero().squeeze(1)
         offsets = torch.searchsorted(kept, self.offsets.long(), out_int32=True)
         return Rows(offsets, self.columns.index_select(0, kept), self.weights.index_select(0, kept))
+
+    def transposed(self, n_columns: int) -> "Rows":
+        columns, order = self.columns.sort(stable=True)
+        rows = torch.repeat_interleave(self.offsets.diff(), output_size=len(columns))
+        return Rows(row_offsets(columns, n_columns), rows[order].int(), self.weights[order])
 
     def pick(self, rows: Tensor) -> "Rows":
         starts = self.offsets[rows]
@@ -103,10 +110,7 @@ class _WeightedRows:
         return Rows(offsets, heads, self.weights.index_select(0, order)).without_zeros()
 
     def __call__(self, vectors: Tensor, rows: Tensor | None) -> Tensor:
-        if not len(vectors):  # embedding_bag refuses an empty table
-            count = len(self.edges.offsets) - 1 if rows is None else len(rows)
-            return vectors.sum(0).expand(count, -1)
-        if rows is not None and not rows.is_cuda and 0 < 16 * len(rows) < len(self.edges.offsets):
+        if rows is not None and not rows.is_cuda and 16 * len(rows) < len(self.edges.offsets):
             return self.forward.pick(rows).times(vectors)
         sums = _Product.apply(vectors, self)
         return sums if rows is None else sums.index_select(0, rows)

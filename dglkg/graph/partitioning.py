@@ -2,9 +2,8 @@
 
 import ctypes
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from dglkg.errors import DglkgError
 from dglkg.graph.backend import dgl
 from dglkg.graph.hetero import Edges
 from dglkg.graph.part import Part
-from dglkg.storage import Manifest, PathLike, check_folder, checksums, new_folder
+from dglkg.storage import Manifest, PathLike, checksums, new_folder
 
 MAX_PARTS = 4_096
 OWNERS = "owners.safetensors"
@@ -34,9 +33,8 @@ def partition(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write a PARTS folder, and return its cut, its balance, its halo and the memory that a rank needs."""
-    check_folder(out, overwrite)
-    data = as_dataset(data)
-    with new_folder(out, overwrite) as draft:
+    with new_folder(out, overwrite, source=data) as draft:
+        data = as_dataset(data)
         data.save(draft / "data")
         return write_parts(data, parts, draft, method, seed)
 
@@ -95,22 +93,21 @@ def _metis(data: Dataset, edges: Edges, parts: int) -> np.ndarray:
     graph = dgl.from_scipy(sp.csr_matrix(simple), idtype=torch.int64)
     # Users are balanced apart from the other nodes, since the interaction loss is paid per user.
     is_user = torch.from_numpy(data.types < ITEM).long() if data.n_users >= 100 * parts else None
-    with _silenced_stdout():
+    with _silenced():
         return dgl.metis_partition_assignment(graph, parts, is_user, balance_edges=True).numpy()
 
 
 @contextmanager
-def _silenced_stdout() -> Iterator[None]:
-    """METIS prints from C, and DGL from Python."""
-    sys.stdout.flush()
-    saved, stream = os.dup(1), sys.stdout
-    with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 1)
-        sys.stdout = nowhere
+def _silenced() -> Iterator[None]:
+    """METIS prints from C, and DGL from C++ and Python."""
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
+        for stream in saved:
+            os.dup2(nowhere.fileno(), stream)
         try:
             yield
         finally:
             ctypes.CDLL(None).fflush(None)
-            sys.stdout = stream
-            os.dup2(saved, 1)
-            os.close(saved)
+            for stream, original in saved.items():
+                os.dup2(original, stream)
+                os.close(original)

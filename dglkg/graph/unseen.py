@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 
 
-def draw_unseen(known: Tensor, starts: Tensor, ends: Tensor, allowed: range, uniform: Tensor) -> tuple[Tensor, Tensor]:
+def draw_unseen(
+    known: Tensor, starts: Tensor, ends: Tensor, allowed: range, uniform: Tensor
+) -> tuple[Tensor, Tensor]:
     """For each run known[start:end], one of the numbers in `allowed` that it lacks, and whether there is any.
 
     Runs are sorted, distinct and inside `allowed`. `uniform` holds the randomness, in [0, 1).

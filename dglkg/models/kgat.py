@@ -1,5 +1,6 @@
 """KGAT (Wang, He, Cao, Liu and Chua, KDD 2019). Vectors are rows, so W e is written `e @ W`."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -9,6 +10,7 @@ from torch.nn.functional import leaky_relu, softplus
 from dglkg.config import KGATConfig
 from dglkg.graph.kernels import WeightedSum
 from dglkg.models.dropout import dropout
+from dglkg.models.lengths import join
 
 SLOPE = 0.2
 
@@ -56,12 +58,13 @@ class KGAT(nn.Module):
         neighbourhood stands in for one. `random` turns dropout on.
         """
         config, depth = self.config, len(self.layers)
-        vectors, around = self.entities, None
+        vectors: Tensor = self.entities
+        around = None
         if cold is not None and depth:
             around = neighbourhood(vectors, None)
             vectors = vectors.index_copy(0, cold, around.index_select(0, cold))
         own = vectors.index_select(0, rows)
-        outputs = [unit(own) if config.cosine else own]
+        outputs = [own]
         for level, layer in enumerate(self.layers, 1):
             # Nothing reads the last layer but the output, so it touches only the rows asked for.
             wanted = rows if level == depth else None
@@ -72,10 +75,11 @@ class KGAT(nn.Module):
             inputs = (vectors if wanted is None else own).to(self.precision), around.to(self.precision)
             vectors, around = dropout(layer(*inputs), config.dropout, random).to(own.dtype), None
             own = vectors.index_select(0, rows) if wanted is None else vectors
-            outputs.append(unit(own, config.layer_weight))
-        joined = torch.cat(outputs, 1)
-        # Each piece has a known length, so a cosine needs no second pass over the whole.
-        return joined / (1 + depth * config.layer_weight**2) ** 0.5 if config.cosine else joined
+            outputs.append(own)
+        if config.cosine:
+            whole = math.sqrt(1 + depth * config.layer_weight**2)
+            return join([1 / whole] + depth * [config.layer_weight / whole], outputs)
+        return torch.cat([outputs[0], join(depth * [config.layer_weight], outputs[1:])], 1) if depth else own
 
     def energy(self, heads: Tensor, tails: Tensor, relations: Tensor, runs: Sequence[int]) -> Tensor:
         """TransR's ‖W_r e_h + e_r − W_r e_t‖² for triples in runs of one relation each.
@@ -96,7 +100,3 @@ class KGAT(nn.Module):
         size = heads.square().sum() + tails.square().sum()
         size = size + (self.relations[relations].square().sum(1) * counts).sum()
         return softplus(true - corrupted).sum() + self.config.graph_l2 / 2 * size
-
-
-def unit(vectors: Tensor, length: float = 1.0) -> Tensor:
-    return vectors * (length / torch.linalg.vector_norm(vectors, dim=1, keepdim=True).clamp_min(1e-12))

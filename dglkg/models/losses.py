@@ -6,7 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from dglkg.graph.kernels import Rows
+
 LOGITS_AT_ONCE = {"cpu": 2**20, "cuda": 2**27}
+
+Panels = list[tuple[Tensor, Tensor]]
 
 
 def bpr_loss(users: Tensor, liked: Tensor, unseen: Tensor) -> Tensor:
@@ -14,43 +18,61 @@ def bpr_loss(users: Tensor, liked: Tensor, unseen: Tensor) -> Tensor:
 
 
 def softmax_loss(
-    users: Tensor,
-    counts: Tensor,
+    vectors: Tensor,
+    offsets: Tensor,
     liked: Tensor,
-    negatives: Tensor,
+    panels: Panels,
     temperature: float,
     precision: torch.dtype,
 ) -> Tensor:
-    """Σ over interactions (u, i) of log Σ_j exp(u·j / T) − u·i / T, with j over the shared negatives.
+    """Σ over interactions (u, i) of log Σ_j exp(u·j / T) − u·i / T, with j over the user's negatives.
 
-    `users` are distinct; each has `counts` interactions, whose items' vectors sum to `liked`.
+    `vectors` holds the distinct users, then the items. `liked` lists places among those items, and
+    `offsets` says where each user's run begins. A panel is some users, and their negatives' places.
     """
-    users = users / temperature
-    return _Normalisers.apply(users, counts, negatives, precision) - (users * liked).sum()
+    return _Softmax.apply(vectors, offsets, liked, panels, temperature, precision)
 
 
-class _Normalisers(torch.autograd.Function):
-    """Σ_u count_u · log Σ_j exp(u·j) and its gradient, in chunks, so the logits are never held whole."""
+class _Softmax(torch.autograd.Function):
+    """The loss and its gradient together, once per user and in chunks, so the logits are never held whole."""
 
     @staticmethod
-    def forward(ctx: Any, users: Tensor, counts: Tensor, negatives: Tensor, precision: torch.dtype) -> Tensor:
-        total, counts = users.new_zeros(()), counts[:, None].to(users.dtype)
-        by_user, by_negative = torch.empty_like(users), torch.zeros_like(negatives)
-        negatives = negatives.to(precision)
-        step = max(1, LOGITS_AT_ONCE[users.device.type] // len(negatives))
-        for start in range(0, len(users), step):
-            chunk = slice(start, start + step)
-            logits = users[chunk].to(precision) @ negatives.T
-            shares = logits.softmax(1)
-            # At the largest logit, log Σ exp = logit − log share, which saves a second pass of exp.
-            normalisers = logits.amax(1).to(users.dtype) - shares.amax(1).to(users.dtype).log()
-            total += normalisers @ counts[chunk, 0]
-            torch.mul(shares @ negatives, counts[chunk], out=by_user[chunk])
-            by_negative += shares.T @ (users[chunk] * counts[chunk]).to(precision)
-        ctx.save_for_backward(by_user, by_negative)
+    def forward(
+        ctx: Any,
+        vectors: Tensor,
+        offsets: Tensor,
+        liked: Tensor,
+        panels: Panels,
+        temperature: float,
+        precision: torch.dtype,
+    ) -> Tensor:
+        counts = offsets.diff()
+        sizes = [len(counts), len(vectors) - len(counts)]
+        ctx.gradient, ctx.temperature = torch.empty_like(vectors), temperature
+        (users, items), (by_user, by_item) = vectors.split(sizes), ctx.gradient.split(sizes)
+
+        # The liked items' term is bilinear, so two sparse products give it and both its gradients.
+        pairs = Rows(offsets, liked, vectors.new_full((len(liked),), -1.0))
+        counts = counts[:, None].to(vectors.dtype)
+        by_item.copy_(pairs.transposed(len(items)).times(users))
+        by_user.copy_(pairs.times(items))
+        total = by_item.flatten() @ items.flatten() / temperature
+
+        for members, places in panels:
+            rivals = items.index_select(0, places)
+            by_rival, scaled = torch.zeros_like(rivals), (rivals / temperature).to(precision)
+            rivals = rivals.to(precision)
+            for rows in members.split(max(1, LOGITS_AT_ONCE[vectors.device.type] // len(places))):
+                some, weights = users.index_select(0, rows), counts.index_select(0, rows)
+                logits = some.to(precision) @ scaled.T
+                shares = logits.softmax(1)
+                # At the largest logit, log Σ exp = logit − log share, which saves a second pass of exp.
+                total += (logits.amax(1).to(some) - shares.amax(1).to(some).log()) @ weights[:, 0]
+                by_user.index_add_(0, rows, (shares @ rivals) * weights)
+                by_rival += shares.T @ (some * weights).to(precision)
+            by_item.index_add_(0, places, by_rival)
         return total
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor, None]:
-        by_user, by_negative = ctx.saved_tensors
-        return by_user * gradient, None, by_negative * gradient, None
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return ctx.gradient * (upstream / ctx.temperature), None, None, None, None, None

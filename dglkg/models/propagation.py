@@ -51,7 +51,9 @@ class Propagation:
     def __call__(self, rows: Tensor) -> Tensor:
         return self.model(rows, self.whole, self.cold)
 
-    def without(self, keep: Tensor, rows: Tensor, cold: Tensor | None, random: torch.Generator | None) -> Tensor:
+    def without(
+        self, keep: Tensor, rows: Tensor, cold: Tensor | None, random: torch.Generator | None
+    ) -> Tensor:
         """Propagate over the edges where `keep` is 1, with each head's attention summing to 1 again."""
         weights = keep.mul_(self.attention)
         if len(weights):

@@ -26,7 +26,7 @@ from dglkg.training.trainer import Trainer
 def train(
     config: Config, data: Dataset | PathLike, out: PathLike, *, resume: bool = False, overwrite: bool = False
 ) -> dict[str, Any]:
-    """Train a model into the RUN folder `out`, and return how it went. Under torchrun every rank calls this."""
+    """Train into the RUN folder `out`, and return how it went. Under torchrun every rank calls this."""
     if not isinstance(config, KGATConfig | KPRNConfig):
         raise DglkgError("train takes a KGATConfig or a KPRNConfig first, then the data")
     source, out = data if isinstance(data, Dataset) else Path(data), Path(out)
@@ -62,7 +62,9 @@ def _arithmetic(config: Config, group: Group) -> Iterator[None]:
     before = torch.get_num_threads()
     # torchrun sets one thread a rank; divide the host's cores instead.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    torch.set_num_threads(config.threads or (max(1, cores // group.local_size) if group.connected else before))
+    torch.set_num_threads(
+        config.threads or (max(1, cores // group.local_size) if group.connected else before)
+    )
     try:
         yield
     finally:
@@ -77,4 +79,6 @@ def _check_shared(out: Path, group: Group) -> None:
     seen = group.agree(probe.exists)
     group.first(probe.unlink)
     if not all(seen):
-        raise DglkgError(f"rank {seen.index(False)} cannot see {out}; put --out on a file system that all hosts share")
+        raise DglkgError(
+            f"rank {seen.index(False)} cannot see {out}; put --out on a file system that all hosts share"
+        )

@@ -27,7 +27,7 @@ class SoftmaxBatch(NamedTuple):
     size: int
     offsets: Tensor  # where each user's run of `liked` begins
     liked: Tensor  # places among the items
-    negatives: Tensor
+    panels: list[tuple[Tensor, Tensor]]  # some users, and the items that are their negatives
 
 
 class TripleBatch(NamedTuple):
@@ -38,8 +38,9 @@ class TripleBatch(NamedTuple):
 
 
 class Batches:
-    def __init__(self, part: Part, sizes: Sizes, exchange: Exchange) -> None:
-        self.sizes, self.exchange = sizes, exchange
+    def __init__(self, part: Part, sizes: Sizes, exchange: Exchange, rivals: Tensor) -> None:
+        """`rivals` are the items that the softmax loss may use as negatives."""
+        self.sizes, self.exchange, self.rivals = sizes, exchange, rivals
         self.device = device = exchange.group.device
         self.owned = exchange.owned
         self.heads, self.relations = part.heads.to(device), part.relations.to(device)
@@ -66,11 +67,15 @@ class Batches:
             uniform = torch.rand(len(block), generator=random, dtype=torch.float64, device=self.device)
             mine, local = self._locate(block)
             group = torch.searchsorted(self.groups, local, right=True)
-            false, exists = draw_unseen(self.tails, self.groups[group - 1], self.groups[group], allowed, uniform[mine])
+            false, exists = draw_unseen(
+                self.tails, self.groups[group - 1], self.groups[group], allowed, uniform[mine]
+            )
             numbers = torch.stack([self.owned[self.heads[local]], self.tails[local].long(), false], 1)[exists]
             starts = range(0, len(block), size)
             counts = (mine[exists] // size).bincount(minlength=len(starts)).tolist()
-            for start, ours, rows in zip(starts, local[exists].split(counts), numbers.split(counts), strict=True):
+            for start, ours, rows in zip(
+                starts, local[exists].split(counts), numbers.split(counts), strict=True
+            ):
                 yield ours, rows, min(size, len(block) - start)
 
     def pairwise(self, size: int, random: torch.Generator) -> list[PairwiseBatch]:
@@ -81,16 +86,28 @@ class Batches:
             for _, numbers, count in self._corrupted(edges, size, range(users, users + items), random)
         ]
 
-    def softmax(self, size: int, negatives: int, random: torch.Generator) -> list[SoftmaxBatch]:
-        batches = []
-        for edges in torch.randperm(self.sizes.interactions, generator=random, device=self.device).split(size):
-            shared = torch.randperm(self.sizes.items, generator=random, device=self.device)[:negatives]
+    def softmax(self, size: int, negatives: int, pool: int, random: torch.Generator) -> list[SoftmaxBatch]:
+        """A step's pool of items is dealt into panels of about `negatives`, and each user meets one panel.
+
+        That costs no more than one panel for all, and each item's gradient is far less noisy.
+        """
+        sizes, batches = self.sizes, []
+        pool = min(max(pool, negatives), len(self.rivals))
+        n_panels = max(1, pool // negatives)
+        for edges in torch.randperm(sizes.interactions, generator=random, device=self.device).split(size):
+            drawn = self.rivals[torch.randperm(len(self.rivals), generator=random, device=self.device)[:pool]]
             local = self._locate(edges)[1].sort().values
             users, which = self.heads[local].unique_consecutive(return_inverse=True)
-            items, places = torch.cat([self.tails[local], shared + self.sizes.users]).unique(return_inverse=True)
-            route = self.exchange.route(torch.cat([self.owned[users], items]))
-            offsets = row_offsets(which, len(users)).long()
-            batches.append(SoftmaxBatch(route, len(edges), offsets, *places.split([len(local), len(shared)])))
+            users = self.owned[users]
+            items, places = torch.cat([self.tails[local], drawn]).unique(return_inverse=True)
+            liked, rivals = places.split([len(local), pool])
+            seats, members = (users % n_panels).sort(stable=True)
+            members = members.split(seats.bincount(minlength=n_panels).tolist())
+            panels = list(zip(members, rivals.tensor_split(n_panels), strict=True))
+            route = self.exchange.route(torch.cat([users, items]))
+            batches.append(
+                SoftmaxBatch(route, len(edges), row_offsets(which, len(users)), liked.int(), panels)
+            )
         return batches
 
     def triples(self, size: int, count: int, random: torch.Generator) -> Iterator[TripleBatch]:
@@ -103,7 +120,9 @@ class Batches:
         for local, numbers, whole in self._corrupted(edges, size, range(self.sizes.nodes), random):
             relations, order = self.relations[local].long().sort(stable=True)
             present, runs = relations.unique_consecutive(return_counts=True)
-            planned.append(TripleBatch(self.exchange.route(numbers[order].flatten()), whole, present, runs.tolist()))
+            planned.append(
+                TripleBatch(self.exchange.route(numbers[order].flatten()), whole, present, runs.tolist())
+            )
             if len(planned) * size >= EDGES_AT_ONCE:  # all of them at once would outweigh the graph
                 yield from planned
                 planned = []

@@ -1,13 +1,12 @@
 """KGAT's steps: the interaction loss and the graph loss, in turn."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from dglkg.config import KGATConfig
 from dglkg.data.dataset import Dataset
@@ -35,7 +34,9 @@ WARM_BATCHES, WARM_LR, WARM_L2 = 16, 0.01, 1e-3
 class KGATTrainer:
     goal = "ndcg@20"
 
-    def __init__(self, config: KGATConfig, folder: Path, sizes: Sizes, parts: str | None, group: Group) -> None:
+    def __init__(
+        self, config: KGATConfig, folder: Path, sizes: Sizes, parts: str | None, group: Group
+    ) -> None:
         self.config, self.sizes, self.group = config, sizes, group
         part, owners = _load_part(folder, sizes, parts, group)
         exchange = Exchange(group, owners)
@@ -43,19 +44,33 @@ class KGATTrainer:
         self.model = model = KGAT(config, part.n_owned, sizes.relations).to(group.device)
         model.precision = choose_precision(config.precision, group.device, sizes.nodes >= LARGE_GRAPH)
         self.propagation = Propagation(model, part, sizes, exchange.halo(part.halo))
-        self.batches = Batches(part, sizes, exchange)
-        pairs = load_file(folder / VALIDATION)["pairs"].numpy()
-        self.validate = Validation(pairs, self.propagation, exchange) if len(pairs) else dict
-        self.refresh = self.propagation.refresh
+        # A new item has had no chance to be liked, so it is no evidence of what users pass over.
+        new = torch.zeros(sizes.items, dtype=torch.int32, device=group.device)
+        new[self.propagation.item_places] = self.propagation.is_cold.int() * bool(config.cold_share)
+        self.batches = Batches(
+            part, sizes, exchange, (group.sum(new) == 0).nonzero().squeeze(1) + sizes.users
+        )
+        self.validation = None
+        if (folder / VALIDATION).exists():
+            sample = load_file(folder / VALIDATION)
+            self.validation = Validation(
+                sample["pairs"].numpy(), sample["items"].numpy(), self.propagation, exchange
+            )
 
-        table = {TABLE: model.entities}
+        table: dict[str, Tensor] = {TABLE: model.entities}
         layers = dict(model.layers.named_parameters("layers"))
         transr = {"relations": model.relations, "projections": model.projections}
-        self.adam = Adam(table | layers, config.lr, config.layer_lr, group)
-        self.graph_adam = Adam(table | transr, config.graph_lr, config.graph_lr, group)
+        self.adam = Adam({**table, **layers}, config.lr, config.layer_lr, group)
+        self.graph_adam = Adam({**table, **transr}, config.graph_lr, config.graph_lr, group)
 
     def optimiser_state(self) -> dict[str, Tensor]:
         return self.adam.state("interaction") | self.graph_adam.state("graph")
+
+    def refresh(self) -> None:
+        self.propagation.refresh()
+
+    def validate(self) -> dict[str, float]:
+        return self.validation() if self.validation else {}
 
     def warm_up(self) -> list[Phase]:
         if not self.config.warm_start:
@@ -67,7 +82,9 @@ class KGATTrainer:
     def epoch(self, epoch: int) -> list[Phase]:
         config, sizes = self.config, self.sizes
         size = config.batch_size or math.ceil(sizes.interactions / config.batches)
-        phases = [Phase("interaction", math.ceil(sizes.interactions / size), self._interaction_steps(epoch, size))]
+        phases = [
+            Phase("interaction", math.ceil(sizes.interactions / size), self._interaction_steps(epoch, size))
+        ]
         if config.graph_loss:
             every = math.ceil(sizes.edges / config.graph_batch_size)
             count = min(config.graph_batches or every, every)
@@ -79,10 +96,10 @@ class KGATTrainer:
 
     def _interaction_steps(self, epoch: int, size: int) -> Iterator[Tensor]:
         config, random = self.config, self._random(epoch, "batches")
-        batches: list[PairwiseBatch] | list[SoftmaxBatch] = (
+        batches: Sequence[PairwiseBatch | SoftmaxBatch] = (
             self.batches.pairwise(size, random)
             if config.loss == "bpr"
-            else self.batches.softmax(size, config.negatives, random)
+            else self.batches.softmax(size, config.negatives, config.negative_pool, random)
         )
         for step, batch in enumerate(batches):
             yield self.adam.descend(self.interaction_loss(batch, epoch, step), config.lr_decay ** (epoch - 1))
@@ -96,13 +113,11 @@ class KGATTrainer:
         vectors = batch.route(self.propagation.noisy(batch.route.rows, random, hidden))
         if isinstance(batch, PairwiseBatch):
             return _pairwise_loss(vectors, config.l2) / batch.size
-        counts = batch.offsets.diff()
-        users, items = vectors.split([len(counts), len(vectors) - len(counts)])
-        liked = embedding_bag(batch.liked, items, batch.offsets, mode="sum", include_last_offset=True)
-        negatives, temperature = items.index_select(0, batch.negatives), config.temperature or 1.0
-        loss = softmax_loss(users, counts, liked, negatives, temperature, self.model.precision)
+        temperature, precision = config.temperature or 1.0, self.model.precision
+        loss = softmax_loss(vectors, batch.offsets, batch.liked, batch.panels, temperature, precision)
         if config.l2:
-            size = users.square().sum(1) @ counts.to(users.dtype) + items.square().sum(1)[batch.liked].sum()
+            counts, squares = batch.offsets.diff(), vectors.square().sum(1)
+            size = (squares[: len(counts)] * counts).sum() + squares[len(counts) + batch.liked].sum()
             loss = loss + config.l2 / 2 * size
         return loss / batch.size
 

@@ -8,18 +8,20 @@ from torch import Tensor
 from dglkg.data.dataset import INTERACT
 from dglkg.distributed.exchange import Exchange
 from dglkg.evaluation.metrics import ranking_metrics
-from dglkg.evaluation.ranking import contest, ranks_among, user_chunks
+from dglkg.evaluation.ranking import bar, contest, ranks_among, user_chunks
 from dglkg.models.propagation import Propagation
 
 K = 20
 
 
 class Validation:
-    def __init__(self, pairs: np.ndarray, propagation: Propagation, exchange: Exchange) -> None:
+    def __init__(
+        self, pairs: np.ndarray, allowed: np.ndarray, propagation: Propagation, exchange: Exchange
+    ) -> None:
         self.propagation, self.group = propagation, exchange.group
         part = propagation.part
         users, self.cases = np.unique(pairs[:, 0], return_inverse=True)
-        items = part.owned[propagation.items.cpu()].numpy()
+        items = np.intersect1d(part.owned.numpy(), allowed)
         self.route = exchange.route(torch.from_numpy(np.concatenate([users, items])))
 
         def matrix(user: np.ndarray, item: np.ndarray) -> sp.csr_array:
@@ -36,7 +38,7 @@ class Validation:
     def __call__(self) -> dict[str, float]:
         users, items = self.route(self.propagation(self.route.rows)).split(self.held.shape)
         found = [
-            contest(users[chunk] @ items.T, self.seen[chunk], self.held[chunk], K)
+            contest(bar(users[chunk] @ items.T, self.seen[chunk], None), self.held[chunk], K)
             for chunk in user_chunks(len(users), len(items))
         ]
         ours, rivals = (torch.cat(column).cpu() for column in zip(*found, strict=True))

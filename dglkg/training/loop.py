@@ -88,7 +88,10 @@ def _restore(trainer: Trainer, run: Run) -> None:
 def _save(trainer: Trainer, run: Run, group: Group, checkpoint: str) -> None:
     def write() -> dict[str, str]:
         files = {}
-        for kind, tensors in (("weights", trainer.model.state_dict()), ("optimiser", trainer.optimiser_state())):
+        for kind, tensors in (
+            ("weights", trainer.model.state_dict()),
+            ("optimiser", trainer.optimiser_state()),
+        ):
             name = f"checkpoints/{checkpoint}/{kind}-{group.rank}.safetensors"
             write_shard(run.folder / name, tensors, trainer.owned, with_shared=group.rank == 0)
             files[name] = checksum(run.folder / name)

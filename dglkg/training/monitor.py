@@ -61,12 +61,16 @@ class Monitor:
         if phase.name == "interaction":
             # The host runs ahead of a GPU, so there only the phase as a whole can be timed.
             whole = [(time.perf_counter() - times[0]) / steps]
-            self.step_seconds += whole if mean.is_cuda else torch.tensor(times, dtype=torch.float64).diff().tolist()
+            self.step_seconds += (
+                whole if mean.is_cuda else torch.tensor(times, dtype=torch.float64).diff().tolist()
+            )
         return float(mean)
 
     def _check(self, loss: Tensor, weights: dict[str, Tensor], phase: str, epoch: int) -> None:
         values = {"the loss": loss, **weights}
-        bad = self.group.sum(torch.stack([~value.detach().norm().isfinite() for value in values.values()]).int())
+        bad = self.group.sum(
+            torch.stack([~value.detach().norm().isfinite() for value in values.values()]).int()
+        )
         if bad.any():
             raise DglkgError(
                 f"{list(values)[int(bad.nonzero()[0])]} turned NaN or infinite in the {phase} phase of epoch "

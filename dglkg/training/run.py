@@ -52,6 +52,12 @@ class Run:
         prefix = f"checkpoints/{checkpoint}/{kind}-"
         return [self.manifest.file(name) for name in self.manifest.files if name.startswith(prefix)]
 
+    def served(self) -> list[Path]:
+        """The shards of the weights that the run serves."""
+        if self.progress.served is None:
+            raise DglkgError(f"{self.folder} has not finished an epoch yet; continue it with --resume")
+        return self.shards(self.progress.served, "weights")
+
     def commit(self, files: dict[str, str]) -> None:
         """Record the progress and these new files, then delete whatever is no longer needed."""
         progress, manifest = self.progress, self.manifest
@@ -63,7 +69,9 @@ class Run:
             # It is rewritten after each commit, so it can be vouched for only at the end.
             *([HISTORY] if progress.result else []),
         )
-        manifest.files = {name: sha for name, sha in (manifest.files | files).items() if name.startswith(kept)}
+        manifest.files = {
+            name: sha for name, sha in (manifest.files | files).items() if name.startswith(kept)
+        }
         config = self.config.model_dump(mode="json")
         manifest.details = {"model": self.config.model, "config": config, "progress": asdict(progress)}
         manifest.write()

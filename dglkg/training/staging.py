@@ -20,6 +20,7 @@ from safetensors.numpy import save_file
 from dglkg.config import CONFIGS, Config, KGATConfig
 from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError
+from dglkg.evaluation.protocols import Task
 from dglkg.graph.part import Sizes
 from dglkg.graph.partitioning import write_parts
 from dglkg.storage import MANIFEST, Manifest, checksums, is_ours, new_folder
@@ -40,8 +41,7 @@ def stage(config: Config, source: Dataset | Path, out: Path, ranks: int, resume:
         if source.resolve().is_relative_to(out.resolve()) and not resume:
             raise DglkgError(f"--out {out} holds the data to train on; choose another --out")
         parts = _given_parts(source, ranks) if isinstance(config, KGATConfig) else None
-    if isinstance(config, KGATConfig):
-        config = _settle(config, data)
+    config = _settle(config, data)
 
     run = _resumed(config, data, out) if resume and is_ours(out) else None
     # Before anything is replaced, since a bad --init fails here.
@@ -57,7 +57,8 @@ def stage(config: Config, source: Dataset | Path, out: Path, ranks: int, resume:
     if weights:
         write_shard(out / START, weights, torch.arange(data.n_nodes), with_shared=True)
     if isinstance(config, KGATConfig):
-        save_file({"pairs": _validation_sample(data, config.valid_size)}, out / VALIDATION)
+        if len(data.valid):
+            save_file(_validation_sample(data, config.valid_size), out / VALIDATION)
         if ranks > 1 and not parts:
             parts = out / WORK / f"parts-{ranks}"
             if not parts.exists():
@@ -88,7 +89,7 @@ def _given_parts(source: Path, ranks: int) -> Path | None:
     return source if ranks > 1 else None
 
 
-def _settle(config: KGATConfig, data: Dataset) -> KGATConfig:
+def _settle(config: Config, data: Dataset) -> Config:
     """Fill in the settings that follow from the data."""
     warm = np.unique(data.train[:, 1])
     density = len(data.train) / data.n_users / len(warm)
@@ -98,7 +99,9 @@ def _settle(config: KGATConfig, data: Dataset) -> KGATConfig:
         "temperature": round(float(np.interp(math.log10(density), [-3.5, -1.5], [0.1, 0.2])), 3),
         "cold_share": round(min(0.3, 2 * len(new) / data.n_items), 3),
     }
-    return config.model_copy(update={name: value for name, value in found.items() if getattr(config, name) is None})
+    return config.model_copy(
+        update={name: value for name, value in found.items() if getattr(config, name, 0) is None}
+    )
 
 
 def _resumed(config: Config, data: Dataset, out: Path) -> Run:
@@ -124,9 +127,10 @@ def _begun(config: Config, data: Dataset, out: Path) -> Run:
     return run
 
 
-def _validation_sample(data: Dataset, size: int) -> np.ndarray:
-    users = np.random.default_rng(0).permutation(np.unique(data.valid[:, 0]))[:size]
-    return data.valid[np.isin(data.valid[:, 0], users)]
+def _validation_sample(data: Dataset, size: int) -> dict[str, np.ndarray]:
+    task = Task.of(data, "valid", limit=size)
+    items = np.arange(data.n_items) if task.allowed is None else np.flatnonzero(task.allowed)
+    return {"pairs": data.valid[np.isin(data.valid[:, 0], task.users)], "items": items + data.n_users}
 
 
 def stage_apart(config: Config, source: Path, out: Path, ranks: int, resume: bool) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def read_csv(path):
 
 
 def test_parquet_and_json_are_exact(tmp_path):
-    assert write_table(frames(), tmp_path / "a.parquet", schema=SCHEMA) == 2
+    assert write_table(frames(), tmp_path / "a.parquet", types={"paths": PATHS}) == 2
     assert write_table(frames(), tmp_path / "a.JSONL") == 2
     assert pq.read_table(tmp_path / "a.parquet").to_pylist() == ROWS
     assert [json.loads(line) for line in (tmp_path / "a.JSONL").read_bytes().splitlines()] == ROWS
@@ -55,8 +55,9 @@ def test_json_has_null_for_what_it_cannot_hold(tmp_path):
 
 
 def test_a_table_with_no_rows_keeps_its_columns(tmp_path):
-    assert write_table([], tmp_path / "a.parquet", schema=SCHEMA) == 0
-    assert write_table([], tmp_path / "a.csv", schema=SCHEMA) == 0
+    empty = [pd.DataFrame(ROWS)[:0]]
+    assert write_table(empty, tmp_path / "a.parquet", types={"paths": PATHS}) == 0
+    assert write_table(empty, tmp_path / "a.csv", types={"paths": PATHS}) == 0
     assert pq.read_schema(tmp_path / "a.parquet").names == SCHEMA.names
     assert read_csv(tmp_path / "a.csv") == [SCHEMA.names]
 

@@ -1,0 +1,61 @@
+"""`demo`: every stage in turn, through the public API."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import dglkg
+from dglkg.cli.console import Json, Overwrite, emit, plain
+from dglkg.cli.serve_commands import print_evaluation, print_rows
+from dglkg.progress import log
+from dglkg.storage import Manifest, new_folder
+
+
+def demo(
+    out: Annotated[Path | None, Option(help="The folder to write. Default: a new dglkg-demo folder.")] = None,
+    data: Annotated[
+        Path | None, Option(help="A DATA folder to use instead of the generated catalogue.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Train both models on a small generated catalogue, and recommend with reasons."""
+    from dglkg.data.demo import demo_catalogue
+
+    names = (Path(f"dglkg-demo-{number}".removesuffix("-1")) for number in range(1, 10**6))
+    out = out or next(name for name in names if overwrite or not name.exists())
+    with new_folder(out, overwrite, source=data) as folder:
+        log.info(
+            f"Using {data}." if data else "Using a generated catalogue: its films and viewers are made up."
+        )
+        dataset = dglkg.Dataset.load(data) if data else demo_catalogue()
+        dataset.save(folder / "data")
+        log.info(f"{dataset.n_users:,} users and {dataset.n_items:,} items. Partitioning the graph in two")
+        parts = dglkg.partition(dataset, 2, folder / "parts")
+        log.info(f"The cut is {parts['edge_cut']:.0%} of the edges. Training KGAT")
+        dglkg.train(dglkg.KGATConfig(epochs=15), folder / "parts", folder / "kgat")
+        log.info("Training KPRN on sampled paths (the first run compiles the sampler)")
+        dglkg.train(
+            dglkg.KPRNConfig(epochs=3, valid_size=100, init=folder / "kgat"), dataset, folder / "kprn"
+        )
+
+        log.info("Evaluating, and writing the report")
+        model = dglkg.load(folder / "kgat", rerank=folder / "kprn")
+        evaluation = model.evaluate(k=20, baselines=True)
+        rows = model.recommend(dataset.ids[dataset.train[0, 0]].as_py(), 5, explain=True, paths=2).to_dict(
+            "records"
+        )
+        model.report(folder / "report.html")
+        Manifest(folder, "demo", dataset.fingerprint, {}, {}).write()
+
+    report = str(out / "report.html")
+    if as_json:
+        result = {"generated": not data, "out": str(out), "report": report}
+        emit({**result, "evaluation": evaluation, "recommendations": rows}, True)
+        return
+    print_evaluation(evaluation)
+    print()
+    print_rows(rows)
+    print()
+    print(plain(f"The report{'' if data else ' on this generated data'} is {report}"))

@@ -1,0 +1,39 @@
+"""Choose the few paths to show, and put names to them."""
+
+import numpy as np
+
+from dglkg.data.dataset import INTERACT, Dataset
+from dglkg.explain.records import Reason
+from dglkg.explain.sentences import sentence
+from dglkg.graph.paths import Paths
+
+# In log weight. A fact tells a reader more than "someone also liked", and a node seen twice tells less.
+FACT_BONUS, REPEAT_COST, HOP_COST = 1.0, 2.0, 0.5
+CONSIDERED = 500
+
+
+def choose(paths: Paths, count: int) -> np.ndarray:
+    """The rows of up to `count` heavy, informative and varied paths, the heaviest first."""
+    has_fact = (paths.relations // 2 > INTERACT).any(1)
+    appeal = paths.log_weights + FACT_BONUS * has_fact - HOP_COST * paths.hops
+    rows = np.argsort(-appeal, kind="stable")[: max(CONSIDERED, count)]
+    appeal, nodes, chosen = appeal[rows], paths.nodes[rows], []
+    for _ in range(min(count, len(rows))):
+        best = int(appeal.argmax())
+        chosen.append(rows[best])
+        between = nodes[best][nodes[best] >= 0][1:-1]
+        appeal -= REPEAT_COST * np.isin(nodes, between).sum(1)
+        appeal[best] = -np.inf
+    return np.array(sorted(chosen, key=lambda row: -paths.log_weights[row]), np.int64)
+
+
+def reasons(paths: Paths, data: Dataset, show_users: bool) -> list[Reason]:
+    found = []
+    for nodes, relations, log_weight in zip(paths.nodes, paths.relations, paths.log_weights, strict=True):
+        nodes, relations = nodes[nodes >= 0], relations[relations >= 0]
+        names, types = data.labels(nodes), [data.type_names[kind] for kind in data.types[nodes]]
+        hops, inverse = [data.relations[hop // 2] for hop in relations], (relations % 2 == 1).tolist()
+        words = sentence(names, types, hops, inverse, show_users=show_users)
+        ids = data.ids.take(nodes).to_pylist()
+        found.append(Reason(float(np.exp(np.float64(log_weight))), ids, types, names, hops, inverse, words))
+    return found

@@ -1,0 +1,1 @@
+"""A loaded run: recommend, score, explain, evaluate, export."""
