@@ -117,7 +117,7 @@ class KGATConfig(TrainSettings):
     temperature: Rate | None = None
     batches: Count = 8
     batch_size: Count | None = None
-    lr: Rate = 0.03
+    lr: Rate | None = None
     layer_lr: Rate = 1e-3
     l2: Weight = 0.0
 

@@ -8,7 +8,7 @@ import typer
 
 from dglkg.cli import data_commands, demo, graph_commands, inspect_commands, serve_commands, train_commands
 from dglkg.cli.console import Stderr, is_first_rank
-from dglkg.errors import DglkgError
+from dglkg.errors import DglkgError, RankLost
 from dglkg.progress import log
 
 app = typer.Typer(
@@ -46,4 +46,4 @@ def main() -> None:
         app(prog_name="dglkg")
     except (DglkgError, OSError) as error:
         log.error(error)
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, RankLost) else 2)

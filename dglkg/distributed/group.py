@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from dglkg.errors import DglkgError
+from dglkg.errors import DglkgError, RankLost
 from dglkg.graph.devices import choose_device
 
 # Ranks wait here while one of them partitions or writes. A dead peer closes its sockets, and is seen at once.
@@ -82,7 +82,7 @@ class TorchGroup(Group):
             return
         synchronise(self.device)
         start = time.perf_counter()
-        dist.barrier(self.control)
+        _wait(dist.barrier(self.control, async_op=True))
         met = time.perf_counter()
         yield
         synchronise(self.device)
@@ -92,7 +92,7 @@ class TorchGroup(Group):
     def sum(self, tensor: Tensor) -> Tensor:
         with self._clocked():
             total = tensor.to(self.wire, copy=True).contiguous()
-            dist.all_reduce(total)
+            _wait(dist.all_reduce(total, async_op=True))
         return total.to(tensor.device)
 
     def swap(self, rows: Tensor, sent: list[int], received: list[int]) -> Callable[[], Tensor]:
@@ -102,11 +102,11 @@ class TorchGroup(Group):
             self.bytes_sent += outgoing[:1].nbytes * (len(outgoing) - sent[self.rank])
             work = dist.all_to_all_single(incoming, outgoing, received, sent, async_op=True)
             if self.timed:
-                work.wait()
+                _wait(work)
         device = rows.device
 
         def arrived() -> Tensor:
-            work.wait()
+            _wait(work)
             return incoming.to(device)
 
         return arrived
@@ -114,11 +114,12 @@ class TorchGroup(Group):
     def gather(self, tensor: Tensor) -> list[Tensor]:
         length = torch.tensor([len(tensor)])
         lengths = [torch.empty_like(length) for _ in range(self.size)]
-        dist.all_gather(lengths, length, self.control)
+        _wait(dist.all_gather(lengths, length, self.control, async_op=True))
         received = [int(length) for length in lengths]
         incoming = torch.empty(sum(received), *tensor.shape[1:], dtype=tensor.dtype)
         outgoing = torch.cat([tensor.cpu()] * self.size)
-        dist.all_to_all_single(incoming, outgoing, received, [len(tensor)] * self.size, self.control)
+        sent = [len(tensor)] * self.size
+        _wait(dist.all_to_all_single(incoming, outgoing, received, sent, self.control, async_op=True))
         return list(incoming.to(tensor.device).split(received))
 
     def agree(self, work: Callable[[], Any]) -> list[Any]:
@@ -131,6 +132,14 @@ class TorchGroup(Group):
         if errors := [outcome["error"] for outcome in outcomes if "error" in outcome]:
             raise DglkgError(errors[0])
         return [outcome["result"] for outcome in outcomes]
+
+
+def _wait(work: Any) -> None:
+    try:
+        work.wait()
+    except RuntimeError as error:
+        cause = str(error).splitlines()[0]
+        raise RankLost(f"lost touch with another rank; continue with --resume ({cause})") from None
 
 
 def synchronise(device: torch.device) -> None:

@@ -60,7 +60,7 @@ class KGATTrainer:
         table: dict[str, Tensor] = {TABLE: model.entities}
         layers = dict(model.layers.named_parameters("layers"))
         transr = {"relations": model.relations, "projections": model.projections}
-        self.adam = Adam({**table, **layers}, config.lr, config.layer_lr, group)
+        self.adam = Adam({**table, **layers}, config.lr or 0.0, config.layer_lr, group)
         self.graph_adam = Adam({**table, **transr}, config.graph_lr, config.graph_lr, group)
 
     def optimiser_state(self) -> dict[str, Tensor]:

@@ -124,6 +124,8 @@ def claim(folder: Path, resume: bool, overwrite: bool) -> Iterator[None]:
         not folder.is_dir() or any(not path.name.startswith((LOCK, ".draft-")) for path in folder.iterdir())
     ):
         raise DglkgError(f"{folder} exists and dglkg did not write it; choose another --out")
+    if link := next((path for path in folder.rglob("*") if path.is_symlink()), None):
+        raise DglkgError(f"{link} is a link, and training writes only inside its own folder; remove it")
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK)
     try:

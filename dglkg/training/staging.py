@@ -93,10 +93,12 @@ def _settle(config: Config, data: Dataset) -> Config:
     """Fill in the settings that follow from the data."""
     warm = np.unique(data.train[:, 1])
     density = len(data.train) / data.n_users / len(warm)
+    dense = float(np.interp(math.log10(density), [-3, -1.5], [0, 1]))
     items = np.arange(data.n_users, data.n_users + data.n_items)
     new = np.setdiff1d(items[np.isin(items, data.triples[:, [0, 2]])], warm)
     found = {
-        "temperature": round(float(np.interp(math.log10(density), [-3.5, -1.5], [0.1, 0.2])), 3),
+        "temperature": round(0.1 + 0.11 * dense, 3),
+        "lr": round(0.03 - 0.018 * dense, 4),
         "cold_share": round(min(0.3, 2 * len(new) / data.n_items), 3),
     }
     return config.model_copy(

@@ -1,0 +1,114 @@
+from math import log2
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dglkg.evaluation import ranking
+from dglkg.evaluation.baselines import Popularity, Walk
+from dglkg.evaluation.metrics import ranking_metrics
+from dglkg.evaluation.protocols import SampledNegatives, Task
+
+
+def items_of(pairs, user, data):
+    return set((pairs[pairs[:, 0] == user, 1] - data.n_users).tolist())
+
+
+def test_metrics_worked_by_hand():
+    # One user has hits at 1 and 3 and an item past the top 100. Another has one item, at 7.
+    metrics = ranking_metrics(np.array([0, 0, 0, 1]), np.array([3, 1, 500, 7.0]), [3, 10], authors_ndcg=True)
+    gain, ideal = 1 + 1 / log2(4), 1 + 1 / log2(3) + 1 / log2(4)
+    assert metrics == pytest.approx(
+        {
+            "recall@3": (2 / 3 + 0) / 2,
+            "ndcg@3": gain / ideal / 2,
+            "hit@3": 1 / 2,
+            "precision@3": 2 / 3 / 2,
+            "mrr@3": 1 / 2,
+            "authors_ndcg@3": gain / (1 + 1 / log2(3)) / 2,
+            "recall@10": (2 / 3 + 1) / 2,
+            "ndcg@10": (gain / ideal + 1 / log2(8)) / 2,
+            "hit@10": 1,
+            "precision@10": (2 / 10 + 1 / 10) / 2,
+            "mrr@10": (1 + 1 / 7) / 2,
+            "authors_ndcg@10": (gain / (1 + 1 / log2(3)) + 1 / log2(8)) / 2,
+        }
+    )
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=8, unique=True))
+def test_turning_a_miss_into_a_hit_never_lowers_a_metric(ranks):
+    hit, *others = ranks
+    cases = np.zeros(len(ranks), int)
+    before, after = (
+        ranking_metrics(cases, np.array([rank, *others], float), [5, 30]) for rank in (np.inf, hit)
+    )
+    assert all(after[name] >= before[name] for name in before)
+    assert after["recall@30"] > before["recall@30"]
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+def test_full_ranks_are_those_of_a_sort_with_ties_against_the_held_out(data, monkeypatch, split):
+    monkeypatch.setattr(ranking, "SCORES_AT_ONCE", 100)
+    scores = torch.randint(
+        4, (data.n_users, data.n_items), generator=torch.Generator().manual_seed(0)
+    ).float()
+    task = Task.of(data, split)
+    cases, ranks = task.full_ranks(lambda users: scores[users.astype(int)], data.n_items)
+    assert set(task.users) == set(getattr(data, split)[:, 0])
+    for case, user in enumerate(task.users):
+        held = items_of(getattr(data, split), user, data)
+        earlier = items_of(data.train, user, data) | (
+            items_of(data.valid, user, data) if split == "test" else set()
+        )
+        order = sorted(
+            set(range(data.n_items)) - earlier, key=lambda item: (-scores[user, item], item in held)
+        )
+        assert sorted(ranks[cases == case]) == [place for place, item in enumerate(order, 1) if item in held]
+
+
+@pytest.mark.parametrize("columns", [7, 640, 5_003])
+def test_top_k_is_torchs(columns):
+    scores = torch.randn(9, columns)
+    scores[0, -1] = 9
+    for found, wanted in zip(ranking.top_k(scores, 5), scores.topk(5), strict=True):
+        assert torch.equal(found, wanted)
+
+
+@pytest.mark.parametrize("count", [5, 100])
+def test_sampled_negatives_are_distinct_unseen_and_fixed_by_the_seed(data, count):
+    task = Task.of(data, "test")
+    sample = SampledNegatives(task, count, seed=3)
+    users, items = sample.pairs
+    assert np.array_equal(np.column_stack(sample.pairs)[: len(data.test)], data.test)
+    assert np.array_equal(items, SampledNegatives(task, count, seed=3).pairs[1])
+    assert not np.array_equal(items, SampledNegatives(task, count, seed=4).pairs[1])
+    drawn = np.column_stack(sample.pairs)[len(data.test) :]
+    for user in task.users:
+        unseen = set(range(data.n_items)) - items_of(
+            np.concatenate([data.train, data.valid, data.test]), user, data
+        )
+        assert items_of(drawn, user, data) <= unseen
+        assert len(items_of(drawn, user, data)) == (drawn[:, 0] == user).sum() == min(count, len(unseen))
+    assert (sample.ranks(np.zeros(len(users)))[1] == 1 + min(count, data.n_items - 7)).all()  # all ties lose
+    assert (sample.ranks(-np.arange(len(users)))[1] == 1).all()
+
+
+@pytest.mark.parametrize("facts", [False, True])
+def test_baselines_are_the_dense_formulas(data, facts):
+    liked, ties = np.zeros((data.n_users, data.n_items)), np.zeros((data.n_nodes, data.n_nodes))
+    liked[data.train[:, 0], data.train[:, 1] - data.n_users] = 1
+    ties[data.triples[:, 0], data.triples[:, 2]] = ties[data.triples[:, 2], data.triples[:, 0]] = 1
+    ties = ties[data.n_users :][: data.n_items] if facts else liked.T
+
+    def chances(matrix):
+        return matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
+
+    wanted = chances(liked) @ chances(ties) @ chances(ties.T) / np.sqrt(np.maximum(ties.sum(1), 1))
+    walk, (users, items) = Walk(data, facts), data.test[::-1].T
+    np.testing.assert_allclose(walk.rows(np.arange(data.n_users)), wanted, atol=1e-6)
+    np.testing.assert_allclose(walk.pairs(users, items), wanted[users, items - data.n_users], atol=1e-6)
+    np.testing.assert_array_equal(Popularity(data).pairs(users, items), liked.sum(0)[items - data.n_users])

@@ -1,0 +1,41 @@
+"""What the code relies on in DGL itself."""
+
+import subprocess
+import sys
+
+import torch
+
+from dglkg.graph.backend import dgl, one_thread
+from tests.support import ENVIRONMENT
+
+
+def test_importing_dgl_is_silent_and_leaves_the_home_folder_alone(tmp_path):
+    variables = {name: value for name, value in ENVIRONMENT.items() if name != "DGLBACKEND"}
+    code = "import sys, dglkg.graph.backend; assert 'dgl.sparse' not in sys.modules"
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=variables | {"HOME": str(tmp_path)}, capture_output=True
+    )
+    assert (done.returncode, done.stdout) == (0, b"")
+    assert not list(tmp_path.iterdir())
+
+
+def test_walks_pad_dead_ends_and_give_the_edges_taken():
+    graph = dgl.graph(([1, 0], [2, 1])).formats("csr")
+    nodes, edges, _ = dgl.sampling.random_walk(graph, [0], length=3, return_eids=True)
+    assert (nodes.tolist(), edges.tolist()) == ([[0, 1, 2, -1]], [[1, 0, -1]])
+
+
+def test_walks_repeat_for_a_seed_on_one_thread():
+    graph = dgl.rand_graph(20, 300)
+
+    def walk(seed):
+        with one_thread():
+            dgl.seed(seed)
+            return dgl.sampling.random_walk(graph, torch.arange(20), length=3)[0]
+
+    assert torch.equal(walk(1), walk(1)) and not torch.equal(walk(1), walk(2))
+
+
+def test_edge_softmax_runs_over_the_edges_into_a_node():
+    weights = dgl.ops.edge_softmax(dgl.graph(([0, 0, 1], [2, 1, 2])), torch.tensor([[1.0], [5.0], [1.0]]))
+    assert weights.flatten().tolist() == [0.5, 1.0, 0.5]

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dglkg
+from dglkg.graph.hetero import Edges
+from dglkg.graph.kernels import KERNELS
+from dglkg.graph.unseen import draw_unseen
+from tests.support import hops, named_hops
+
+
+def test_edges_are_the_training_graph_in_both_directions(data):
+    assert list(zip(*(column.tolist() for column in Edges.of(data)), strict=True)) == hops(data)
+
+
+def test_the_heterograph_holds_the_same_edges_by_type(data):
+    graph, found = dglkg.heterograph(data), []
+    for head_type, name, tail_type in graph.canonical_etypes:
+        for head, tail in zip(*graph.edges(etype=(head_type, name, tail_type)), strict=True):
+            ends = (graph.ids[head_type][head], head_type), (graph.ids[tail_type][tail], tail_type)
+            found.append((ends[0], name.removeprefix("inverse:"), name.startswith("inverse:"), ends[1]))
+    assert sorted(found) == sorted(named_hops(data))
+    assert graph.num_nodes("item") == data.n_items
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("rows", [None, [3, 77], list(range(0, 100, 2)), []])
+@pytest.mark.parametrize("edges", [0, 900])
+def test_each_kernel_is_the_dense_product_with_its_gradient(kernel, rows, edges):
+    torch.manual_seed(0)
+    tails, heads = torch.randint(70, (edges,)), torch.randint(100, (edges,)).sort().values
+    weights = torch.rand(edges) * (torch.rand(edges) < 0.7)
+    vectors = torch.randn(70, 5, requires_grad=True)
+    rows = None if rows is None else torch.tensor(rows, dtype=torch.int64)
+
+    found = KERNELS[kernel](tails.int(), heads.int(), 70, 100).weighted(weights)(vectors, rows)
+    wanted = torch.zeros(100, 70).index_put_((heads, tails), weights, accumulate=True) @ vectors
+    wanted = wanted if rows is None else wanted[rows]
+    torch.testing.assert_close(found, wanted)
+    upstream = torch.randn_like(wanted)
+    torch.testing.assert_close(*(torch.autograd.grad(each, vectors, upstream) for each in (found, wanted)))
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.sets(st.integers(5, 14)))
+def test_unseen_draws_cover_exactly_what_is_missing(known):
+    missing = sorted(set(range(5, 15)) - known)
+    count = max(len(missing), 1)
+    run = torch.tensor([99, *sorted(known), 0])
+    starts, ends = torch.full((count,), 1), torch.full((count,), 1 + len(known))
+    drawn, exists = draw_unseen(
+        run, starts, ends, range(5, 15), torch.from_numpy((np.arange(count) + 0.5) / count)
+    )
+    assert drawn[exists].tolist() == missing

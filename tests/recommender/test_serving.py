@@ -1,0 +1,126 @@
+"""What only some recommenders do: two stages, attention paths, new items and export."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import dglkg
+from dglkg import DglkgError
+from dglkg.data.demo import demo_catalogue
+from dglkg.explain.choosing import choose
+from dglkg.graph.paths import Paths
+from dglkg.recommender.kgat_scorer import KGATScorer
+from tests.support import generated, hops, small
+
+
+def test_reranking_reorders_kgats_best_by_the_given_blend(runs):
+    kgat, kprn = dglkg.load(runs["kgat"]), dglkg.load(runs["kprn"])
+    first = kgat.recommend("u1", 6)
+    both = dglkg.load(runs["kgat"], rerank=runs["kprn"], rerank_depth=6, blend={"kprn": 30}).recommend(
+        "u1", 3
+    )
+    first["score"] = first["score"] / kgat._run.config.temperature + 30 * kprn.score(first)["score"]
+    assert both["item"].tolist() == first.nlargest(3, "score")["item"].tolist()
+    assert both["score"].tolist() == pytest.approx(first["score"].nlargest(3).tolist(), abs=1e-3)
+
+
+def test_each_fitted_stage_is_no_worse_on_validation(runs):
+    result = dglkg.load(runs["kgat"], rerank=runs["kprn"]).evaluate("valid", 20)
+    alone, walk, whole = (stage["ndcg@20"] for stage in result["stages"].values())
+    assert alone == pytest.approx(dglkg.load(runs["kgat"]).evaluate("valid", 20)["metrics"]["ndcg@20"])
+    assert alone < whole == result["metrics"]["ndcg@20"] and alone <= walk <= whole
+    given = dglkg.load(runs["kgat"], rerank=runs["kprn"], blend=result["blend"])
+    assert given.evaluate("valid", 20)["metrics"] == result["metrics"]
+
+
+def test_runs_that_do_not_belong_together_are_refused(runs, tmp_path):
+    dglkg.train(small("kprn", epochs=1), generated(1), tmp_path / "other")
+    with pytest.raises(DglkgError, match="different data"):
+        dglkg.load(runs["kgat"], rerank=tmp_path / "other")
+    with pytest.raises(DglkgError, match="must be a KGAT run"):
+        dglkg.load(runs["kprn"], rerank=runs["kgat"])
+    with pytest.raises(DglkgError, match="no feature 'wlak'"):
+        dglkg.load(runs["kgat"], rerank=runs["kprn"], blend={"wlak": 1})
+    with pytest.raises(DglkgError, match="export a KGAT run"):
+        dglkg.load(runs["kprn"]).export(tmp_path / "vectors")
+
+
+def test_exported_vectors_give_the_scores_and_attention_gives_the_path_weights(runs, data, tmp_path):
+    loaded = dglkg.load(runs["kgat"])
+    loaded.export(tmp_path / "out")
+    users, items, attention = (
+        pd.read_parquet(tmp_path / f"out/{name}.parquet") for name in ("users", "items", "attention")
+    )
+    products = np.stack(users["vector"]) @ np.stack(items["vector"]).T
+    scores = loaded.score([(user, item) for user in users["user"] for item in items["item"]])["score"]
+    np.testing.assert_allclose(products.ravel(), scores, atol=1e-5)
+    assert len(attention) == len(hops(data))
+    np.testing.assert_allclose(attention.groupby(["head", "head_type"])["attention"].sum(), 1, atol=1e-5)
+
+    weights = attention.set_index(["head", "relation", "inverse", "tail"])["attention"]
+    for path in loaded.explain("u0", "i23", paths=5).paths:
+        steps = zip(path.nodes[:-1], path.relations, path.inverse, path.nodes[1:], strict=True)
+        assert path.weight == pytest.approx(np.prod([weights[step] for step in steps]), rel=1e-4)
+
+    vectors = torch.nn.functional.normalize(torch.tensor(np.stack(items["vector"])))
+    nearest = (vectors @ vectors[4]).topk(4).indices[1:]
+    assert loaded.similar(items["item"][4], 3)["item"].tolist() == items["item"][nearest.tolist()].tolist()
+
+
+def test_the_attention_search_finds_every_short_path(runs, data):
+    scorer, edges = dglkg.load(runs["kgat"])._scorer, hops(data)
+    onward = {node: [(r, t) for h, r, t in edges if h == node] for node in range(data.n_nodes)}
+    items = np.arange(data.n_items) + data.n_users
+    for item, paths in zip(items, scorer.paths(0, items, 0), strict=True):
+        short = [(a, item, -1, r, s, -1) for r, a in onward[0] for s, end in onward[a] if end == item != a]
+        short += [
+            (a, b, item, r, s, t)
+            for r, a in onward[0]
+            for s, b in onward[a]
+            for t, end in onward[b]
+            if end == item and len({0, a, b, item}) == 4
+        ]
+        assert sorted(
+            map(tuple, np.column_stack([paths.nodes[:, 1:4], paths.relations[:, :3]]).tolist())
+        ) == sorted(short)
+
+
+def test_a_far_item_is_explained_by_a_long_path(tmp_path):
+    chain = pd.DataFrame(
+        [(a, "next", b) for a, b in zip("a1234", "1234z", strict=True)], columns=["head", "relation", "tail"]
+    )
+    liked = pd.DataFrame({"user": ["u", "v"], "item": ["a", "z"]})
+    dglkg.train(small("kgat", epochs=1), dglkg.Dataset.from_tables(liked, triples=chain), tmp_path / "run")
+    assert [path.nodes for path in dglkg.load(tmp_path / "run").explain("u", "z").paths] == [list("ua1234z")]
+
+
+def test_kgats_fall_is_the_score_lost_on_a_graph_without_the_paths(runs, data):
+    scorer, item = dglkg.load(runs["kgat"])._scorer, data.n_users + 5
+    removed = scorer.paths(0, np.array([item]), 1)[0].where(slice(2))
+    smaller = KGATScorer(scorer.model, data)
+    smaller.edges = scorer.edges.where(np.array([edge not in removed.edges() for edge in hops(data)]))
+    before, after = (each.pairs(np.array([0]), np.array([item]))[0] for each in (scorer, smaller))
+    assert scorer.fall(0, item, removed) == pytest.approx(before - after, abs=1e-5) and before != after
+
+
+def test_a_varied_path_is_preferred_to_another_through_the_same_hub():
+    nodes = np.array([[0, 1, 9, 5], [0, 2, 9, 5], [0, 3, 8, 5]])
+    paths = Paths(np.zeros(3), nodes, np.tile([0, 2, 3], (3, 1)), np.log([0.4, 0.35, 0.25]))
+    assert choose(paths, 2).tolist() == [0, 2]
+
+
+def test_items_held_out_whole_are_ranked_through_their_facts(tmp_path):
+    whole = demo_catalogue()
+    ids, relations = np.array(whole.ids.to_pylist()), np.array(whole.relations)
+    liked = pd.DataFrame(ids[whole.train], columns=["user", "item"])
+    heads, kinds, tails = whole.triples.T
+    triples = pd.DataFrame({"head": ids[heads], "relation": relations[kinds], "tail": ids[tails]})
+    recalls = []
+    for name, facts in (("bare", None), ("facts", triples)):
+        data = dglkg.Dataset.from_tables(liked, triples=facts, split_by="item", split="70/10/20")
+        dglkg.train(dglkg.KGATConfig(epochs=4), data, tmp_path / name)
+        result = dglkg.load(tmp_path / name).evaluate(k=5)
+        assert result["protocol"] == "full ranking, new items only"
+        recalls.append(result["metrics"]["recall@5"])
+    assert recalls[1] > 3 * recalls[0] > 0

@@ -1,0 +1,158 @@
+"""Small generated data sets, and ways to run dglkg as its users do."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from safetensors.torch import load_file
+
+import dglkg
+
+ROOT = Path(__file__).parent.parent
+ENVIRONMENT = {
+    **os.environ,
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "PYTHONPATH": str(ROOT),
+    "OMP_NUM_THREADS": "1",
+    **({"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}),
+}
+SMALL = {
+    "kgat": {
+        "dim": 8,
+        "relation_dim": 6,
+        "layers": [8, 4],
+        "batches": 3,
+        "negatives": 8,
+        "graph_batch_size": 64,
+    },
+    "kprn": {"dim": 8, "hidden": 8, "scorer_dim": 4, "walks": 32, "per_pair": 6, "batch_size": 16},
+}
+CONFIGS = {"kgat": dglkg.KGATConfig, "kprn": dglkg.KPRNConfig}
+
+
+def small(model, **settings):
+    return CONFIGS[model](**{**SMALL[model], "epochs": 2, "threads": 1, "device": "cpu", **settings})
+
+
+def small_flags(model):
+    sets = [word for name, value in SMALL[model].items() for word in ("--set", f"{name}={value}")]
+    return [*sets, "--threads", "1", "--device", "cpu"]
+
+
+def tables(seed=0, users=30, items=24, each=7, entities=8):
+    """Random interactions and triples, with parallel edges, a self-loop, a leaf and an untouched item."""
+    random = np.random.default_rng(seed)
+    liked = [(f"u{u}", f"i{i}") for u in range(users) for i in random.choice(items - 1, each, replace=False)]
+    triples = [
+        (f"i{i}", f"r{random.integers(3)}", f"e{random.integers(entities)}")
+        for i in range(items)
+        for _ in "ab"
+    ]
+    triples += [
+        ("i0", "r0", "e0"),
+        ("i0", "r1", "e0"),
+        ("e0", "r2", "e1"),
+        ("e1", "r2", "e1"),
+        ("i1", "sequel", "i2"),
+    ]
+    return {
+        "interactions": pd.DataFrame(liked, columns=["user", "item"]),
+        "triples": pd.DataFrame([*triples, ("i3", "r0", "leaf")], columns=["head", "relation", "tail"]),
+        "items": pd.DataFrame(
+            {"item": [f"i{i}" for i in range(items)], "title": [f"Film {i}" for i in range(items)]}
+        ),
+    }
+
+
+def generated(seed=0, split="70/15/15", **sizes):
+    return dglkg.Dataset.from_tables(**tables(seed, **sizes), item_name="title", split=split)
+
+
+def hops(data):
+    """Every (head, relation, tail) of the training graph by number, with inverse r as 2r + 1."""
+    stored = [(u, 0, i) for u, i in data.train.tolist()] + data.triples.tolist()
+    return sorted([(h, 2 * r, t) for h, r, t in stored] + [(t, 2 * r + 1, h) for h, r, t in stored])
+
+
+def named_hops(data):
+    nodes = list(zip(data.ids.to_pylist(), [data.type_names[kind] for kind in data.types], strict=True))
+    return {(nodes[h], data.relations[r // 2], bool(r % 2), nodes[t]) for h, r, t in hops(data)}
+
+
+def assert_real_path(path, graph):
+    nodes = list(zip(path["nodes"], path["types"], strict=True))
+    assert 2 <= len(nodes) - 1 <= 6 and len(set(nodes)) == len(nodes)
+    steps = zip(nodes[:-1], path["relations"], map(bool, path["inverse"]), nodes[1:], strict=True)
+    assert set(steps) <= graph
+
+
+def stored(run, kind="weights", which="last"):
+    """A checkpoint's tensors, with the ranks' rows put back in order."""
+    checkpoint = json.loads((Path(run) / "manifest.json").read_text())["details"]["progress"][which]
+    shards = [load_file(path) for path in sorted(Path(run).glob(f"checkpoints/{checkpoint}/{kind}-*"))]
+    order = torch.cat([shard.pop("numbers") for shard in shards]).argsort()
+    return {
+        name: torch.cat([shard[name] for shard in shards])[order] if name.endswith("entities") else tensor
+        for name, tensor in shards[0].items()
+    }
+
+
+def assert_same_weights(run, other, tolerance=0.0):
+    torch.testing.assert_close(stored(run), stored(other), rtol=tolerance, atol=tolerance)
+
+
+def history(run):
+    path = Path(run) / "history.jsonl"
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def start(*words, cwd=None, **variables):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(list(map(str, words)), env=ENVIRONMENT | variables, cwd=cwd, **pipes)
+
+
+def finish(process, code=0):
+    try:
+        out, errors = process.communicate(timeout=400)
+    finally:
+        process.terminate()  # torchrun ends its ranks
+    assert process.returncode == code, errors[-4000:]
+    return out, errors
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(ranks, *words, restarts=0, **variables):
+    where = ["--master-addr", "127.0.0.1", "--master-port", free_port(), "--max-restarts", restarts]
+    return start(
+        sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks, *where, *words, **variables
+    )
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.02)
+
+
+def assert_same_training(run, other, tolerance=1e-4):
+    """The same losses, validation, weights and gradients (Adam's running means of them)."""
+    for ours, theirs in zip(history(run), history(other), strict=True):
+        torch.testing.assert_close(
+            ours | {"seconds": 0}, theirs | {"seconds": 0}, rtol=tolerance, atol=tolerance / 10
+        )
+    assert_same_weights(run, other, tolerance)
+    torch.testing.assert_close(
+        stored(run, "optimiser"), stored(other, "optimiser"), rtol=10 * tolerance, atol=tolerance / 50
+    )

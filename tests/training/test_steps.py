@@ -1,0 +1,158 @@
+"""Batches, the optimiser and validation."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import dglkg
+from dglkg.distributed.exchange import Exchange
+from dglkg.distributed.group import join
+from dglkg.graph.hetero import Edges
+from dglkg.graph.part import Part, Sizes
+from dglkg.training.adam import Adam
+from dglkg.training.kgat_batches import Batches
+from dglkg.training.kprn_steps import KPRNTrainer
+from dglkg.training.start import svd_embeddings
+from tests.support import generated, history, hops, small, stored
+
+
+def batches_of(data):
+    items = torch.arange(data.n_items) + data.n_users
+    return Batches(
+        Part.cut(data, Edges.of(data)), Sizes.of(data), Exchange(join(), torch.zeros(data.n_nodes)), items
+    )
+
+
+def asked(route):
+    return route(route.rows)
+
+
+def test_an_epoch_of_pairwise_batches_is_each_interaction_with_an_unseen_item(data):
+    batches = batches_of(data).pairwise(16, torch.Generator())
+    rows = torch.cat([asked(batch.route).view(3, -1).T for batch in batches]).tolist()
+    train = set(map(tuple, data.train.tolist()))
+    assert sorted((user, item) for user, item, _ in rows) == sorted(train)
+    assert all((user, other) not in train and data.types[other] == 1 for user, _, other in rows)
+    assert [batch.size for batch in batches[:-1]] == [16] * (len(batches) - 1)
+
+
+def test_an_epoch_of_softmax_batches_is_each_interaction_with_one_panel(data):
+    pairs = []
+    for batch in batches_of(data).softmax(50, 8, 100, torch.Generator()):
+        users, items = asked(batch.route).tensor_split([len(batch.offsets) - 1])
+        pairs += torch.stack([users.repeat_interleave(batch.offsets.diff()), items[batch.liked]], 1).tolist()
+        members, negatives = (torch.cat(side) for side in zip(*batch.panels, strict=True))
+        assert sorted(members.tolist()) == list(range(len(users)))
+        assert sorted(negatives.tolist()) == list(range(data.n_items)) and len(batch.panels) == 3
+    assert sorted(pairs) == data.train.tolist()
+
+
+def test_an_epoch_of_triples_is_each_edge_with_a_tail_that_makes_no_known_triple(data):
+    edges, found = hops(data), []
+    for batch in batches_of(data).triples(50, 10**6, torch.Generator()):
+        relations = batch.relations.repeat_interleave(torch.tensor(batch.runs)).tolist()
+        for (head, tail, false), relation in zip(
+            asked(batch.route).view(-1, 3).tolist(), relations, strict=True
+        ):
+            found.append((head, relation, tail))
+            assert (head, relation, false) not in edges and 0 <= false < data.n_nodes
+    assert sorted(found) == edges
+
+
+def test_kprn_targets_leave_the_graph_in_both_directions(data):
+    trainer = KPRNTrainer(small("kprn", hold_out=0.3), data, join())
+    targets, edges = trainer._targets(torch.Generator())
+    gone = set(hops(data)) - set(zip(*(column.tolist() for column in edges), strict=True))
+    assert len(targets) == pytest.approx(0.3 * len(data.train), abs=1)
+    assert gone == {edge for user, item in targets.tolist() for edge in [(user, 0, item), (item, 1, user)]}
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_adam_is_torchs(sparse):
+    torch.manual_seed(0)
+    ours = {"entities": torch.randn(6, 3, requires_grad=True), "w": torch.randn(3, requires_grad=True)}
+    table, w = (weight.detach().clone().requires_grad_() for weight in ours.values())
+    adam = Adam(ours, 0.1, 0.01, join())
+    theirs = (
+        (torch.optim.SparseAdam if sparse else torch.optim.Adam)([table], 0.1),
+        torch.optim.Adam([w], 0.01),
+    )
+    for rows in torch.tensor([[0, 1], [1, 4], [0, 5], [1, 4]]):
+        leaf = adam.take(rows) if sparse else ours["entities"][rows]
+        adam.descend((leaf @ ours["w"]).sin().sum(), 1.0, (rows, leaf) if sparse else None)
+        (torch.nn.functional.embedding(rows, table, sparse=sparse) @ w).sin().sum().backward()
+        for optimiser in theirs:
+            optimiser.step()
+            optimiser.zero_grad()
+    torch.testing.assert_close(list(ours.values()), [table, w], atol=1e-4, rtol=1e-4)
+
+
+def test_the_svd_start_has_the_angles_of_an_exact_svd(data):
+    matrix = np.zeros((data.n_users, data.n_items))
+    matrix[data.train[:, 0], data.train[:, 1] - data.n_users] = 1
+    matrix /= np.sqrt(np.maximum(np.outer(matrix.sum(1), matrix.sum(0)), 1))
+    left, values, _ = np.linalg.svd(matrix)
+    exact = torch.nn.functional.normalize(torch.tensor(left[:, :8] * values[:8]).float())
+    found = torch.nn.functional.normalize(svd_embeddings(data, 8, torch.Generator())[: data.n_users])
+    assert (found @ found.T - exact @ exact.T).abs().max() < 0.2  # it has a little noise
+
+
+def test_validation_in_training_is_what_evaluate_says(runs):
+    for model, options in (("kgat", {"k": 20}), ("kprn", {"k": 10, "negatives": 100})):
+        metrics = dglkg.load(runs[model]).evaluate("valid", **options)["metrics"]
+        best = max(history(runs[model]), key=lambda row: row[f"ndcg@{options['k']}"])
+        assert metrics == pytest.approx({name: best[name] for name in metrics})
+
+
+def test_the_graph_loss_trains_transr_and_can_be_switched_off(data, tmp_path):
+    for name, settings in {
+        "on": {"graph_lr": 0.03},
+        "off": {"graph_loss": False},
+        "start": {"graph_loss": False, "epochs": 1},
+    }.items():
+        dglkg.train(small("kgat", **{"epochs": 5, **settings}), data, tmp_path / name)
+    assert history(tmp_path / "on")[-1]["graph_loss"] < history(tmp_path / "on")[0]["graph_loss"]
+    on, off, start = (stored(tmp_path / name)["projections"] for name in ("on", "off", "start"))
+    assert torch.equal(off, start) and not torch.equal(on, start)
+
+
+def test_the_warm_start_begins_far_ahead(data, tmp_path):
+    cold, warm = (
+        dglkg.train(small("kgat", recipe="paper", epochs=1, warm_start=warm), data, tmp_path / str(warm))[
+            "loss"
+        ]
+        for warm in (False, True)
+    )
+    assert warm < 0.7 * cold
+
+
+@pytest.mark.parametrize("recipe", ["tuned", "paper"])
+def test_a_user_with_every_item_and_a_head_with_every_tail_train(model, recipe, tmp_path):
+    liked = pd.DataFrame([("all", "a"), ("all", "b"), ("all", "c"), ("one", "a")], columns=["user", "item"])
+    triples = pd.DataFrame([("a", "near", tail) for tail in "abc"], columns=["head", "relation", "tail"])
+    data = dglkg.Dataset.from_tables(liked, triples=triples, split="100/0/0")
+    result = dglkg.train(small(model, recipe=recipe, batch_size=1_024), data, tmp_path / "run")
+    assert result["best_epoch"] == 2 and np.isfinite(result["loss"])
+    assert Counter(dglkg.load(tmp_path / "run").recommend(k=1_000)["user"]) == {"one": 2}
+
+
+def test_kprn_is_no_better_than_chance_on_random_interactions(tmp_path):
+    data = generated(users=300, items=120, each=12)
+    dglkg.train(small("kprn", epochs=3, batch_size=64, valid_size=30, lr=0.01), data, tmp_path / "run")
+    hit = dglkg.load(tmp_path / "run").evaluate(k=10, negatives=49)["metrics"]["hit@10"]
+    assert hit < 0.2 + 3 * (0.2 * 0.8 / len(data.test)) ** 0.5
+
+
+def test_kprn_starts_from_a_kgat_runs_embeddings(data, runs, tmp_path):
+    dglkg.train(small("kprn", init=runs["kgat"], epochs=1, entity_lr=1e-9), data, tmp_path / "run")
+    ours, theirs = (
+        torch.nn.functional.normalize(stored(run, which="served")["entities"])
+        for run in (tmp_path / "run", runs["kgat"])
+    )
+    torch.testing.assert_close(ours @ ours.T, theirs @ theirs.T, atol=1e-4, rtol=0)
+    with pytest.raises(dglkg.DglkgError, match="other data"):
+        dglkg.train(small("kprn", init=runs["kgat"]), generated(1), tmp_path / "run", overwrite=True)
+    assert history(tmp_path / "run")
