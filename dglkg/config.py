@@ -73,6 +73,10 @@ class TrainSettings(Settings):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**{**(self.paper if settings.get("recipe") == "paper" else {}), **settings})
 
+    def decay(self, epoch: int) -> float:
+        """The factor on every learning rate. It ignores `epochs`, so that a run can be extended."""
+        return self.lr_decay ** (epoch - 1)
+
 
 class KGATConfig(TrainSettings):
     """Settings for KGAT; docs/kgat.md describes each."""

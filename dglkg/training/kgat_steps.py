@@ -80,11 +80,18 @@ class KGATTrainer:
         return [Phase("warm start", steps, self._warm_steps(size))]
 
     def epoch(self, epoch: int) -> list[Phase]:
-        config, sizes = self.config, self.sizes
+        config, sizes, random = self.config, self.sizes, self._random(epoch, "batches")
         size = config.batch_size or math.ceil(sizes.interactions / config.batches)
-        phases = [
-            Phase("interaction", math.ceil(sizes.interactions / size), self._interaction_steps(epoch, size))
-        ]
+        batches: Sequence[PairwiseBatch | SoftmaxBatch] = (
+            self.batches.pairwise(size, random)
+            if config.loss == "bpr"
+            else self.batches.softmax(size, config.negatives, config.negative_pool, random)
+        )
+        steps = (
+            self.adam.descend(self._interaction_loss(batch, epoch, step), config.decay(epoch))
+            for step, batch in enumerate(batches)
+        )
+        phases = [Phase("interaction", len(batches), steps)]
         if config.graph_loss:
             every = math.ceil(sizes.edges / config.graph_batch_size)
             count = min(config.graph_batches or every, every)
@@ -94,17 +101,7 @@ class KGATTrainer:
     def _random(self, *key: int | str) -> torch.Generator:
         return generator(self.config.seed, *key, device=self.group.device)
 
-    def _interaction_steps(self, epoch: int, size: int) -> Iterator[Tensor]:
-        config, random = self.config, self._random(epoch, "batches")
-        batches: Sequence[PairwiseBatch | SoftmaxBatch] = (
-            self.batches.pairwise(size, random)
-            if config.loss == "bpr"
-            else self.batches.softmax(size, config.negatives, config.negative_pool, random)
-        )
-        for step, batch in enumerate(batches):
-            yield self.adam.descend(self.interaction_loss(batch, epoch, step), config.lr_decay ** (epoch - 1))
-
-    def interaction_loss(self, batch: PairwiseBatch | SoftmaxBatch, epoch: int, step: int) -> Tensor:
+    def _interaction_loss(self, batch: PairwiseBatch | SoftmaxBatch, epoch: int, step: int) -> Tensor:
         config, hidden = self.config, None
         if config.cold_share:
             random = self._random(epoch, step, "cold")
@@ -127,7 +124,7 @@ class KGATTrainer:
             leaf = self.graph_adam.take(batch.route.rows)
             heads, tails = batch.route(leaf).view(-1, 3, config.dim).split([1, 2], 1)
             loss = self.model.graph_loss(heads.squeeze(1), tails, batch.relations, batch.runs) / batch.size
-            yield self.graph_adam.descend(loss, config.lr_decay ** (epoch - 1), (batch.route.rows, leaf))
+            yield self.graph_adam.descend(loss, config.decay(epoch), (batch.route.rows, leaf))
 
     def _warm_steps(self, size: int) -> Iterator[Tensor]:
         """BPR matrix factorisation on the embeddings alone."""

@@ -62,8 +62,10 @@ class KPRNTrainer:
         config, random = self.config, generator(self.config.seed, epoch, "targets")
         targets, edges = self._targets(random)
         users, items = targets[:, 0], self._with_negatives(targets, random)
+        scoring = PathScoring(self.model, self.data, edges, draw=epoch)
+        scoring.finder.halves.ensure(np.concatenate([users, items[items >= 0]]))
         steps = math.ceil(len(users) / config.batch_size)
-        return [Phase("interaction", steps, self._steps(users, items, edges, epoch))]
+        return [Phase("interaction", steps, self._steps(scoring, users, items, epoch))]
 
     def _targets(self, random: torch.Generator) -> tuple[np.ndarray, Edges]:
         """The interactions to predict in this epoch, and the edges that paths may use.
@@ -100,10 +102,10 @@ class KPRNTrainer:
         )
         return np.column_stack([targets[:, 1], torch.where(exists, unseen, -1).view(shape).numpy()])
 
-    def _steps(self, users: np.ndarray, items: np.ndarray, edges: Edges, epoch: int) -> Iterator[Tensor]:
+    def _steps(
+        self, scoring: PathScoring, users: np.ndarray, items: np.ndarray, epoch: int
+    ) -> Iterator[Tensor]:
         config, group = self.config, self.group
-        scoring = PathScoring(self.model, self.data, edges, draw=epoch)
-        scoring.finder.halves.ensure(np.concatenate([users, items[items >= 0]]))
 
         def sample(start: int) -> Tree:
             rows = np.arange(start + group.rank, min(start + config.batch_size, len(users)), group.size)
@@ -115,7 +117,7 @@ class KPRNTrainer:
             for start in range(0, len(users), config.batch_size):
                 tree, coming = coming.result(), sampler.submit(sample, start + config.batch_size)
                 size = min(config.batch_size, len(users) - start)
-                yield self.step(scoring, tree, size, config.lr_decay ** (epoch - 1))
+                yield self.step(scoring, tree, size, config.decay(epoch))
 
     def step(self, scoring: PathScoring, tree: Tree, size: int, decay: float) -> Tensor:
         config, route = self.config, self.exchange.route(tree.numbers)

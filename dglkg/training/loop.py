@@ -24,7 +24,8 @@ def fit(trainer: Trainer, run: Run, group: Group, monitor: Monitor) -> dict[str,
 
     while not (cut_short or _should_stop(run)):
         epoch, start = progress.epochs + 1, time.perf_counter()
-        interaction, *others = trainer.epoch(epoch)
+        with monitor.timing("planning"):
+            interaction, *others = trainer.epoch(epoch)
         steps = min(interaction.steps, config.max_steps - progress.steps if config.max_steps else 2**63)
         finished = steps == interaction.steps
         row: dict[str, Any] = {"epoch": epoch, "loss": monitor.run(interaction, steps, epoch, weights)}
@@ -63,6 +64,7 @@ def fit(trainer: Trainer, run: Run, group: Group, monitor: Monitor) -> dict[str,
     }
     if config.debug:
         progress.result["seconds_by_rank"] = group.agree(lambda: monitor.breakdown)
+        progress.result["mb_sent_by_rank"] = group.agree(lambda: group.bytes_sent / 2**20)
     group.first(lambda: run.commit({HISTORY: checksum(run.folder / HISTORY)}))
     return progress.result
 

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +23,7 @@ class Monitor:
     def __init__(self, folder: Path, group: Group, debug: bool) -> None:
         self.folder, self.group, self.debug = folder, group, debug
         self.step_seconds: list[float] = []
+        self.latest: dict[str, float] = {}
         self.breakdown: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         self.board = _board(folder / "tensorboard") if group.rank == 0 and find_spec("tensorboard") else None
 
@@ -38,7 +40,8 @@ class Monitor:
         yield
         synchronise(self.group.device)
         spent = {kind: seconds - before[kind] for kind, seconds in self.group.seconds.items()}
-        spent["compute"] = time.perf_counter() - start - sum(spent.values())
+        self.latest[name] = time.perf_counter() - start
+        spent["compute"] = self.latest[name] - sum(spent.values())
         for kind, seconds in spent.items():
             self.breakdown[name][kind] += seconds
         self.note(f"{name}: " + ", ".join(f"{kind} {seconds:.3f} s" for kind, seconds in spent.items()))
@@ -60,10 +63,8 @@ class Monitor:
             self._check(mean, weights, phase.name, epoch)
         if phase.name == "interaction":
             # The host runs ahead of a GPU, so there only the phase as a whole can be timed.
-            whole = [(time.perf_counter() - times[0]) / steps]
-            self.step_seconds += (
-                whole if mean.is_cuda else torch.tensor(times, dtype=torch.float64).diff().tolist()
-            )
+            seconds = [self.latest[phase.name] / steps] if mean.is_cuda else np.diff(times).tolist()
+            self.step_seconds += [each + self.latest["planning"] / phase.steps for each in seconds]
         return float(mean)
 
     def _check(self, loss: Tensor, weights: dict[str, Tensor], phase: str, epoch: int) -> None:

@@ -30,7 +30,7 @@ class Trainer(Protocol):
         """Recompute whatever follows from the weights."""
 
     def epoch(self, epoch: int) -> list[Phase]:
-        """The interaction phase, then any others."""
+        """Plan the interaction phase, then any others."""
 
     def validate(self) -> dict[str, float]:
         """The same metrics on every rank; none where there is no validation split."""

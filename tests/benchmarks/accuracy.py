@@ -1,0 +1,41 @@
+"""Test accuracy over seeds, beside the baselines. Each variant is a TOML inline table of settings.
+
+Runs are kept in --out and resumed from there, so other benchmarks can use them.
+"""
+
+import time
+import tomllib
+from pathlib import Path
+
+import numpy as np
+
+import dglkg
+from dglkg.config import CONFIGS
+from tests.benchmarks.common import options, show
+
+PROTOCOLS = {
+    "kgat": ({"k": 20}, ["recall@20", "ndcg@20"]),
+    "kprn": ({"k": 10, "negatives": 100}, ["hit@10", "ndcg@10"]),
+}
+
+if __name__ == "__main__":
+    chosen = options(__doc__, "model", "data", seeds="0,1,2", variants="{}", out="runs")
+    (protocol, names), rows, baselines = PROTOCOLS[chosen.model], {}, {}
+    for variant in tomllib.loads(f"all = [{chosen.variants}]")["all"]:
+        label, found = ",".join(f"{name}={value}" for name, value in variant.items()) or "default", []
+        for seed in map(int, chosen.seeds.split(",")):
+            run = Path(chosen.out, f"{Path(chosen.data).name}-{chosen.model}-{label}-{seed}")
+            config = CONFIGS[chosen.model](**variant, seed=seed, threads=chosen.threads, device=chosen.device)
+            wall, cpu = time.perf_counter(), time.process_time()
+            trained = dglkg.train(config, chosen.data, run, resume=True)
+            cost = [trained["best_epoch"], time.perf_counter() - wall, time.process_time() - cpu]
+            result = dglkg.load(run, device=chosen.device).evaluate(**protocol, baselines=not baselines)
+            baselines |= result["baselines"]
+            found.append([*(result["metrics"][name] for name in names), *cost])
+        means, deviations = np.mean(found, 0), np.std(found, 0)
+        rows[label] = {name: f"{means[n]:.4f} ± {deviations[n]:.4f}" for n, name in enumerate(names)}
+        rows[label] |= {"seeds": len(found), "best epoch": means[2], "wall s": means[3], "CPU s": means[4]}
+    print(chosen.model, Path(chosen.data).name, end="")
+    show(
+        rows | {baseline: {name: metrics[name] for name in names} for baseline, metrics in baselines.items()}
+    )
