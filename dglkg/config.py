@@ -61,9 +61,9 @@ class TrainSettings(Settings):
     recipe: Literal["tuned", "paper"] = "tuned"
     epochs: Count = 100
     max_steps: Count | None = None
-    patience: Count = 5
+    patience: Count = 8
     valid_size: Count = 5_000
-    lr_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    lr_decay: Annotated[float, Field(gt=0, le=1)] = 0.98
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Count | None = None
@@ -108,7 +108,7 @@ class KGATConfig(TrainSettings):
     attention: bool = True
     graph_loss: bool = True
     cosine: bool = True
-    layer_weight: Rate = 0.35
+    layer_weight: Rate = 0.3
     kernel: Literal["auto", "dgl", "torch"] = "auto"
 
     start: Literal["svd", "xavier"] = "svd"
@@ -148,6 +148,9 @@ class KPRNConfig(TrainSettings, PathSettings):
         "start": "xavier",
         "path_weights": False,
         "affinity": False,
+        "per_pair": 16,
+        "degrees": False,
+        "shrinkage": 0.0,
         "loss": "bce",
         "hold_out": 0.0,
         "epoch_size": None,
@@ -168,6 +171,8 @@ class KPRNConfig(TrainSettings, PathSettings):
     gamma: Rate = 1.0
     path_weights: bool = True
     affinity: bool = True
+    degrees: bool = True
+    shrinkage: Weight = 10.0
 
     start: Literal["svd", "xavier"] = "svd"
     init: Path | None = None
@@ -185,6 +190,7 @@ class KPRNConfig(TrainSettings, PathSettings):
     valid_size: Count = 1_000
     patience: Count = 3
     epochs: Count = 30
+    per_pair: Annotated[int, Field(ge=1, le=MAX_PER_PAIR)] = 10
 
 
 Config = KGATConfig | KPRNConfig

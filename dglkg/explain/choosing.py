@@ -12,14 +12,19 @@ FACT_BONUS, REPEAT_COST, HOP_COST = 1.0, 2.0, 0.5
 CONSIDERED = 500
 
 
-def choose(paths: Paths, count: int) -> np.ndarray:
+def choose(paths: Paths, count: int, support: np.ndarray | float = 0.0) -> np.ndarray:
     """The rows of up to `count` heavy, informative and varied paths, the heaviest first."""
     has_fact = (paths.relations // 2 > INTERACT).any(1)
-    appeal = paths.log_weights + FACT_BONUS * has_fact - HOP_COST * paths.hops
-    rows = np.argsort(-appeal, kind="stable")[: max(CONSIDERED, count)]
-    appeal, nodes, chosen = appeal[rows], paths.nodes[rows], []
-    for _ in range(min(count, len(rows))):
-        best = int(appeal.argmax())
+    appeal = paths.log_weights + support + FACT_BONUS * has_fact - HOP_COST * paths.hops
+    order = np.argsort(-appeal, kind="stable")
+    rows = np.concatenate(
+        [order[has_fact[order] == kind][: max(CONSIDERED, count)] for kind in (True, False)]
+    )
+    appeal, nodes, facts, chosen = appeal[rows], paths.nodes[rows], has_fact[rows], []
+    for turn in range(min(count, len(rows))):
+        # Where there is a path through a fact, one of those shown is such a path.
+        owed = 0 < turn == count - 1 and facts.any() and not has_fact[chosen].any()
+        best = int(np.where(facts | (not owed), appeal, -np.inf).argmax())
         chosen.append(rows[best])
         between = nodes[best][nodes[best] >= 0][1:-1]
         appeal -= REPEAT_COST * np.isin(nodes, between).sum(1)

@@ -16,6 +16,9 @@ class Explainer(Protocol):
     def paths(self, user: int, items: np.ndarray, wanted: int) -> list[Paths]:
         """The candidate paths to each item. Their weights are the ones that a reader sees."""
 
+    def support(self, paths: Paths) -> np.ndarray | float:
+        """How much each path speaks for its pair beyond what its weight says, in log weight."""
+
     def fall(self, user: int, item: int, removed: Paths) -> float:
         """How far the pair's score falls without the edges of these paths."""
 
@@ -35,7 +38,7 @@ def measure(
     for place, (user, item, paths) in enumerate(found):
         if not len(paths.pairs):
             continue
-        shown.append(paths.where(choose(paths, count)))
+        shown.append(paths.where(choose(paths, count, model.support(paths))))
         if place in probed and len(paths.pairs) > count:
             others = paths.where(random.choice(len(paths.pairs), count, replace=False))
             falls.append([model.fall(user, item, removed) for removed in (shown[-1], others)])

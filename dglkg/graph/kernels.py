@@ -28,10 +28,10 @@ class DglSum:
                 if not len(weights):  # DGL skips the reduction, and leaves no result
                     sums = vectors.sum(0).mul(0).expand(self.block.num_dst_nodes(), -1)
                 else:
-                    self.block.srcdata["e"] = vectors
+                    self.block.srcdata["e"] = vectors.to(weights.dtype)
                     self.block.edata["w"] = weights[:, None]
                     self.block.update_all(dgl.function.u_mul_e("e", "w", "m"), dgl.function.sum("m", "n"))
-                    sums = self.block.dstdata["n"]
+                    sums = self.block.dstdata["n"].to(vectors.dtype)
             return sums if rows is None else sums.index_select(0, rows)
 
         return total
@@ -52,7 +52,7 @@ class Rows(NamedTuple):
             vectors,
             self.offsets,
             mode="sum",
-            per_sample_weights=self.weights,
+            per_sample_weights=self.weights.to(vectors.dtype),
             include_last_offset=True,
         )
 

@@ -38,7 +38,7 @@ class KGAT(nn.Module):
     def __init__(self, config: KGATConfig, n_owned: int, n_relations: int) -> None:
         super().__init__()
         self.config = config
-        self.precision = torch.float32  # of the layers' dense arithmetic
+        self.precision = torch.float32  # of propagation; weights and outputs stay float32
         self.entities = nn.Parameter(torch.empty(n_owned, config.dim))
         self.relations = nn.Parameter(torch.empty(n_relations, config.relation_dim))
         self.projections = nn.Parameter(torch.empty(n_relations, config.dim, config.relation_dim))
@@ -58,28 +58,32 @@ class KGAT(nn.Module):
         neighbourhood stands in for one. `random` turns dropout on.
         """
         config, depth = self.config, len(self.layers)
-        vectors: Tensor = self.entities
         around = None
+        vectors = self.entities.to(self.precision if depth else self.entities.dtype)
         if cold is not None and depth:
             around = neighbourhood(vectors, None)
             vectors = vectors.index_copy(0, cold, around.index_select(0, cold))
-        own = vectors.index_select(0, rows)
-        outputs = [own]
+        outputs = [vectors.index_select(0, rows)]
         for level, layer in enumerate(self.layers, 1):
-            # Nothing reads the last layer but the output, so it touches only the rows asked for.
-            wanted = rows if level == depth else None
             if around is None:
-                around = neighbourhood(vectors, wanted)
-            elif wanted is not None:
-                around = around.index_select(0, wanted)
-            inputs = (vectors if wanted is None else own).to(self.precision), around.to(self.precision)
-            vectors, around = dropout(layer(*inputs), config.dropout, random).to(own.dtype), None
-            own = vectors.index_select(0, rows) if wanted is None else vectors
-            outputs.append(own)
+                # Nothing reads the last layer but the output, so it touches only the rows asked for.
+                around = neighbourhood(vectors, rows if level == depth else None)
+            elif level == depth:
+                around = around.index_select(0, rows)
+            vectors = dropout(
+                layer(outputs[-1] if level == depth else vectors, around), config.dropout, random
+            )
+            outputs.append(vectors if level == depth else vectors.index_select(0, rows))
+            around = None
+        outputs = [output.to(self.entities.dtype) for output in outputs]
         if config.cosine:
             whole = math.sqrt(1 + depth * config.layer_weight**2)
             return join([1 / whole] + depth * [config.layer_weight / whole], outputs)
-        return torch.cat([outputs[0], join(depth * [config.layer_weight], outputs[1:])], 1) if depth else own
+        return (
+            torch.cat([outputs[0], join(depth * [config.layer_weight], outputs[1:])], 1)
+            if depth
+            else outputs[0]
+        )
 
     def energy(self, heads: Tensor, tails: Tensor, relations: Tensor, runs: Sequence[int]) -> Tensor:
         """TransR's ‖W_r e_h + e_r − W_r e_t‖² for triples in runs of one relation each.

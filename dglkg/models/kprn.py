@@ -31,6 +31,7 @@ class KPRN(nn.Module):
         gates = 4 * config.hidden
         self.entities = nn.Parameter(torch.empty(n_owned, config.dim))
         self.types = nn.Parameter(torch.empty(n_types, config.type_dim))
+        self.degree = nn.Parameter(torch.empty(1, config.type_dim))
         self.relations = nn.Parameter(torch.empty(n_relations + 1, config.relation_dim))
         self.inputs = nn.Parameter(torch.empty(config.dim + config.type_dim + config.relation_dim, gates))
         self.recurrent = nn.Parameter(torch.empty(config.hidden, gates))
@@ -43,23 +44,31 @@ class KPRN(nn.Module):
     def forward(self, tree: Tree, nodes: Nodes) -> tuple[Tensor, Tensor]:
         """Each pair's score before the sigmoid, and each path's share of its pair's pooled score."""
         config, embeddings = self.config, nodes.embeddings
-        if config.hold_out:
-            # An item that nobody has touched has no embedding worth reading; training meets such items too.
-            embeddings = embeddings * ((nodes.types != ITEM) | (nodes.interactions > 0))[:, None]
-        pooled, shares = self.pool(self.path_scores(tree, embeddings, nodes.types), tree)
+        counts = nodes.interactions[:, None].to(embeddings.dtype)
+        # The embedding of a user or item with few interactions is mostly noise, and has seen its targets.
+        trust = (
+            torch.where(nodes.types[:, None] > ITEM, 1, counts / (counts + config.shrinkage))
+            if config.shrinkage
+            else torch.ones_like(counts)
+        )
+        inputs = [trust * embeddings, self.types.index_select(0, nodes.types)]
+        if config.degrees:
+            inputs[1] = inputs[1] + counts.log1p() * self.degree
+        pooled, shares = self.pool(self.path_scores(tree, torch.cat(inputs, 1)), tree)
         if config.affinity:
             users, items = (
-                normalize(embeddings.index_select(0, end), eps=1e-6) for end in (tree.users, tree.items)
+                trust[end] * normalize(embeddings.index_select(0, end), eps=1e-6)
+                for end in (tree.users, tree.items)
             )
-            evidence = torch.stack([(users * items).sum(1), nodes.interactions[tree.items].log1p()], 1)
-            pooled = pooled + evidence.to(pooled.dtype) @ (BRISK * self.affinity)
+            evidence = torch.stack([(users * items).sum(1), counts[tree.items, 0].log1p()], 1)
+            pooled = pooled + evidence @ (BRISK * self.affinity)
         return pooled, shares
 
-    def path_scores(self, tree: Tree, embeddings: Tensor, types: Tensor) -> Tensor:
+    def path_scores(self, tree: Tree, inputs: Tensor) -> Tensor:
         """s = W₂ᵀ ReLU(W₁ᵀ p). A step's input is linear in its pieces, so each is projected once."""
         config = self.config
         of_node, of_relation = self.inputs.split([config.dim + config.type_dim, config.relation_dim])
-        by_node = torch.cat([embeddings, self.types.index_select(0, types)], 1) @ of_node
+        by_node = inputs @ of_node
         by_relation = self.bias + (self.relations * config.relations) @ of_relation
         lstm = fused_lstm if by_node.is_cpu and by_node.dtype == torch.float32 else plain_lstm
         states = lstm(by_node, by_relation, self.recurrent, tree.levels, self.precision)

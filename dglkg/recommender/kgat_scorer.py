@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from dglkg.config import KGATConfig
 from dglkg.data.dataset import Dataset
@@ -18,7 +19,8 @@ from dglkg.models.propagation import Propagation
 from dglkg.recommender.scorer import Shortlists, best_of, insert_row
 
 PAIRS_AT_ONCE = 2**14
-RIDGE = 1.0  # of the fold-in, relative to the item vectors' mean eigenvalue
+SUPPORT = 10.0  # log weight for a cosine of 1
+FOLD_IN_STEPS = 20
 
 
 class KGATScorer:
@@ -27,6 +29,8 @@ class KGATScorer:
     def __init__(self, model: KGAT, data: Dataset) -> None:
         self.model, self.data = model.requires_grad_(False), data
         self.config: KGATConfig = model.config
+        # A score over this is a logit.
+        self.temperature = (self.config.temperature or 1.0) if self.config.loss == "softmax" else 1.0
 
     @cached_property
     def edges(self) -> Edges:
@@ -71,6 +75,23 @@ class KGATScorer:
     def paths(self, user: int, items: np.ndarray, wanted: int) -> list[Paths]:
         return self._search(user, items, wanted)
 
+    def support(self, paths: Paths) -> np.ndarray:
+        """Attention does not know which pair is asked about. A path speaks for the pair when its first
+        step leads to something like the item, and its last comes from something like the user."""
+        if not len(paths.pairs):
+            return np.zeros(0)
+        rows, hops = np.arange(len(paths.pairs)), paths.hops
+        user, item = paths.nodes[0, [0, hops[0]]]
+        likeness = np.zeros(len(rows))
+        for steps, end in ((paths.nodes[:, 1], item), (paths.nodes[rows, hops - 1], user)):
+            distinct, places = np.unique(steps, return_inverse=True)
+            likeness += (self._directions[distinct] @ self._directions[end]).cpu().numpy()[places]
+        return SUPPORT * likeness
+
+    @cached_property
+    def _directions(self) -> Tensor:
+        return normalize(self.model.entities)
+
     def fall(self, user: int, item: int, removed: Paths) -> float:
         propagation, offsets = self.propagation, self._search.offsets
         keep = torch.ones(len(self.edges.heads))
@@ -85,13 +106,15 @@ class KGATScorer:
         )
         return float(self.vectors[user] @ self.vectors[item] - ours @ theirs)
 
-    @cached_property
-    def _fold_in(self) -> Tensor:
-        """Ridge regression: maps the mean of some centred item vectors to the user who best fits them."""
-        items = self.item_vectors().double()
-        gram = torch.cov(items.T, correction=0).view(items.shape[1], -1)
-        ridge = RIDGE * gram.diagonal().mean() + 1e-12
-        return torch.linalg.inv(gram + ridge * torch.eye(len(gram), device=gram.device)).float()
+    def _fold_in(self, liked: Tensor) -> Tensor:
+        """The vector of someone new: a few steps down the softmax loss, with the items held still."""
+        items, length = self.item_vectors(), self.vectors[: self.data.n_users].norm(dim=1).mean()
+        target, rate = self.vectors[liked].mean(0), 0.5 / items.norm(dim=1).mean()
+        direction = normalize(target - items.mean(0), dim=0)
+        for _ in range(FOLD_IN_STEPS):
+            expected = (items @ direction * length / self.temperature).softmax(0) @ items
+            direction = normalize(direction + rate * (target - expected), dim=0)
+        return length * direction
 
     def with_user(self, data: Dataset) -> "KGATScorer":
         user = self.data.n_users
@@ -100,8 +123,6 @@ class KGATScorer:
         table = insert_row(self.model.entities, user, self.model.entities[liked].mean(0))
         model.load_state_dict(self.model.state_dict() | {"entities": table}, assign=True)
 
-        vector = self._fold_in @ (self.vectors[liked].mean(0) - self.item_vectors().mean(0))
-        vector *= self.vectors[:user].norm(dim=1).mean() / vector.norm().clamp_min(1e-12)
         scorer = KGATScorer(model, data)
-        scorer.vectors = insert_row(self.vectors, user, vector)
+        scorer.vectors = insert_row(self.vectors, user, self._fold_in(liked))
         return scorer

@@ -47,6 +47,9 @@ class KPRNScorer:
         paths = paths._replace(log_weights=np.log(np.maximum(shares, 1e-30)))
         return [paths.of_pair(pair) for pair in range(len(items))]
 
+    def support(self, paths: Paths) -> float:
+        return 0.0  # a share of the score says it all
+
     def fall(self, user: int, item: int, removed: Paths) -> float:
         """The pair keeps those of its paths that use none of the edges; new ones would only add noise."""
         users, items = np.array([user]), np.array([item])

@@ -266,7 +266,7 @@ class Recommender:
                 name,
                 score,
                 scorer.name,
-                reasons(paths.where(choose(paths, count)), data, show_users),
+                reasons(paths.where(choose(paths, count, scorer.support(paths))), data, show_users),
             )
             for item, name, score, paths in every
         ]

@@ -37,10 +37,7 @@ class TwoStage:
 
     def features(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """A row a pair: KGAT's logit, then `FEATURES`."""
-        config = self.first.config
-        logits = self.first.pairs(users, items) / (
-            (config.temperature or 1) if config.loss == "softmax" else 1
-        )
+        logits = self.first.pairs(users, items) / self.first.temperature
         walk, facts, popularity = (each.pairs(users, items) for each in self.evidence)
         walks = (np.log(chances * self.data.n_items + 0.01) for chances in (walk, facts))
         return np.column_stack([logits, *walks, np.log1p(popularity), self.second.pairs(users, items)])
@@ -80,6 +77,9 @@ class TwoStage:
 
     def paths(self, user: int, items: np.ndarray, wanted: int) -> list[Paths]:
         return self.second.paths(user, items, wanted)
+
+    def support(self, paths: Paths) -> np.ndarray | float:
+        return self.second.support(paths)
 
     def fall(self, user: int, item: int, removed: Paths) -> float:
         return self.second.fall(user, item, removed)

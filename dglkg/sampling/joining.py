@@ -4,6 +4,7 @@ import numba
 import numpy as np
 
 TRIES = 64  # joins tried for each path of the budget, which bounds the work at a hub
+HOP_DECAY = 0.3  # on a path's weight: a long path is weaker evidence, and a noisier estimate
 
 
 @numba.njit(cache=True, nogil=True)
@@ -85,7 +86,7 @@ def join_halves(
             length = lengths - 1
             while nodes[row, length + 2] < 0:
                 length -= 1
-            log_weights[row] += np.log(found[length] / tried[length])
+            log_weights[row] += np.log(found[length] / tried[length] * HOP_DECAY ** (length - 1))
     return pair_of[:total], nodes[:total], relations[:total], log_weights[:total]
 
 

@@ -99,7 +99,7 @@ def _settle(config: Config, data: Dataset) -> Config:
     found = {
         "temperature": round(0.1 + 0.11 * dense, 3),
         "lr": round(0.03 - 0.018 * dense, 4),
-        "cold_share": round(min(0.3, 2 * len(new) / data.n_items), 3),
+        "cold_share": round(min(0.4, 3 * len(new) / data.n_items), 3),
     }
     return config.model_copy(
         update={name: value for name, value in found.items() if getattr(config, name, 0) is None}

@@ -61,6 +61,8 @@ def kgat_start(config: KGATConfig, data: Dataset) -> dict[str, Tensor]:
         xavier(weight, random)
     if config.start == "svd":
         model.entities.copy_(svd_embeddings(data, config.dim, random))
+        # Attention grows with the square of these. At full size it would begin sharp, and at random.
+        model.projections.mul_(0.25)
         for name, weight in model.layers.named_parameters():
             nn.init.orthogonal_(weight, 1.0 if name.endswith("w1") else 0.1, random)
     return model.state_dict()
@@ -76,6 +78,7 @@ def kprn_start(config: KPRNConfig, data: Dataset) -> dict[str, Tensor]:
     for weight in model.parameters():
         if weight.dim() == 2:
             xavier(weight, random)
+    model.degree.mul_(0.2)
     model.bias[config.hidden : 2 * config.hidden] = 1  # the forget gate starts open
     if config.init:
         model.entities.copy_(_from_kgat(Run.open(config.init), data, config.dim))

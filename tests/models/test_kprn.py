@@ -13,7 +13,9 @@ from tests.support import small
 
 def build(data, **settings):
     torch.manual_seed(0)
-    config = small("kprn", **{"hold_out": 0, "affinity": False, "path_weights": False, **settings})
+    config = small(
+        "kprn", **{"shrinkage": 0, "degrees": False, "affinity": False, "path_weights": False, **settings}
+    )
     model = kprn.KPRN(config, data.n_nodes, len(data.type_names), 2 * len(data.relations))
     for weight in model.parameters():
         torch.nn.init.normal_(weight, std=0.6)
@@ -28,13 +30,25 @@ def forward(model, scoring, users, items, paths):
     return scoring(tree, model.entities[tree.numbers])
 
 
+def interactions(data, node):
+    return float((data.train == node).sum())
+
+
+def trust(model, data, node):
+    count, shrinkage = interactions(data, node), model.config.shrinkage
+    return count / (count + shrinkage) if shrinkage and data.types[node] < 2 else 1
+
+
 def plain_path_score(model, data, nodes, relations):
     nodes, relations = (
         nodes[nodes >= 0].tolist(),
         [*relations[relations >= 0].tolist(), 2 * len(data.relations)],
     )
     onward = model.relations[relations] if model.config.relations else 0 * model.relations[relations]
-    steps = torch.cat([model.entities[nodes], model.types[data.types[nodes].tolist()], onward], 1)
+    counts = torch.tensor([[interactions(data, node)] for node in nodes])
+    kinds = model.types[data.types[nodes].tolist()] + model.config.degrees * counts.log1p() * model.degree
+    trusted = torch.stack([trust(model, data, node) * model.entities[node] for node in nodes])
+    steps = torch.cat([trusted, kinds, onward], 1)
     weights = {
         "weight_ih_l0": model.inputs.T,
         "weight_hh_l0": model.recurrent.T,
@@ -48,7 +62,13 @@ def plain_path_score(model, data, nodes, relations):
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"gamma": 0.1}, {"pooling": "mean"}, {"relations": False}, {"path_weights": True, "affinity": True}],
+    [
+        {},
+        {"gamma": 0.1},
+        {"pooling": "mean"},
+        {"relations": False},
+        {"path_weights": True, "affinity": True, "degrees": True, "shrinkage": 3},
+    ],
     ids=str,
 )
 def test_scores_shares_and_gradients(data, monkeypatch, fused, settings):
@@ -68,7 +88,8 @@ def test_scores_shares_and_gradients(data, monkeypatch, fused, settings):
             wanted_shares.append(s.softmax(0))
         if config.affinity:
             cosine = torch.cosine_similarity(model.entities[user], model.entities[item], 0)
-            popularity = np.log1p((data.train[:, 1] == item).sum())
+            cosine = cosine * trust(model, data, user) * trust(model, data, item)
+            popularity = np.log1p(interactions(data, item))
             score = score + kprn.BRISK * (model.affinity[0] * cosine + model.affinity[1] * popularity)
         wanted.append(score)
 
