@@ -148,6 +148,7 @@ class KPRNConfig(TrainSettings, PathSettings):
         "start": "xavier",
         "path_weights": False,
         "affinity": False,
+        "walk_counts": False,
         "per_pair": 16,
         "degrees": False,
         "shrinkage": 0.0,
@@ -171,8 +172,9 @@ class KPRNConfig(TrainSettings, PathSettings):
     gamma: Rate = 1.0
     path_weights: bool = True
     affinity: bool = True
+    walk_counts: bool = True
     degrees: bool = True
-    shrinkage: Weight = 10.0
+    shrinkage: Weight = 30.0
 
     start: Literal["svd", "xavier"] = "svd"
     init: Path | None = None

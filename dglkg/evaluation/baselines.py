@@ -7,8 +7,12 @@ import torch
 from torch import Tensor
 
 from dglkg.data.dataset import Dataset
-from dglkg.evaluation.protocols import known
+from dglkg.evaluation.metrics import ranking_metrics
+from dglkg.evaluation.protocols import Task, known
 from dglkg.evaluation.ranking import user_chunks
+
+ONE_PATH = 1e-3  # about what a lone path between ordinary nodes counts for
+CHOOSING_USERS = 1_000
 
 
 class Popularity:
@@ -23,17 +27,18 @@ class Popularity:
 
 
 class Walk:
-    """The chance that three random hops (user, item, something shared, item) end on an item, ÷ √ its degree.
+    """Counts the paths user, item, something shared, item; each ÷ (its inner degrees × √ its last)^power.
 
+    At a power of 1 that is a random walk's chance ÷ √degree, which suits dense data; sparse data wants less.
     What is shared is another user or, with `facts`, a node that a triple ties to the item.
     """
 
-    def __init__(self, data: Dataset, facts: bool = False) -> None:
+    def __init__(self, data: Dataset, facts: bool = False, power: float = 0.5) -> None:
         self.n_users, self.n_items = data.n_users, data.n_items
         liked = known(data, ["train"])
         ties = _facts(data) if facts else liked.T.tocsr()
-        back = _chances(ties.T.tocsr()) * np.maximum(ties.sum(1), 1) ** -0.5
-        hops = _chances(liked), _chances(ties), back.tocsr()
+        back = _divided(ties.T.tocsr(), power) * np.maximum(ties.sum(1), 1) ** (-power / 2)
+        hops = _divided(liked, 1), _divided(ties, power), back.tocsr()
         self.hops = [
             (hop.indptr.astype(np.int64), hop.indices.astype(np.uint32), hop.data.astype(np.float32))
             for hop in hops
@@ -55,6 +60,21 @@ class Walk:
             scores[order[span]] = found[rows[span] - chunk.start, items[order[span]] - self.n_users]
         return scores
 
+    def evidence(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """`pairs` on a log scale, from 0 for no path."""
+        return np.log1p(self.pairs(users, items) / ONE_PATH)
+
+
+def stronger_walk(data: Dataset) -> Walk:
+    """The baseline: the walk at whichever power ranks better on validation."""
+    if not len(data.valid):
+        return Walk(data)
+    task = Task.of(data, "valid", limit=CHOOSING_USERS)
+    return max(
+        (Walk(data, power=power) for power in (0.5, 1)),
+        key=lambda walk: ranking_metrics(*task.full_ranks(walk.rows, 20), [20])["ndcg@20"],
+    )
+
 
 def _facts(data: Dataset) -> sp.csr_array:
     """Items by nodes: which are tied by a triple, in either direction."""
@@ -66,8 +86,8 @@ def _facts(data: Dataset) -> sp.csr_array:
     return ties.astype(np.float32)
 
 
-def _chances(matrix: sp.csr_array) -> sp.csr_array:
-    return (matrix / np.maximum(matrix.sum(1), 1)[:, None]).tocsr()
+def _divided(matrix: sp.csr_array, power: float) -> sp.csr_array:
+    return (matrix * np.maximum(matrix.sum(1), 1)[:, None] ** -power).tocsr()
 
 
 @numba.njit(cache=True, nogil=True)

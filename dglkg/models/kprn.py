@@ -39,9 +39,11 @@ class KPRN(nn.Module):
         self.w1 = nn.Parameter(torch.empty(config.hidden, config.scorer_dim))
         self.w2 = nn.Parameter(torch.empty(config.scorer_dim, 1))
         self.no_path = nn.Parameter(torch.tensor(-0.4))
-        self.affinity = nn.Parameter(torch.tensor([0.6, 0.05]))  # of the ends' cosine, and of log popularity
+        self.affinity = nn.Parameter(torch.tensor([0.4, 0.0, 0.1]))
+        self.log_scale = nn.Parameter(torch.tensor(-0.2))  # of the pooled paths beside the counts
+        self.walk_counts = nn.Parameter(torch.tensor([0.3, 0.1]))
 
-    def forward(self, tree: Tree, nodes: Nodes) -> tuple[Tensor, Tensor]:
+    def forward(self, tree: Tree, nodes: Nodes, walk_counts: Tensor) -> tuple[Tensor, Tensor]:
         """Each pair's score before the sigmoid, and each path's share of its pair's pooled score."""
         config, embeddings = self.config, nodes.embeddings
         counts = nodes.interactions[:, None].to(embeddings.dtype)
@@ -55,12 +57,15 @@ class KPRN(nn.Module):
         if config.degrees:
             inputs[1] = inputs[1] + counts.log1p() * self.degree
         pooled, shares = self.pool(self.path_scores(tree, torch.cat(inputs, 1)), tree)
+        if config.walk_counts:
+            pooled = pooled * (BRISK * self.log_scale).exp() + walk_counts @ (BRISK * self.walk_counts)
         if config.affinity:
             users, items = (
                 trust[end] * normalize(embeddings.index_select(0, end), eps=1e-6)
                 for end in (tree.users, tree.items)
             )
-            evidence = torch.stack([(users * items).sum(1), counts[tree.items, 0].log1p()], 1)
+            popularity, stranger = counts[tree.items, 0].log1p(), 1 - trust[tree.users, 0]
+            evidence = torch.stack([(users * items).sum(1), popularity, stranger * popularity], 1)
             pooled = pooled + evidence @ (BRISK * self.affinity)
         return pooled, shares
 

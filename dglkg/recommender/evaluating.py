@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dglkg.evaluation.baselines import Popularity, Walk
+from dglkg.evaluation.baselines import Popularity, Walk, stronger_walk
 from dglkg.evaluation.metrics import AUTHORS_DEPTH, ranking_metrics
 from dglkg.evaluation.protocols import Ranks, SampledNegatives, Task
 from dglkg.evaluation.ranking import user_chunks
@@ -30,7 +30,7 @@ def evaluate(
 ) -> dict[str, Any]:
     data = scorer.data
     others: dict[str, Popularity | Walk] = (
-        {"popularity": Popularity(data), "walk": Walk(data)} if baselines else {}
+        {"popularity": Popularity(data), "walk": stronger_walk(data)} if baselines else {}
     )
     if baselines and task.allowed is not None:
         others["facts"] = Walk(data, facts=True)  # the other two know nothing of a new item

@@ -33,14 +33,14 @@ class TwoStage:
         if blend is not None and (unknown := set(blend) - set(FEATURES)):
             raise DglkgError(f"--blend has no feature {min(unknown)!r}; they are {', '.join(FEATURES)}")
         self.first, self.second, self.data, self.depth, self.given = first, second, first.data, depth, blend
-        self.evidence = Walk(self.data), Walk(self.data, facts=True), Popularity(self.data)
+        self.walks, self.popularity = (Walk(self.data), Walk(self.data, facts=True)), Popularity(self.data)
 
     def features(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """A row a pair: KGAT's logit, then `FEATURES`."""
         logits = self.first.pairs(users, items) / self.first.temperature
-        walk, facts, popularity = (each.pairs(users, items) for each in self.evidence)
-        walks = (np.log(chances * self.data.n_items + 0.01) for chances in (walk, facts))
-        return np.column_stack([logits, *walks, np.log1p(popularity), self.second.pairs(users, items)])
+        walks = (walk.evidence(users, items) for walk in self.walks)
+        popularity = np.log1p(self.popularity.pairs(users, items))
+        return np.column_stack([logits, *walks, popularity, self.second.pairs(users, items)])
 
     @cached_property
     def weights(self) -> dict[str, np.ndarray]:

@@ -39,7 +39,7 @@ class PathFinder:
                 halves.steps,
                 halves.index,
                 halves.counts,
-                self.graph.degrees,
+                self.graph.log_degrees,
                 settings.max_hops,
                 settings.per_pair,
                 self.patterns,

@@ -14,7 +14,7 @@ def join_halves(
     steps: np.ndarray,
     index: np.ndarray,
     counts: np.ndarray,
-    degrees: np.ndarray,
+    log_degrees: np.ndarray,
     max_hops: int,
     budget: int,
     patterns: np.ndarray,
@@ -75,8 +75,10 @@ def join_halves(
                         hop_relations[hops - 1 - hop] = steps[item, theirs[1], hop, 1] ^ 1  # walked backwards
                     if _is_simple(path, near, hops) and _is_allowed(hop_relations, patterns):
                         # In proportion to the chance that the user's walk takes this path, ÷ √degree(item).
-                        mass = ours[2] * theirs[2] * np.sqrt(degrees[item]) / degrees[path[near]]
-                        pair_of[total], log_weights[total] = pair, np.log(mass)
+                        mass = np.log(ours[2] * theirs[2]) + log_degrees[item] / 2 - log_degrees[path[near]]
+                        for hop in range(1, hops):  # that chance alone is too hard on busy nodes
+                            mass += log_degrees[path[hop]] / (hops - 1)
+                        pair_of[total], log_weights[total] = pair, mass
                         kept[length] += 1
                         total += 1
                         progress = True

@@ -33,6 +33,7 @@ class WalkGraph:
         usable[:n_ends] = True
         self.edges = edges = edges.where(usable[edges.heads] & usable[edges.tails])
         self.degrees = np.diff(edges.offsets(data.n_nodes))
+        self.log_degrees = np.log(np.maximum(self.degrees, 1), dtype=np.float32)
 
         self.edge_of_slot = np.repeat(np.arange(len(edges.heads)), self._copies())
         ends = (torch.from_numpy(end[self.edge_of_slot]) for end in (edges.heads, edges.tails))

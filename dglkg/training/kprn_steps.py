@@ -106,23 +106,27 @@ class KPRNTrainer:
         self, scoring: PathScoring, users: np.ndarray, items: np.ndarray, epoch: int
     ) -> Iterator[Tensor]:
         config, group = self.config, self.group
+        # A batch's size is global; each rank takes every few of its rows.
+        rows = np.flatnonzero(items[:, -1] >= 0)
+        rows = rows[rows % config.batch_size % group.size == group.rank]
+        pairs = np.repeat(users[rows], items.shape[1]), items[rows].ravel()
+        walk_counts = scoring.walk_counts(*pairs)
 
-        def sample(start: int) -> Tree:
-            rows = np.arange(start + group.rank, min(start + config.batch_size, len(users)), group.size)
-            rows = rows[items[rows, -1] >= 0]
-            return scoring.tree(np.repeat(users[rows], items.shape[1]), items[rows].ravel())
+        def sample(start: int) -> tuple[Tree, np.ndarray]:
+            span = slice(*np.searchsorted(rows, [start, start + config.batch_size]) * items.shape[1])
+            return scoring.tree(pairs[0][span], pairs[1][span]), walk_counts[span]
 
         with ThreadPoolExecutor(1) as sampler:  # joins the next batch's paths during this one's step
             coming = sampler.submit(sample, 0)
             for start in range(0, len(users), config.batch_size):
-                tree, coming = coming.result(), sampler.submit(sample, start + config.batch_size)
+                batch, coming = coming.result(), sampler.submit(sample, start + config.batch_size)
                 size = min(config.batch_size, len(users) - start)
-                yield self.step(scoring, tree, size, config.decay(epoch))
+                yield self.step(scoring, *batch, size, config.decay(epoch))
 
-    def step(self, scoring: PathScoring, tree: Tree, size: int, decay: float) -> Tensor:
+    def step(self, scoring: PathScoring, tree: Tree, walk_counts: np.ndarray, size: int, decay: float) -> Tensor:
         config, route = self.config, self.exchange.route(tree.numbers)
         leaf = self.adam.take(route.rows)
-        scores = scoring(tree, route(leaf))[0].view(-1, 1 + config.negatives)
+        scores = scoring(tree, route(leaf), walk_counts)[0].view(-1, 1 + config.negatives)
         if config.loss == "softmax":
             loss = -scores.log_softmax(1)[:, 0].sum() / size
         else:

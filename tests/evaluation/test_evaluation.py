@@ -98,17 +98,19 @@ def test_sampled_negatives_are_distinct_unseen_and_fixed_by_the_seed(data, count
 
 
 @pytest.mark.parametrize("facts", [False, True])
-def test_baselines_are_the_dense_formulas(data, facts):
+@pytest.mark.parametrize("power", [0.5, 1])
+def test_baselines_are_the_dense_formulas(data, facts, power):
     liked, ties = np.zeros((data.n_users, data.n_items)), np.zeros((data.n_nodes, data.n_nodes))
     liked[data.train[:, 0], data.train[:, 1] - data.n_users] = 1
     ties[data.triples[:, 0], data.triples[:, 2]] = ties[data.triples[:, 2], data.triples[:, 0]] = 1
     ties = ties[data.n_users :][: data.n_items] if facts else liked.T
 
-    def chances(matrix):
-        return matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
+    def divided(matrix, power):
+        return matrix / np.maximum(matrix.sum(1, keepdims=True), 1) ** power
 
-    wanted = chances(liked) @ chances(ties) @ chances(ties.T) / np.sqrt(np.maximum(ties.sum(1), 1))
-    walk, (users, items) = Walk(data, facts), data.test[::-1].T
+    wanted = divided(liked, 1) @ divided(ties, power) @ divided(ties.T, power)
+    wanted /= np.sqrt(np.maximum(ties.sum(1), 1)) ** power
+    walk, (users, items) = Walk(data, facts, power), data.test[::-1].T
     np.testing.assert_allclose(walk.rows(np.arange(data.n_users)), wanted, atol=1e-6)
     np.testing.assert_allclose(walk.pairs(users, items), wanted[users, items - data.n_users], atol=1e-6)
     np.testing.assert_array_equal(Popularity(data).pairs(users, items), liked.sum(0)[items - data.n_users])

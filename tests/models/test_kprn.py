@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from dglkg.evaluation.baselines import ONE_PATH, Walk
 from dglkg.graph.hetero import Edges
 from dglkg.graph.paths import Paths
 from dglkg.models import kprn, lstm
@@ -13,9 +14,8 @@ from tests.support import small
 
 def build(data, **settings):
     torch.manual_seed(0)
-    config = small(
-        "kprn", **{"shrinkage": 0, "degrees": False, "affinity": False, "path_weights": False, **settings}
-    )
+    plain = dict.fromkeys(["shrinkage", "degrees", "affinity", "path_weights", "walk_counts"], 0)
+    config = small("kprn", **plain | settings)
     model = kprn.KPRN(config, data.n_nodes, len(data.type_names), 2 * len(data.relations))
     for weight in model.parameters():
         torch.nn.init.normal_(weight, std=0.6)
@@ -27,7 +27,7 @@ def build(data, **settings):
 
 def forward(model, scoring, users, items, paths):
     tree = scoring.tree(users, items, paths)
-    return scoring(tree, model.entities[tree.numbers])
+    return scoring(tree, model.entities[tree.numbers], scoring.walk_counts(users, items))
 
 
 def interactions(data, node):
@@ -68,6 +68,7 @@ def plain_path_score(model, data, nodes, relations):
         {"pooling": "mean"},
         {"relations": False},
         {"path_weights": True, "affinity": True, "degrees": True, "shrinkage": 3},
+        {"walk_counts": True},
     ],
     ids=str,
 )
@@ -86,11 +87,16 @@ def test_scores_shares_and_gradients(data, monkeypatch, fused, settings):
             s = s / config.gamma + torch.from_numpy(own.log_weights) * config.path_weights
             score = s.mean() if config.pooling == "mean" else s.exp().sum().log()
             wanted_shares.append(s.softmax(0))
+        if config.walk_counts:
+            counts = [Walk(data, facts).rows(users)[pair, item - data.n_users] for facts in (False, True)]
+            evidence = (1 + torch.stack(counts) / ONE_PATH).log()
+            score = score * (kprn.BRISK * model.log_scale).exp() + kprn.BRISK * model.walk_counts @ evidence
         if config.affinity:
             cosine = torch.cosine_similarity(model.entities[user], model.entities[item], 0)
             cosine = cosine * trust(model, data, user) * trust(model, data, item)
             popularity = np.log1p(interactions(data, item))
-            score = score + kprn.BRISK * (model.affinity[0] * cosine + model.affinity[1] * popularity)
+            weight = model.affinity[1] + model.affinity[2] * (1 - trust(model, data, user))
+            score = score + kprn.BRISK * (model.affinity[0] * cosine + weight * popularity)
         wanted.append(score)
 
     scores, shares = forward(model, scoring, users, items, paths)
