@@ -194,6 +194,13 @@ class KPRNConfig(TrainSettings, PathSettings):
     epochs: Count = 30
     per_pair: Annotated[int, Field(ge=1, le=MAX_PER_PAIR)] = 10
 
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        if self.walk_counts and not self.hold_out:
+            raise DglkgError(
+                "with hold_out = 0 a target would count its own edge; set walk_counts = false too"
+            )
+
 
 Config = KGATConfig | KPRNConfig
 CONFIGS: dict[str, type[KGATConfig] | type[KPRNConfig]] = {"kgat": KGATConfig, "kprn": KPRNConfig}

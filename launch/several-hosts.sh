@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage, on every host: launch/several-hosts.sh HOSTS RANKS_PER_HOST FIRST_HOST:PORT kgat|kprn DATA --out RUN [FLAGS]
 # DATA (or PARTS) and RUN must be on a file system that all hosts share.
-# Set LOCAL_ADDR where the other hosts cannot reach this one by its name.
+# Set LOCAL_ADDR and GLOO_SOCKET_IFNAME where the other hosts cannot reach this one by its name.
 set -euo pipefail
 hosts=${1:?give the number of hosts} ranks=${2:?give the ranks on each host} meeting=${3:?give FIRST_HOST:PORT}
 shift 3

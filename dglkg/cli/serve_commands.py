@@ -72,7 +72,7 @@ def print_evaluation(result: dict[str, Any]) -> None:
     print_table(
         ["", *columns], ([name, *(each[name] for each in columns.values())] for name in result["metrics"])
     )
-    emit({name: result.get(name) for name in ("blend", "explanations")}, False)
+    emit({name: result.get(name) for name in ("shortlist", "blend", "explanations")}, False)
 
 
 def recommend(
@@ -116,6 +116,7 @@ def similar(
     item: Annotated[list[str], Option(help="An item's id. Repeatable.")],
     k: Annotated[int, Option(help="Neighbours for each item.")] = 10,
     candidates: Candidates = None,
+    device: Device = "auto",
     encoding: Encoding = "utf-8",
     out: Table = None,
     overwrite: Overwrite = False,
@@ -123,7 +124,7 @@ def similar(
 ) -> None:
     """List the items most like an item."""
     _check_table(out, overwrite)
-    frame = dglkg.load(run).similar(item, k, candidates=_ids(candidates, "item", encoding))
+    frame = dglkg.load(run, device=device).similar(item, k, candidates=_ids(candidates, "item", encoding))
     _deliver("similar", [frame], out, overwrite, as_json)
 
 
@@ -151,13 +152,14 @@ def explain(
     paths: PathCount = 3,
     show_users: ShowUsers = False,
     html: Annotated[Path | None, Option(help="Also write a page that draws the paths.")] = None,
+    device: Device = "auto",
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Say why an item suits a user."""
     if html:
         check_file(html, overwrite)
-    explanation = dglkg.load(run).explain(user, item, paths, show_users=show_users)
+    explanation = dglkg.load(run, device=device).explain(user, item, paths, show_users=show_users)
     if html:
         from dglkg.explain.pages import explanation_page
 
@@ -177,24 +179,26 @@ def report(
         Path | None, Option(help="The page to write. Default: RUN.html, beside the folder.")
     ] = None,
     rerank: Rerank = None,
+    device: Device = "auto",
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a page of learning curves, metrics and sample recommendations."""
     out = out or Path(f"{run.resolve()}.html")
-    dglkg.load(run, rerank=rerank).report(out, overwrite=overwrite)
+    dglkg.load(run, rerank=rerank, device=device).report(out, overwrite=overwrite)
     emit({"out": str(out)}, as_json)
 
 
 def export(
     run: Run,
     out: Annotated[Path, Option(help="The folder to write.")],
+    device: Device = "auto",
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write KGAT's vectors, ready for a vector index, and its attention."""
     check_folder(out, overwrite, source=run)
-    emit({"out": str(out), **dglkg.load(run).export(out, overwrite=overwrite)}, as_json)
+    emit({"out": str(out), **dglkg.load(run, device=device).export(out, overwrite=overwrite)}, as_json)
 
 
 def _load(run: Path, rerank: Path | None, depth: int, blend: str | None, device: str) -> Any:

@@ -11,22 +11,26 @@ from dglkg.graph.neighbourhood import FetchHalo
 
 
 class Exchange:
-    """Knows which rank owns each node. `owned` lists this rank's numbers, in order."""
+    """Knows which rank owns each node. `owned` lists this rank's numbers, in order.
+
+    Routes are planned on the device of `owners`, which should be where their numbers are drawn.
+    """
 
     def __init__(self, group: Group, owners: Tensor) -> None:
-        self.group = group
-        self.owners = owners.to(group.device)
+        self.group, self.owners = group, owners
         self.owned = (self.owners == group.rank).nonzero().squeeze(1)
 
     def route(self, numbers: Tensor) -> "Route":
         """Plan a fetch. Every rank must call this, if only for no rows."""
-        return Route(self, numbers.to(self.group.device, torch.int64))
+        return Route(self, numbers.to(self.owners.device, torch.int64))
 
     def halo(self, numbers: Tensor) -> FetchHalo | None:
         if not self.group.connected:
             return None
         route = self.route(numbers)
-        return lambda vectors: route.start(vectors.index_select(0, route.rows))
+        rows = route.rows if route.spread is None else route.rows[route.spread]
+        route.spread = None  # one gather serves for both
+        return lambda vectors: route.start(vectors.index_select(0, rows))
 
 
 class Route:
@@ -41,22 +45,28 @@ class Route:
         self.repeat = None
         if group.connected:
             owners, order = exchange.owners[rows].sort(stable=True)
-            self.repeat = order.argsort()[spread]
+            if not torch.equal(rows[order], numbers):
+                self.repeat = order.argsort()[spread].to(group.device, non_blocking=True)
             counts, ones = owners.long().bincount(minlength=group.size), [1] * group.size
             self.asked, self.served = counts.tolist(), group.swap(counts, ones, ones)().tolist()
             numbers = torch.searchsorted(exchange.owned, group.swap(rows[order], self.asked, self.served)())
             rows, spread = numbers.unique(return_inverse=True)
-        self.rows = rows
-        self.spread = None if torch.equal(rows, numbers) else spread
+        self.rows = rows.to(group.device, non_blocking=True)
+        self.spread = None if torch.equal(rows, numbers) else spread.to(group.device, non_blocking=True)
 
     def start(self, vectors: Tensor) -> Callable[[], Tensor]:
         if self.spread is not None:
             vectors = vectors.index_select(0, self.spread)
-        if (repeat := self.repeat) is None:
+        if not self.group.connected:
             return lambda: vectors
         flight = _Flight(self)
         ticket = _Send.apply(vectors, flight)
-        return lambda: _Receive.apply(ticket, flight).index_select(0, repeat)
+
+        def arrived() -> Tensor:
+            rows = _Receive.apply(ticket, flight)
+            return rows if self.repeat is None else rows.index_select(0, self.repeat)
+
+        return arrived
 
     def __call__(self, vectors: Tensor) -> Tensor:
         return self.start(vectors)()

@@ -3,6 +3,8 @@
 import atexit
 import json
 import os
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +19,6 @@ from torch import Tensor
 from dglkg.errors import DglkgError, RankLost
 from dglkg.graph.devices import choose_device
 
-# Ranks wait here while one of them partitions or writes. A dead peer closes its sockets, and is seen at once.
 PATIENT = timedelta(days=2)
 
 
@@ -51,6 +52,14 @@ class Group:
         """Start to send each rank its run of `rows`. The function returned waits for those that arrive."""
         return lambda: rows
 
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
+        """Lift the time-out during one rank's long work. A dead peer closes its sockets, and is seen."""
+        yield
+
+    def abandon(self) -> None:
+        """This rank has failed, perhaps alone."""
+
 
 class TorchGroup(Group):
     """The processes that torchrun started."""
@@ -71,8 +80,30 @@ class TorchGroup(Group):
             # several hosts count restarts apart, so launch/ gives those a fresh store instead.
             store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
         backend = "nccl" if nccl else "gloo"
+        # Each rank draws the global batch by itself, and what a seed gives depends on the kind of device.
+        ours = f"{backend} on {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'a CPU'}"
+        if (theirs := store.compare_set("dglkg-device", "", ours).decode()) != ours:
+            raise DglkgError(
+                f"rank {self.rank} would use {ours} and another {theirs}; use hosts that are alike"
+            )
         dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=timeout)
-        self.control = dist.new_group(backend="gloo", timeout=PATIENT)
+        self.control, self.patient = (
+            dist.new_group(backend="gloo", timeout=wait) for wait in (timeout, PATIENT)
+        )
+        if nccl and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no Python handler runs during a wait for the GPU
+
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
+        usual, self.control = self.control, self.patient
+        try:
+            yield
+        finally:
+            self.control = usual
+
+    def abandon(self) -> None:
+        if self.wire.type == "cuda":  # an orderly end would wait for peers that are inside a collective
+            atexit.unregister(dist.destroy_process_group)
 
     @contextmanager
     def _clocked(self) -> Iterator[None]:
@@ -97,10 +128,11 @@ class TorchGroup(Group):
 
     def swap(self, rows: Tensor, sent: list[int], received: list[int]) -> Callable[[], Tensor]:
         with self._clocked():
-            outgoing = rows.detach().to(self.wire).contiguous()
+            over = None if rows.is_cuda else self.control
+            outgoing = rows.detach().to(self.wire if rows.is_cuda else "cpu").contiguous()
             incoming = outgoing.new_empty(sum(received), *rows.shape[1:])
             self.bytes_sent += outgoing[:1].nbytes * (len(outgoing) - sent[self.rank])
-            work = dist.all_to_all_single(incoming, outgoing, received, sent, async_op=True)
+            work = dist.all_to_all_single(incoming, outgoing, received, sent, over, async_op=True)
             if self.timed:
                 _wait(work)
         device = rows.device

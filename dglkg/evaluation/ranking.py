@@ -7,7 +7,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-SCORES_AT_ONCE = 2**23
+SCORES_AT_ONCE = 8_000_000  # just under 32 MB, the largest block that glibc reuses
 GROUP = 32
 
 

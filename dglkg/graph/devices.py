@@ -1,7 +1,4 @@
-"""Choose the device, the kernel and the precision, and fit memory to large tensors."""
-
-import ctypes
-import platform
+"""Choose the device, the kernel and the precision."""
 
 import torch
 
@@ -41,11 +38,3 @@ def choose_precision(name: str, device: torch.device, worthwhile: bool) -> torch
     else:
         native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     return torch.bfloat16 if native and worthwhile else torch.float32
-
-
-def map_large_tensors() -> None:
-    """glibc puts blocks of up to 32 MB on its heap, which a large graph's steps fragment by a gigabyte."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 32 * 2**20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 3 * 2**20)

@@ -37,6 +37,6 @@ class Neighbourhood:
 
         def total(vectors: Tensor, rows: Tensor | None) -> Tensor:
             halo = fetch_halo(vectors)  # it travels while the inner edges are summed
-            return inner(vectors, rows) + outer(halo(), rows)
+            return inner(vectors, rows).contiguous().add_(outer(halo(), rows))
 
         return total

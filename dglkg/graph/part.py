@@ -36,26 +36,27 @@ class Sizes(NamedTuple):
 class Part:
     """A DGL graph of the owned nodes, all edges into them, and the halo that those edges come from.
 
-    Owned nodes come first, in the order of their numbers. An edge runs from tail to head, and
-    edges keep the order of `Edges`.
+    Owned nodes come first, in the order of their numbers, then the halo by owner, as its rows arrive.
+    An edge runs from tail to head, and edges keep the order of `Edges`.
     """
 
     graph: Any
     n_owned: int
 
     @classmethod
-    def cut(cls, data: Dataset, edges: Edges, owned: np.ndarray | None = None) -> "Part":
-        """The part of the nodes marked in `owned`, or of all nodes."""
+    def cut(cls, data: Dataset, edges: Edges, owners: np.ndarray | None = None, index: int = 0) -> "Part":
+        """The part of the nodes whose owner is `index`, or of all nodes."""
         first_edge = edges.offsets(data.n_nodes)
-        if owned is None:
-            owned = np.ones(data.n_nodes, bool)
-        else:
+        owners = np.zeros(data.n_nodes, np.int16) if owners is None else owners
+        owned = owners == index
+        if not owned.all():
             edges = edges.where(owned[edges.heads])
         if len(edges.heads) > MAX_PART_EDGES:
             raise DglkgError(f"a part may have {MAX_PART_EDGES:,} edges at most; use more parts and ranks")
-        halo = np.zeros_like(owned)
-        halo[edges.tails] = True
-        numbers = np.concatenate([np.flatnonzero(owned), np.flatnonzero(halo & ~owned)])
+        needed = np.zeros_like(owned)
+        needed[edges.tails] = True
+        halo = np.flatnonzero(needed & ~owned)
+        numbers = np.concatenate([np.flatnonzero(owned), halo[np.argsort(owners[halo], kind="stable")]])
         local = np.empty(data.n_nodes, np.int32)
         local[numbers] = np.arange(len(numbers))
         ends = torch.from_numpy(local[edges.tails]), torch.from_numpy(local[edges.heads])
@@ -76,6 +77,8 @@ class Part:
             graph = dgl.load_graphs(str(path))[0][0]
             part = cls(graph, int(graph.ndata["owned"].sum()))
             # Compiled code indexes with these, and a stranger can forge a checksum.
+            if graph.formats()["created"] != ["coo"] or len(part.tails) != len(part.heads):
+                raise ValueError
             limits = (
                 (part.tails, len(part.numbers)),
                 (part.heads, part.n_owned),

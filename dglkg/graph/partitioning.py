@@ -59,7 +59,7 @@ def write_parts(data: Dataset, parts: int, folder: Path, method: str, seed: int)
 
     shares = []
     for index in range(parts):
-        part = Part.cut(data, edges, owners == index)
+        part = Part.cut(data, edges, owners, index)
         part.save(folder / part_file(index))
         shares.append({"nodes": part.n_owned, "halo": len(part.halo), "edges": len(part.heads)})
     nodes, halos, sizes = np.array([list(share.values()) for share in shares]).T

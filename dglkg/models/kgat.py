@@ -54,7 +54,7 @@ class KGAT(nn.Module):
     ) -> Tensor:
         """The vectors of the owned nodes `rows`, whose inner products are the scores.
 
-        A node listed in `cold` has no interactions to learn an embedding from, so the sum over its
+        A node marked in `cold` has no interactions to learn an embedding from, so the sum over its
         neighbourhood stands in for one. `random` turns dropout on.
         """
         config, depth = self.config, len(self.layers)
@@ -62,7 +62,7 @@ class KGAT(nn.Module):
         vectors = self.entities.to(self.precision if depth else self.entities.dtype)
         if cold is not None and depth:
             around = neighbourhood(vectors, None)
-            vectors = vectors.index_copy(0, cold, around.index_select(0, cold))
+            vectors = torch.where(cold[:, None], around, vectors)
         outputs = [vectors.index_select(0, rows)]
         for level, layer in enumerate(self.layers, 1):
             if around is None:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from dglkg.data.dataset import INTERACT
 from dglkg.graph.devices import choose_kernel, dgl_device
@@ -26,16 +27,19 @@ class Propagation:
         # Users and items are numbered first, so they lead the owned nodes too.
         bounds = torch.tensor([sizes.users, sizes.users + sizes.items])
         self.n_users, end = torch.searchsorted(part.owned, bounds).tolist()
-        self.items = torch.arange(self.n_users, end, device=device)
-        self.item_places = part.owned[self.n_users : end].to(device) - sizes.users
+        items = slice(self.n_users, end)
+        self.item_places = part.owned[items].to(device) - sizes.users
         self.interactions = (part.relations // 2 == INTERACT).nonzero().squeeze(1)
         ends = (part.numbers[end[self.interactions]] for end in (part.heads, part.tails))
         self.interaction_items = (torch.maximum(*ends) - sizes.users).to(device, torch.int32)
         warm = torch.zeros(part.n_owned, dtype=torch.bool)
         warm[part.heads[self.interactions]] = True
         self.interactions = self.interactions.to(device)
-        self.is_cold = ~warm.to(device)[self.items] & (self.offsets.diff()[self.items] > 0)
-        self.cold = self.items[self.is_cold] if config.cold_share else None
+        self.is_cold = ~warm.to(device)[items] & (self.offsets.diff()[items] > 0)
+        self.cold = self._among_nodes(self.is_cold) if config.cold_share else None
+
+    def _among_nodes(self, marked_items: Tensor) -> Tensor:
+        return pad(marked_items, (self.n_users, self.part.n_owned - self.n_users - len(marked_items)))
 
     @torch.no_grad()
     def refresh(self) -> None:
@@ -69,5 +73,5 @@ class Propagation:
         keep, cold = keep_mask(self.attention.shape, rate, random, self.attention.dtype), self.cold
         if hidden is not None:
             keep[self.interactions] *= ~hidden.index_select(0, self.interaction_items)
-            cold = self.items[self.is_cold | hidden[self.item_places]]
+            cold = self._among_nodes(self.is_cold | hidden[self.item_places])
         return self.without(keep, rows, cold, random)

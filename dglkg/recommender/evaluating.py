@@ -47,6 +47,7 @@ def evaluate(
     stages = {name: ranking_metrics(*each, ks, authors_ndcg) for name, each in ranks.items()}
     return {
         "protocol": protocol + ("" if task.allowed is None else ", new items only"),
+        **({} if negatives or isinstance(scorer, KGATScorer) else {"shortlist": max(depth, exact)}),
         "users": len(task.users),
         "interactions": int(task.held.nnz),
         "metrics": [*stages.values()][-1],

@@ -40,10 +40,9 @@ def load(
     scorer = _scorer(opened, chosen)
     if rerank is None:
         return Recommender(opened, scorer, rerank_depth)
-    other = Run.open(rerank)
-    if other.manifest.fingerprint != opened.manifest.fingerprint:
+    second = _scorer(Run.open(rerank), chosen)
+    if second.data.fingerprint != scorer.data.fingerprint:
         raise DglkgError(f"{run} and {rerank} were trained on different data; train both on the same DATA")
-    second = _scorer(other, chosen)
     if not (isinstance(scorer, KGATScorer) and isinstance(second, KPRNScorer)):
         raise DglkgError(
             f"RUN must be a KGAT run and --rerank a KPRN run, not {scorer.name} and {second.name}"

@@ -1,6 +1,7 @@
 """Random walks from users and items: once per node, not per pair."""
 
 import mmap
+import sys
 import threading
 
 import numba
@@ -14,6 +15,7 @@ from dglkg.graph.hetero import Edges
 from dglkg.graph.randomness import derive_seed
 
 BLOCK = 32  # nodes walked under one seed
+MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # Python names it only from 3.13
 FACT_SHARE = 0.25  # of the steps out of an item, at least
 
 
@@ -100,7 +102,8 @@ _seeding = threading.Lock()
 def _shared(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """Zeros that take memory only once written."""
     size = int(np.prod(shape))
-    return np.frombuffer(mmap.mmap(-1, max(size * np.dtype(dtype).itemsize, 1)), dtype, size).reshape(shape)
+    memory = mmap.mmap(-1, max(size * np.dtype(dtype).itemsize, 1), mmap.MAP_SHARED | MAP_NORESERVE)
+    return np.frombuffer(memory, dtype, size).reshape(shape)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -17,9 +17,11 @@ from dglkg.graph.devices import choose_kernel
 from dglkg.graph.part import Sizes
 from dglkg.storage import PathLike
 from dglkg.training.loop import fit
+from dglkg.training.memory import recycling
 from dglkg.training.monitor import Monitor
 from dglkg.training.run import Run, claim
-from dglkg.training.staging import stage, stage_apart
+from dglkg.training.staging import stage
+from dglkg.training.staging_apart import stage_apart
 from dglkg.training.trainer import Trainer
 
 
@@ -34,16 +36,20 @@ def train(
     if isinstance(config, KGATConfig):
         choose_kernel(config.kernel, group.device)
     with ExitStack() as held:
+        held.push(lambda failure, *_: group.abandon() if failure else None)
         held.enter_context(_arithmetic(config, group))
         group.first(lambda: held.enter_context(claim(out, resume, overwrite)))
         _check_shared(out, group)
-        if group.size > 1 and isinstance(source, Path):
-            plan = group.first(lambda: stage_apart(config, source, out, group.size, resume))
-        else:
-            plan = group.first(lambda: stage(config, source, out, group.size, resume))
+        with group.patiently():
+            if group.size > 1 and isinstance(source, Path):
+                plan = group.first(lambda: stage_apart(config, source, out, group.size, resume))
+            else:
+                plan = group.first(lambda: stage(config, source, out, group.size, resume))
         run = Run.open(out)
         monitor = held.enter_context(closing(Monitor(out, group, config.debug)))
-        return fit(build_trainer(run, Sizes(*plan["sizes"]), plan["parts"], group), run, group, monitor)
+        trainer = build_trainer(run, Sizes(*plan["sizes"]), plan["parts"], group)
+        with recycling():
+            return fit(trainer, run, group, monitor)
 
 
 def build_trainer(run: Run, sizes: Sizes, parts: str | None, group: Group) -> Trainer:

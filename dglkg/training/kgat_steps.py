@@ -12,7 +12,7 @@ from dglkg.config import KGATConfig
 from dglkg.data.dataset import Dataset
 from dglkg.distributed.exchange import Exchange
 from dglkg.distributed.group import Group
-from dglkg.graph.devices import choose_precision, map_large_tensors
+from dglkg.graph.devices import choose_precision
 from dglkg.graph.hetero import Edges
 from dglkg.graph.part import Part, Sizes
 from dglkg.graph.partitioning import OWNERS, part_file
@@ -27,7 +27,7 @@ from dglkg.training.kgat_validation import Validation
 from dglkg.training.staging import VALIDATION
 from dglkg.training.trainer import Phase
 
-LARGE_GRAPH = 50_000  # nodes, from which lower precision and care for memory pay
+LARGE_GRAPH = 50_000  # nodes, from which lower precision pays
 WARM_BATCHES, WARM_LR, WARM_L2 = 16, 0.01, 1e-3
 
 
@@ -38,14 +38,13 @@ class KGATTrainer:
         self, config: KGATConfig, folder: Path, sizes: Sizes, parts: str | None, group: Group
     ) -> None:
         self.config, self.sizes, self.group = config, sizes, group
-        large = sizes.nodes >= LARGE_GRAPH
-        if large:
-            map_large_tensors()
         part, owners = _load_part(folder, sizes, parts, group)
-        exchange = Exchange(group, owners)
+        exchange = Exchange(group, owners.to(group.device))
         self.owned = part.owned
         self.model = model = KGAT(config, part.n_owned, sizes.relations).to(group.device)
-        model.precision = choose_precision(config.precision, group.device, large)
+        precision = choose_precision(config.precision, group.device, sizes.nodes >= LARGE_GRAPH)
+        if all(group.agree(lambda: precision == torch.bfloat16)):  # the halo travels in it
+            model.precision = precision
         self.propagation = Propagation(model, part, sizes, exchange.halo(part.halo))
         # A new item has had no chance to be liked, so it is no evidence of what users pass over.
         new = torch.zeros(sizes.items, dtype=torch.int32, device=group.device)

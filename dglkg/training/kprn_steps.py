@@ -123,7 +123,9 @@ class KPRNTrainer:
                 size = min(config.batch_size, len(users) - start)
                 yield self.step(scoring, *batch, size, config.decay(epoch))
 
-    def step(self, scoring: PathScoring, tree: Tree, walk_counts: np.ndarray, size: int, decay: float) -> Tensor:
+    def step(
+        self, scoring: PathScoring, tree: Tree, walk_counts: np.ndarray, size: int, decay: float
+    ) -> Tensor:
         config, route = self.config, self.exchange.route(tree.numbers)
         leaf = self.adam.take(route.rows)
         scores = scoring(tree, route(leaf), walk_counts)[0].view(-1, 1 + config.negatives)

@@ -25,7 +25,7 @@ class PathScoring:
         self.interactions = torch.from_numpy(interactions).to(self.device, torch.float32)
         self.types = torch.tensor(data.types, device=self.device)
         self.walks = []
-        if model.config.walk_counts and model.config.hold_out:  # else a target would count its own edge
+        if model.config.walk_counts:
             liked = edges.where(edges.relations == 2 * INTERACT)
             walked = replace(data, train=np.column_stack([liked.heads, liked.tails]))
             self.walks = [Walk(walked), Walk(walked, facts=True)]

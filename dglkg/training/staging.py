@@ -1,15 +1,7 @@
 """What needs the whole graph, done once by one process before training: the checks, the run's copy of
-the data, METIS, the starting weights and the validation sample.
+the data, METIS, the starting weights and the validation sample."""
 
-Under torchrun this is a child of rank 0, so that no rank ever holds the whole graph or table.
-"""
-
-import json
 import math
-import os
-import subprocess
-import sys
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +9,7 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 
-from dglkg.config import CONFIGS, Config, KGATConfig
+from dglkg.config import Config, KGATConfig
 from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError
 from dglkg.evaluation.protocols import Task
@@ -133,36 +125,3 @@ def _validation_sample(data: Dataset, size: int) -> dict[str, np.ndarray]:
     task = Task.of(data, "valid", limit=size)
     items = np.arange(data.n_items) if task.allowed is None else np.flatnonzero(task.allowed)
     return {"pairs": data.valid[np.isin(data.valid[:, 0], task.users)], "items": items + data.n_users}
-
-
-def stage_apart(config: Config, source: Path, out: Path, ranks: int, resume: bool) -> dict[str, Any]:
-    """`stage`, in a child process."""
-    order = [config.model, config.model_dump(mode="json"), str(source), str(out), ranks, resume]
-    command = [sys.executable, "-m", __name__, json.dumps(order)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        answer = child.stdout.read() if child.stdout else b""
-        code = child.wait()
-    if code:
-        raise DglkgError(f"preparing the graph failed with exit code {code}; is there memory enough for it?")
-    outcome = json.loads(answer.splitlines()[-1])
-    if "error" in outcome:
-        raise DglkgError(outcome["error"])
-    return outcome
-
-
-def _serve() -> None:
-    def end_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    model, settings, source, out, ranks, resume = json.loads(sys.argv[1])
-    try:
-        outcome = stage(CONFIGS[model](**settings), Path(source), Path(out), ranks, resume)
-    except (DglkgError, OSError) as error:
-        outcome = {"error": str(error)}
-    print(json.dumps(outcome))
-
-
-if __name__ == "__main__":
-    _serve()

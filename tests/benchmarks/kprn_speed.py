@@ -19,7 +19,11 @@ def step_of(name, data):
     paths = scoring.finder(users, items.ravel())
     if name != "padded LSTM":
         return len(paths.pairs), lambda: trainer.step(
-            scoring, scoring.tree(users, items.ravel(), paths), scoring.walk_counts(users, items.ravel()), size, 1.0
+            scoring,
+            scoring.tree(users, items.ravel(), paths),
+            scoring.walk_counts(users, items.ravel()),
+            size,
+            1.0,
         )
 
     end = trainer.model.end_relation

@@ -1,4 +1,4 @@
-"""Prepare, partition and one default epoch at 2 ranks, on the generated full-size graph and on ten times it."""
+"""Prepare, partition and one default epoch at 2 ranks, on the full-size graph and on ten times it."""
 
 import subprocess
 import sys

@@ -16,7 +16,9 @@ def trained(data, epochs):
     runs = {model: Path(chosen.out, f"{Path(data).name}-{model}-default-0") for model in CONFIGS}
     where = {"threads": chosen.threads, "device": chosen.device}
     best = {
-        model: dglkg.train(CONFIGS[model](**where, **epochs.get(model, {})), data, run, resume=True)["best_epoch"]
+        model: dglkg.train(CONFIGS[model](**where, **epochs.get(model, {})), data, run, resume=True)[
+            "best_epoch"
+        ]
         for model, run in runs.items()
     }
     return runs, best
@@ -28,7 +30,9 @@ if __name__ == "__main__":
     if chosen.whole:
         blend = dglkg.load(runs["kgat"], rerank=runs["kprn"], device=chosen.device)._scorer.blend
         runs, _ = trained(chosen.whole, {model: {"epochs": epochs} for model, epochs in best.items()})
-    result = dglkg.load(runs["kgat"], rerank=runs["kprn"], blend=blend, device=chosen.device).evaluate(k=20, baselines=True)
+    result = dglkg.load(runs["kgat"], rerank=runs["kprn"], blend=blend, device=chosen.device).evaluate(
+        k=20, baselines=True
+    )
     print(Path(chosen.data).name, f"{result['users']} users, best epochs {best}, blend {result['blend']}")
     rows = result["stages"] | result["baselines"]
     show({name: {key: row[key] for key in ("recall@20", "ndcg@20")} for name, row in rows.items()})

@@ -15,7 +15,8 @@ from tests.support import ENVIRONMENT, ROOT, finish, small, small_flags, start, 
 
 
 def test_help_needs_no_torch():
-    code = "import sys, atexit, dglkg.cli; atexit.register(lambda: print('torch' in sys.modules)); dglkg.cli.main()"
+    code = "import sys, atexit, dglkg.cli; atexit.register(lambda: print('torch' in sys.modules))"
+    code += "; dglkg.cli.main()"
     out, _ = finish(start(sys.executable, "-c", code, "train", "kgat", "--help"))
     assert "--edge-dropout" in out and out.endswith("False\n")
 
@@ -122,7 +123,7 @@ def test_settings_come_from_the_recipe_then_the_file_then_the_flags(tmp_path):
     config = read_config("kgat", file, {"seed": 2})
     assert (config.loss, config.lr, config.seed) == ("bpr", 0.5, 2)
     for content, message in [
-        ("lr = 0,5".encode(), "line 1"),
+        (b"lr = 0,5", "line 1"),
         ("lr = 1".encode("utf-16"), "UTF-8"),
         (b"lrr = 1", "'lrr'"),
     ]:

@@ -123,7 +123,7 @@ def test_the_slurm_script_starts_torchrun_on_each_host(tmp_path):
     """Slurm's two commands are stood in for, and so is torchrun, which the tests above run for real."""
     for name, body in {
         "scontrol": "printf 'first\\nsecond\\n'",
-        "srun": '"$@"',
+        "srun": '[ "$1" = --cpus-per-task=16 ] && shift && "$@"',
         "torchrun": 'printf "%s\\n" "$@"',
     }.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
@@ -131,6 +131,7 @@ def test_the_slurm_script_starts_torchrun_on_each_host(tmp_path):
     slurm = {
         "JOB_NODELIST": "n[1-2]",
         "JOB_ID": "77",
+        "CPUS_PER_TASK": "16",
         "JOB_NUM_NODES": "2",
         "GPUS_ON_NODE": "4",
         "SUBMIT_DIR": str(ROOT),

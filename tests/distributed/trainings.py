@@ -1,4 +1,4 @@
-"""Several trainings in one job, since starting ranks costs more than training: `trainings.py FOLDER DEVICE`."""
+"""Several trainings in one job, since starting ranks costs the most: `trainings.py FOLDER DEVICE`."""
 
 import sys
 from pathlib import Path

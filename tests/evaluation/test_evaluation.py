@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dglkg.evaluation import ranking
-from dglkg.evaluation.baselines import Popularity, Walk
+from dglkg.evaluation.baselines import Popularity, Walk, stronger_walk
 from dglkg.evaluation.metrics import ranking_metrics
 from dglkg.evaluation.protocols import SampledNegatives, Task
+from tests.support import generated
 
 
 def items_of(pairs, user, data):
@@ -114,3 +115,15 @@ def test_baselines_are_the_dense_formulas(data, facts, power):
     np.testing.assert_allclose(walk.rows(np.arange(data.n_users)), wanted, atol=1e-6)
     np.testing.assert_allclose(walk.pairs(users, items), wanted[users, items - data.n_users], atol=1e-6)
     np.testing.assert_array_equal(Popularity(data).pairs(users, items), liked.sum(0)[items - data.n_users])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_walk_baseline_is_the_better_power_on_validation(seed):
+    data = generated(seed, users=60, items=80)
+    task = Task.of(data, "valid")
+
+    def ndcg(walk):
+        return ranking_metrics(*task.full_ranks(walk.rows, 20), [20])["ndcg@20"]
+
+    both = {ndcg(Walk(data, power=power)) for power in (0.5, 1)}
+    assert len(both) == 2 and ndcg(stronger_walk(data)) == max(both)

@@ -2,6 +2,8 @@ import pandas as pd
 import pytest
 
 import dglkg
+from dglkg.graph.backend import dgl
+from dglkg.graph.hetero import Edges
 from dglkg.graph.part import Part, Sizes
 from tests.support import generated, hops
 
@@ -85,3 +87,10 @@ def test_the_input_is_never_overwritten(cli, data):
     assert "would delete the input" in cli(
         "partition", "data", "--parts", 2, "--out", "data", "--overwrite", code=2
     )
+
+
+def test_a_part_with_arrays_that_go_unchecked_is_refused(data, tmp_path):
+    part, path = Part.cut(data, Edges.of(data)), tmp_path / "part.dgl"
+    dgl.save_graphs(str(path), [part.graph], formats=["coo", "csc"])
+    with pytest.raises(dglkg.DglkgError, match="is damaged"):
+        Part.load(path, Sizes.of(data))

@@ -1,0 +1,76 @@
+"""Record the present format version's folders, and the public surface: `python -m tests.formats.record`.
+
+A version is recorded once, and its folder never changes. The surface may only grow.
+"""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import typer
+
+import dglkg
+from dglkg.cli import app
+from dglkg.recommender.recommender import Recommender
+from dglkg.storage import FORMAT
+from tests.support import CONFIGS, generated, small
+
+HERE = Path(__file__).parent
+PAIRS = [(f"u{user}", f"i{item}") for user in range(3) for item in range(4)]
+
+
+def answers(run):
+    model = dglkg.load(run, device="cpu")
+    return {
+        "scores": model.score(PAIRS)["score"].tolist(),
+        "top": model.recommend(["u0", "u1"], 3)["item"].tolist(),
+    }
+
+
+def surface():
+    """Each public callable's arguments and each command's flags, positional ones first and in order."""
+    methods = [
+        (dglkg.Dataset, ["from_tables", "from_folder", "load", "save", "summary"]),
+        (dglkg.PathSampler, ["sample", "write"]),
+    ]
+    methods.append((Recommender, [name for name in vars(Recommender) if not name.startswith("_")]))
+    callables = {
+        name: getattr(dglkg, name) for name in ("heterograph", "load", "partition", "train", "PathSampler")
+    }
+    callables |= {
+        f"{owner.__name__}.{name}": getattr(owner, name) for owner, names in methods for name in names
+    }
+    found = {"names": {"positional": [], "named": sorted(dglkg.__all__)}}
+    for name, each in callables.items():
+        arguments = inspect.signature(each).parameters.values()
+        positional = [one.name for one in arguments if one.kind == one.POSITIONAL_OR_KEYWORD]
+        found[name] = {
+            "positional": positional,
+            "named": [one.name for one in arguments if one.kind == one.KEYWORD_ONLY],
+        }
+    found |= {
+        config.__name__: {"positional": [], "named": list(config.model_fields)} for config in CONFIGS.values()
+    }
+    commands = dict(typer.main.get_command(app).commands)
+    commands |= {f"train {name}": command for name, command in commands.pop("train").commands.items()}
+    for name, command in commands.items():
+        words = [word for parameter in command.params for word in parameter.opts + parameter.secondary_opts]
+        flags = [word for word in words if word.startswith("--")]
+        found[f"dglkg {name}"] = {"positional": [word for word in words if word not in flags], "named": flags}
+    return found
+
+
+if __name__ == "__main__":
+    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in surface().items())
+    (HERE / "surface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    if not (folder := HERE / f"v{FORMAT}").exists():
+        data = generated(users=8, items=10, each=5, entities=4)
+        data.save(folder / "data")
+        dglkg.partition(data, 2, folder / "parts")
+        for model in CONFIGS:
+            dglkg.train(small(model), data, folder / model)
+            shutil.rmtree(folder / model / "tensorboard")
+            (folder / model / ".lock").unlink(missing_ok=True)
+        recorded = {"summary": data.summary(), **{model: answers(folder / model) for model in CONFIGS}}
+        (folder / "answers.json").write_text(json.dumps(recorded, indent=1) + "\n")

@@ -1,0 +1,86 @@
+"""The commands and examples in the docs run, on generated tables with the names that they use."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dglkg
+from tests.support import CONFIGS, ROOT, small
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These need the network, or what it brings.
+PUBLIC_DATA = re.compile("ml-100k|amazon-book|ml-1m|last-fm")
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(block):
+    lines = (re.sub("^torchrun .* -m ", "", line) for line in block.replace("\\\n", " ").splitlines())
+    return [
+        shlex.split(line, comments=True)[1:]
+        for line in lines
+        if line.startswith("dglkg ") and not PUBLIC_DATA.search(line)
+    ]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("home"), np.random.default_rng(0)
+    ids = ["alien", "blade-runner", *(f"film-{n}" for n in range(28))]
+    values = {
+        name: [f"{name} {n % count}" for n in range(30)]
+        for name, count in (("Genre", 3), ("Director", 8), ("Cast", 11))
+    }
+    pd.DataFrame({"film": ids, "Title": [each.title() for each in ids], **values}).to_csv(
+        folder / "films.csv", index=False
+    )
+    rows = [(user, item, 4) for user in ["ada", *range(20)] for item in random.choice(ids, 10, replace=False)]
+    pd.DataFrame(rows, columns=["user", "item", "rating"]).to_csv(folder / "ratings.csv", index=False)
+    (folder / "pairs.csv").write_text("user,item\nada,alien\n")
+    shutil.copytree(ROOT / "launch", folder / "launch")
+    data = dglkg.Dataset.from_tables(
+        folder / "ratings.csv", items=folder / "films.csv", attributes="Genre,Director"
+    )
+    data.save(folder / "data/films")
+    for model in CONFIGS:
+        dglkg.train(small(model), data, folder / "runs" / model)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if any(kind == "python" or commands(text) for kind, text in blocks(page))],
+    ids=lambda page: page.name,
+)
+def test_examples_run(page, home, cli, tmp_path):
+    shutil.copytree(home, tmp_path, dirs_exist_ok=True)
+    for kind, text in blocks(page):
+        for output in re.findall(r'(?:--out |\.save\(")(data/films|runs/kgat|runs/kprn)(?![\w-])', text):
+            shutil.rmtree(output)  # the page makes this one itself
+        if kind == "python":
+            ratings = pd.read_csv("ratings.csv").rename(columns={"user": "Account"})
+            exec(text, {"dglkg": dglkg, "ratings": ratings, "films": pd.read_csv("films.csv")})
+        for words in commands(text):
+            assert cli(*words)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        path = Path(page.parent, target)
+        assert path.exists()
+        assert not anchor or anchor in [
+            title.lower().replace(" ", "-") for title in re.findall("#+ (.*)", path.read_text())
+        ]
+
+
+def test_every_setting_is_described(model):
+    text = (ROOT / f"docs/{model}.md").read_text()
+    assert [name for name in CONFIGS[model].model_fields if f"`{name}`" not in text] == ["recipe"]
