@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -115,6 +116,8 @@ def history(run):
 
 def start(*words, cwd=None, **variables):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell's background job ignores Ctrl-C, and would pass that on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen(list(map(str, words)), env=ENVIRONMENT | variables, cwd=cwd, **pipes)
 
 

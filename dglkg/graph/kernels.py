@@ -46,7 +46,7 @@ class Rows(NamedTuple):
 
     def times(self, vectors: Tensor) -> Tensor:
         if not len(vectors) or len(self.offsets) == 1:  # embedding_bag refuses these
-            return vectors.sum(0).expand(len(self.offsets) - 1, -1)
+            return vectors.sum(0).repeat(len(self.offsets) - 1, 1)
         return embedding_bag(
             self.columns,
             vectors,

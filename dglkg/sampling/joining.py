@@ -23,7 +23,8 @@ def join_halves(
     """Each path's pair, nodes, relations (both padded with -1) and log weight.
 
     Lengths take turns at the budget, the short ones first, and within a length the meeting nodes
-    do, so that no hub gives a second path before each other node has given one.
+    do, so that no hub gives a second path before each other node has given one. A hub beside the
+    meeting nodes spreads its walks over many, so the one that most of the item's walks reach goes first.
     """
     walks, lengths = steps.shape[1], max_hops - 1
     pair_of = np.empty(len(users) * budget, np.int64)
@@ -32,8 +33,9 @@ def join_halves(
     log_weights = np.empty(len(pair_of), np.float32)
 
     meetings = np.empty((lengths, walks, 4), np.int32)  # each side's first half and number of halves
-    met, found, kept = np.zeros(lengths, np.int64), np.zeros(lengths, np.int64), np.zeros(lengths, np.int64)
+    met, found = np.zeros(lengths, np.int64), np.zeros(lengths, np.int64)
     tried, cursor = np.zeros(lengths, np.int64), np.zeros(lengths, np.int64)
+    chosen = np.empty(lengths, np.int64)  # the row of the path that was not left to chance
     total = 0
     for pair in range(len(users)):
         user, item, first = users[pair], items[pair], total
@@ -45,7 +47,8 @@ def join_halves(
                 index[item, far - 1, : counts[item, far - 1]],
             )
             met[length], found[length] = _meet(left, right, meetings[length], salt + length)
-            kept[length] = tried[length] = cursor[length] = 0
+            tried[length] = cursor[length] = 0
+            chosen[length] = -1
 
         progress = True
         while progress and total - first < budget:
@@ -79,7 +82,8 @@ def join_halves(
                         for hop in range(1, hops):  # that chance alone is too hard on busy nodes
                             mass += log_degrees[path[hop]] / (hops - 1)
                         pair_of[total], log_weights[total] = pair, mass
-                        kept[length] += 1
+                        if cursor[length] == 1:
+                            chosen[length] = total
                         total += 1
                         progress = True
                         break
@@ -88,7 +92,8 @@ def join_halves(
             length = lengths - 1
             while nodes[row, length + 2] < 0:
                 length -= 1
-            log_weights[row] += np.log(found[length] / tried[length] * HOP_DECAY ** (length - 1))
+            stands_for = 1 if row == chosen[length] else found[length] / tried[length]
+            log_weights[row] += np.log(stands_for * HOP_DECAY ** (length - 1))
     return pair_of[:total], nodes[:total], relations[:total], log_weights[:total]
 
 
@@ -107,7 +112,10 @@ def _mix(value: int) -> int:
 
 @numba.njit(cache=True, nogil=True)
 def _meet(left: np.ndarray, right: np.ndarray, meetings: np.ndarray, salt: int) -> tuple[int, int]:
-    """List, shuffled, the nodes on which both sides end. Returns their count and that of the joins."""
+    """List the nodes on which both sides end: the right side's likeliest, then the rest shuffled.
+
+    Returns their count and that of the joins.
+    """
     at_left = at_right = met = found = 0
     while at_left < len(left) and at_right < len(right):
         ours, theirs = left[at_left, 0], right[at_right, 0]
@@ -127,6 +135,12 @@ def _meet(left: np.ndarray, right: np.ndarray, meetings: np.ndarray, salt: int) 
         meetings[place, 2], meetings[place, 3] = right_at, at_right - right_at
         met += 1
         found += (at_left - left_at) * (at_right - right_at)
+    likeliest = 0
+    for place in range(1, met):
+        if right[meetings[place, 2], 2] > right[meetings[likeliest, 2], 2]:
+            likeliest = place
+    for column in range(4):
+        meetings[0, column], meetings[likeliest, column] = meetings[likeliest, column], meetings[0, column]
     return met, found
 
 

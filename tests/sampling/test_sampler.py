@@ -130,7 +130,8 @@ def test_a_hub_neither_breaks_the_budget_nor_crowds_out_the_rest():
         frame = PathSampler(data, max_hops=3, walks=4_096, **settings).sample([("u", "i99999")])
         return sorted(nodes[2] for nodes in frame["nodes"])
 
-    assert through(per_pair=3)[0] == "Ada" and len(through(per_pair=3)) <= 3
+    for seed in range(3):
+        assert through(per_pair=3, seed=seed) == ["Ada", "English", "English"]
     assert through(max_degree=1_000) == ["Ada"]
 
 
