@@ -3,10 +3,17 @@
 The names in `__all__` are the public API; every submodule is private.
 """
 
+import os
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 __version__ = "0.1.0"
+
+# Page faults from fresh large tensors can take longer than the arithmetic on them. torch reads this
+# at its first allocation.
+if Path("/sys/kernel/mm/transparent_hugepage").exists():
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 # Imported on first use, so that `dglkg --help` and `dglkg prepare` never wait for torch.
 _HOMES = {

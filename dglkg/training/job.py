@@ -17,7 +17,6 @@ from dglkg.graph.devices import choose_kernel
 from dglkg.graph.part import Sizes
 from dglkg.storage import PathLike
 from dglkg.training.loop import fit
-from dglkg.training.memory import recycling
 from dglkg.training.monitor import Monitor
 from dglkg.training.run import Run, claim
 from dglkg.training.staging import stage
@@ -48,8 +47,7 @@ def train(
         run = Run.open(out)
         monitor = held.enter_context(closing(Monitor(out, group, config.debug)))
         trainer = build_trainer(run, Sizes(*plan["sizes"]), plan["parts"], group)
-        with recycling():
-            return fit(trainer, run, group, monitor)
+        return fit(trainer, run, group, monitor)
 
 
 def build_trainer(run: Run, sizes: Sizes, parts: str | None, group: Group) -> Trainer:

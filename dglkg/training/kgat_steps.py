@@ -24,10 +24,11 @@ from dglkg.storage import Manifest
 from dglkg.training.adam import TABLE, Adam
 from dglkg.training.kgat_batches import Batches, PairwiseBatch, SoftmaxBatch
 from dglkg.training.kgat_validation import Validation
+from dglkg.training.memory import map_large_tensors
 from dglkg.training.staging import VALIDATION
 from dglkg.training.trainer import Phase
 
-LARGE_GRAPH = 50_000  # nodes, from which lower precision pays
+LARGE_GRAPH = 50_000  # nodes, from which lower precision and care for memory pay
 WARM_BATCHES, WARM_LR, WARM_L2 = 16, 0.01, 1e-3
 
 
@@ -38,11 +39,13 @@ class KGATTrainer:
         self, config: KGATConfig, folder: Path, sizes: Sizes, parts: str | None, group: Group
     ) -> None:
         self.config, self.sizes, self.group = config, sizes, group
+        if large := sizes.nodes >= LARGE_GRAPH:
+            map_large_tensors()
         part, owners = _load_part(folder, sizes, parts, group)
         exchange = Exchange(group, owners.to(group.device))
         self.owned = part.owned
         self.model = model = KGAT(config, part.n_owned, sizes.relations).to(group.device)
-        precision = choose_precision(config.precision, group.device, sizes.nodes >= LARGE_GRAPH)
+        precision = choose_precision(config.precision, group.device, large)
         if all(group.agree(lambda: precision == torch.bfloat16)):  # the halo travels in it
             model.precision = precision
         self.propagation = Propagation(model, part, sizes, exchange.halo(part.halo))

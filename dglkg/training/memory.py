@@ -1,27 +1,14 @@
-"""Reuse freed memory. Page faults on fresh large tensors otherwise take a third of a CPU step."""
+"""Fit glibc's allocator to large tensors."""
 
 import ctypes
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX = -1, -3, -4  # glibc's numbers for mallopt
+TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # glibc's numbers for mallopt
 
 
-@contextmanager
-def recycling() -> Iterator[None]:
-    """Keep every block on the heap, and give nothing back to the system until the end."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.malloc_trim(0)
-    libc.mallopt(MMAP_MAX, 0)
-    libc.mallopt(TRIM_THRESHOLD, -1)
-    try:
-        yield
-    finally:  # to where glibc itself settles in a process that frees large blocks
-        libc.mallopt(MMAP_MAX, 2**16)
-        libc.mallopt(MMAP_THRESHOLD, 2**25)
-        libc.mallopt(TRIM_THRESHOLD, 2**26)
-        libc.malloc_trim(0)
+def map_large_tensors() -> None:
+    """glibc puts blocks of up to 32 MB on its heap, which a large graph's steps fragment by a gigabyte."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(TRIM_THRESHOLD, 32 * 2**20)
+        libc.mallopt(MMAP_THRESHOLD, 3 * 2**20)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from dglkg.training.memory import recycling
+import dglkg  # noqa: F401  Its setting for huge pages serves the comparisons too.
 
 
 def options(doc, *positional, threads=2, **flags):
@@ -34,7 +34,6 @@ def seconds(work):
     return time.perf_counter() - start
 
 
-@recycling()  # as in training; it serves the comparisons too
 def median_seconds(work, repeats, warm_up=1):
     return statistics.median([seconds(work) for _ in range(warm_up + repeats)][warm_up:])
 
