@@ -12,7 +12,7 @@ import scipy.sparse as sp
 import torch
 from safetensors.numpy import save_file
 
-from dglkg.data.dataset import ITEM, Dataset, as_dataset
+from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError
 from dglkg.graph.backend import dgl
 from dglkg.graph.hetero import Edges
@@ -91,10 +91,8 @@ def _metis(data: Dataset, edges: Edges, parts: int) -> np.ndarray:
     del edges
     simple.sum_duplicates()
     graph = dgl.from_scipy(sp.csr_matrix(simple), idtype=torch.int64)
-    # Users are balanced apart from the other nodes, since the interaction loss is paid per user.
-    is_user = torch.from_numpy(data.types < ITEM).long() if data.n_users >= 100 * parts else None
     with _silenced():
-        return dgl.metis_partition_assignment(graph, parts, is_user, balance_edges=True).numpy()
+        return dgl.metis_partition_assignment(graph, parts, balance_edges=True).numpy()
 
 
 @contextmanager
