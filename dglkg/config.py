@@ -134,6 +134,10 @@ class KGATConfig(TrainSettings):
     edge_dropout: Share = 0.5
     cold_share: Share | None = None
 
+    def __init__(self, **settings: Any) -> None:
+        # Whoever asks for a number of batches does not want the recipe's batch size.
+        super().__init__(**({"batch_size": None} if "batches" in settings else {}) | settings)
+
 
 class KPRNConfig(TrainSettings, PathSettings):
     """Settings for KPRN and its paths; docs/kprn.md describes each."""
@@ -196,6 +200,8 @@ class KPRNConfig(TrainSettings, PathSettings):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
+        if self.cold_share and not self.hold_out:
+            raise DglkgError("cold_share needs a hold_out above 0")
         if self.walk_counts and not self.hold_out:
             raise DglkgError(
                 "with hold_out = 0 a target would count its own edge; set walk_counts = false too"
@@ -208,13 +214,10 @@ CONFIGS: dict[str, type[KGATConfig] | type[KPRNConfig]] = {"kgat": KGATConfig, "
 
 def read_config(model: str, file: Path | None, flags: dict[str, Any]) -> Config:
     """The recipe, then the TOML file, then the flags that were given."""
-    settings = {}
-    if file:
-        try:
-            settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-            CONFIGS[model](**settings)
-        except UnicodeDecodeError:
-            raise DglkgError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-        except (tomllib.TOMLDecodeError, DglkgError) as error:
-            raise DglkgError(f"{file}: {error}") from None
-    return CONFIGS[model](**settings | flags)
+    try:
+        settings = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
+        return CONFIGS[model](**settings | flags)
+    except UnicodeDecodeError:
+        raise DglkgError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, DglkgError) as error:
+        raise DglkgError(f"with {file}: {error}" if file else str(error)) from None

@@ -114,6 +114,9 @@ def check_folder(folder: PathLike, overwrite: bool, source: Any = None) -> None:
         return
     if not is_ours(folder):
         raise DglkgError(f"{folder} exists and dglkg did not write it; choose another --out")
+    outer = folder.resolve().parent
+    if is_ours(outer) and f"{folder.name}/{MANIFEST}" in json.loads((outer / MANIFEST).read_bytes())["files"]:
+        raise DglkgError(f"{folder} is a piece of {outer}; choose another --out")
     if not overwrite:
         raise DglkgError(f"{folder} exists; choose another --out, or replace it with --overwrite")
 

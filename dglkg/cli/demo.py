@@ -8,6 +8,7 @@ from typer import Option
 import dglkg
 from dglkg.cli.console import Json, Overwrite, emit, plain
 from dglkg.cli.serve_commands import print_evaluation, print_rows
+from dglkg.errors import DglkgError
 from dglkg.progress import log
 from dglkg.storage import Manifest, new_folder
 
@@ -30,6 +31,8 @@ def demo(
             f"Using {data}." if data else "Using a generated catalogue: its films and viewers are made up."
         )
         dataset = dglkg.Dataset.load(data) if data else demo_catalogue()
+        if not len(dataset.test):
+            raise DglkgError(f"the demo ends with an evaluation, and {data} has no test split")
         dataset.save(folder / "data")
         log.info(f"{dataset.n_users:,} users and {dataset.n_items:,} items. Partitioning the graph in two")
         parts = dglkg.partition(dataset, 2, folder / "parts")

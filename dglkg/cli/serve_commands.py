@@ -104,7 +104,7 @@ def recommend(
     items = (
         None
         if liked is None
-        else [each.strip() for row in csv.reader([liked], skipinitialspace=True) for each in row]
+        else [each.strip() for row in csv.reader(liked.splitlines(), skipinitialspace=True) for each in row]
     )
     model = _load(run, rerank, rerank_depth, blend, device)
     frames = model._recommend(who, k, items, allowed, include_seen, paths if explain else None, show_users)

@@ -1,7 +1,6 @@
 """Download public research data sets, as folders that `prepare` reads."""
 
 import http.client
-import logging
 import subprocess
 import sys
 import tempfile
@@ -11,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from dglkg.errors import DglkgError
+from dglkg.progress import log
 from dglkg.storage import Manifest, PathLike, checksum, checksums, digest, new_folder
-
-log = logging.getLogger("dglkg")
 
 RECBOLE = "recbole==1.2.1"
 RECBOLE_SHA256 = "9c9948202011f37eb0a7c6768129313f00d6403ad221ec940d5e2d5d5f33a407"

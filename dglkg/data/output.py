@@ -2,7 +2,6 @@
 
 import csv
 import json
-import logging
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -12,9 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dglkg.errors import DglkgError
+from dglkg.progress import log
 from dglkg.storage import PathLike, check_file, new_file
-
-log = logging.getLogger("dglkg")
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _PLAIN_NUMBER = r"^-\d+(\.\d+)?$"

@@ -1,6 +1,5 @@
 """The lists that a trained model is asked about: pairs, users and candidate items."""
 
-import logging
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,8 +12,7 @@ from dglkg.data.reader import Source, read_table
 from dglkg.data.report import Report
 from dglkg.data.table import Table
 from dglkg.errors import DglkgError
-
-log = logging.getLogger("dglkg")
+from dglkg.progress import log
 
 
 def read_pairs(source: Source | Iterable[Sequence[Any]], encoding: str = "utf-8") -> pd.DataFrame:

@@ -20,7 +20,8 @@ def choose(paths: Paths, count: int, support: np.ndarray | float = 0.0) -> np.nd
     rows = np.concatenate(
         [order[has_fact[order] == kind][: max(CONSIDERED, count)] for kind in (True, False)]
     )
-    appeal, nodes, facts, chosen = appeal[rows], paths.nodes[rows], has_fact[rows], []
+    appeal, nodes, facts = appeal[rows], paths.nodes[rows], has_fact[rows]
+    chosen: list[int] = []
     for turn in range(min(count, len(rows))):
         # Where there is a path through a fact, one of those shown is such a path.
         owed = 0 < turn == count - 1 and facts.any() and not has_fact[chosen].any()

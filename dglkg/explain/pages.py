@@ -70,8 +70,9 @@ def _sentence(path: Reason, show_users: bool) -> str:
 
 
 def _scores(evaluation: Mapping[str, Any]) -> dict[str, list[float | None]]:
-    """For each metric, the model's value and then each baseline's."""
-    columns = [evaluation["metrics"], *(evaluation.get("baselines") or {}).values()]
+    """For each metric, the value of the model or of each of its stages, and then each baseline's."""
+    stages = evaluation.get("stages", {"model": evaluation["metrics"]})
+    columns = [*stages.values(), *evaluation.get("baselines", {}).values()]
     return {metric: [column.get(metric) for column in columns] for metric in evaluation["metrics"]}
 
 

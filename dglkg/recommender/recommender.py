@@ -126,6 +126,11 @@ class Recommender:
         _at_least_one(k=k)
         data, vectors, frames = self._data, normalize(self._scorer.item_vectors()), []
         asked, allowed = self._numbers(ITEM, items) - data.n_users, self._allowed(candidates)
+        if self._run.config.model == "kprn":
+            learned = self._popularity.counts > 0
+            if not learned[asked].all():
+                raise DglkgError("KPRN has no vector for an item with no interactions; ask a KGAT run")
+            allowed = learned if allowed is None else learned & allowed
         for chunk in user_chunks(max(len(asked), 1), data.n_items):
             some = asked[chunk]
             itself = sp.csr_array(

@@ -32,6 +32,8 @@ class TwoStage:
     ) -> None:
         if blend is not None and (unknown := set(blend) - set(FEATURES)):
             raise DglkgError(f"--blend has no feature {min(unknown)!r}; they are {', '.join(FEATURES)}")
+        if blend and not np.isfinite(list(blend.values())).all():
+            raise DglkgError("--blend takes finite numbers")
         self.first, self.second, self.data, self.depth, self.given = first, second, first.data, depth, blend
         self.walks, self.popularity = (Walk(self.data), Walk(self.data, facts=True)), Popularity(self.data)
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 
-from dglkg.config import Config, KGATConfig
+from dglkg.config import Config, KGATConfig, KPRNConfig
 from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError
 from dglkg.evaluation.protocols import Task
@@ -28,6 +28,8 @@ def stage(config: Config, source: Dataset | Path, out: Path, ranks: int, resume:
     data = as_dataset(source)
     if not len(data.train):
         raise DglkgError("this data has no training interactions; prepare it with --interactions")
+    if isinstance(config, KPRNConfig) and config.init and config.init.resolve().is_relative_to(out.resolve()):
+        raise DglkgError(f"--out {out} holds the run to start from; choose another --out")
     parts = None
     if isinstance(source, Path):
         if source.resolve().is_relative_to(out.resolve()) and not resume:
@@ -91,8 +93,10 @@ def _settle(config: Config, data: Dataset) -> Config:
     found = {
         "temperature": round(0.1 + 0.11 * dense, 3),
         "lr": round(0.03 - 0.018 * dense, 4),
-        "cold_share": round(min(0.4, 3 * len(new) / data.n_items), 3),
+        "cold_share": round(min(0.4, max(0.001, 3 * len(new) / data.n_items)), 3) if len(new) else 0.0,
     }
+    if not getattr(config, "hold_out", True):
+        found["cold_share"] = 0.0
     return config.model_copy(
         update={name: value for name, value in found.items() if getattr(config, name, 0) is None}
     )

@@ -100,6 +100,7 @@ def test_every_stage_prints_one_json_object(cli):
         ("recommend RUN", "give one of"),
         ("recommend RUN --user u0 --out x.xlsx", "unknown extension"),
         ("recommend DATA --user u0", "give a RUN folder"),
+        ("train kprn DATA --out x --recipe paper --set cold_share=0.1", "hold_out"),
         ("evaluate RUN --k ten", "--k"),
         ("evaluate RUN --blend walk=1", "--rerank"),
         ("explain RUN --user u0 --item nothing", "'nothing'"),
@@ -122,6 +123,9 @@ def test_settings_come_from_the_recipe_then_the_file_then_the_flags(tmp_path):
     file.write_bytes(b'\xef\xbb\xbf# saved on Windows\r\nrecipe = "paper"\r\nlr = 0.5\r\nseed = 1\r\n')
     config = read_config("kgat", file, {"seed": 2})
     assert (config.loss, config.lr, config.seed) == ("bpr", 0.5, 2)
+    file.write_text("hold_out = 0")  # which only the flag makes valid
+    assert read_config("kprn", file, {"walk_counts": False}).hold_out == 0
+    assert read_config("kgat", None, {"recipe": "paper", "batches": 4}).batch_size is None
     for content, message in [
         (b"lr = 0,5", "line 1"),
         ("lr = 1".encode("utf-16"), "UTF-8"),

@@ -1,5 +1,8 @@
 """What only some recommenders do: two stages, attention paths, new items and export."""
 
+import re
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,6 +37,37 @@ def test_each_fitted_stage_is_no_worse_on_validation(runs):
     assert given.evaluate("valid", 20)["metrics"] == result["metrics"]
 
 
+def test_a_report_of_two_stages_heads_each_stage_with_its_name(runs, tmp_path):
+    both = dglkg.load(runs["kgat"], rerank=runs["kprn"])
+    both.report(tmp_path / "report.html")
+    page, stages = (tmp_path / "report.html").read_text(), both.evaluate()["stages"]
+    assert re.findall('<th scope="col">(.*?)</th>', page)[1:4] == list(stages)
+    row = page.partition('<th scope="row">ndcg@10</th>')[2]
+    assert re.findall(r"0\.\d{4}", row)[:3] == [f"{each['ndcg@10']:.4f}" for each in stages.values()]
+
+
+def test_one_new_item_in_a_large_catalogue_is_still_known_as_new(model, tmp_path):
+    liked = pd.DataFrame({"user": np.arange(7_000) % 50, "item": np.arange(7_000)})
+    items = pd.DataFrame({"item": np.arange(7_001), "genre": np.arange(7_001) % 5})
+    data = dglkg.Dataset.from_tables(liked, items=items, attributes="genre", split="100/0/0")
+    dglkg.train(small(model, epochs=1, max_steps=1), data, tmp_path / "run")
+    loaded = dglkg.load(tmp_path / "run")
+    assert loaded._run.config.cold_share > 0
+    if model == "kprn":
+        with pytest.raises(DglkgError, match="no interactions"):
+            loaded.similar(7_000)
+        assert "7000" not in loaded.similar(0, 7_001)["item"].tolist()
+
+
+def test_an_output_never_replaces_a_piece_of_its_input(runs, data, tmp_path):
+    run = shutil.copytree(runs["kgat"], tmp_path / "run")
+    with pytest.raises(DglkgError, match="the run to start from"):
+        dglkg.train(small("kprn", init=run), data, run, overwrite=True)
+    with pytest.raises(DglkgError, match="a piece of"):
+        dglkg.load(run).export(run / "data", overwrite=True)
+    assert dglkg.load(run).recommend("u0").equals(dglkg.load(runs["kgat"]).recommend("u0"))
+
+
 def test_runs_that_do_not_belong_together_are_refused(runs, tmp_path):
     dglkg.train(small("kprn", epochs=1), generated(1), tmp_path / "other")
     with pytest.raises(DglkgError, match="different data"):
@@ -42,6 +76,8 @@ def test_runs_that_do_not_belong_together_are_refused(runs, tmp_path):
         dglkg.load(runs["kprn"], rerank=runs["kgat"])
     with pytest.raises(DglkgError, match="no feature 'wlak'"):
         dglkg.load(runs["kgat"], rerank=runs["kprn"], blend={"wlak": 1})
+    with pytest.raises(DglkgError, match="finite"):
+        dglkg.load(runs["kgat"], rerank=runs["kprn"], blend={"walk": np.nan})
     with pytest.raises(DglkgError, match="export a KGAT run"):
         dglkg.load(runs["kprn"]).export(tmp_path / "vectors")
 
