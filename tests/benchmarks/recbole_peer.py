@@ -83,16 +83,16 @@ def train(model_name: str, threads: int, overrides: dict) -> dict:
     model = get_model(model_name)(config, train_data._dataset)
     trainer = get_trainer(config["MODEL_TYPE"], model_name)(config, model)
 
-    improvements = []
+    validations = []
 
-    def note_improvement(epoch: int, ndcg: float) -> None:
+    def note_validation(epoch: int, ndcg: float) -> None:
         wall, cpu = elapsed()
-        improvements.append({"epoch": epoch + 1, "ndcg@20": ndcg, "wall_seconds": wall, "cpu_seconds": cpu})
+        validations.append({"epoch": epoch + 1, "ndcg@20": ndcg, "wall_seconds": wall, "cpu_seconds": cpu})
 
-    _, valid = trainer.fit(train_data, valid_data, callback_fn=note_improvement)
+    _, valid = trainer.fit(train_data, valid_data, callback_fn=note_validation)
     wall, cpu = elapsed()
     test = trainer.evaluate(test_data)
-    best = improvements[-1]
+    best = max(validations, key=lambda row: row["ndcg@20"])
     return {
         "model": model_name,
         "threads": threads,
@@ -108,7 +108,7 @@ def train(model_name: str, threads: int, overrides: dict) -> dict:
         "wall_seconds_to_best": best["wall_seconds"],
         "cpu_seconds_to_best": best["cpu_seconds"],
         "peak_memory_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024),
-        "improvements": improvements,
+        "validations": validations,
     }
 
 
