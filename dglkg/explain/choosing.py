@@ -9,13 +9,14 @@ from dglkg.graph.paths import Paths
 
 # In log weight. A fact tells a reader more than "someone also liked", and a node seen twice tells less.
 FACT_BONUS, REPEAT_COST, HOP_COST = 1.0, 2.0, 0.5
-CONSIDERED = 500
+CONSIDERED, SHORT = 500, 3
 
 
 def choose(paths: Paths, count: int, support: np.ndarray | float = 0.0) -> np.ndarray:
     """The rows of up to `count` heavy, informative and varied paths, the heaviest first."""
     has_fact = (paths.relations // 2 > INTERACT).any(1)
     appeal = paths.log_weights + support + FACT_BONUS * has_fact - HOP_COST * paths.hops
+    has_fact &= paths.hops <= SHORT  # a long detour through a fact is owed no place
     order = np.argsort(-appeal, kind="stable")
     rows = np.concatenate(
         [order[has_fact[order] == kind][: max(CONSIDERED, count)] for kind in (True, False)]
@@ -23,7 +24,7 @@ def choose(paths: Paths, count: int, support: np.ndarray | float = 0.0) -> np.nd
     appeal, nodes, facts = appeal[rows], paths.nodes[rows], has_fact[rows]
     chosen: list[int] = []
     for turn in range(min(count, len(rows))):
-        # Where there is a path through a fact, one of those shown is such a path.
+        # Where there is a short path through a fact, one of those shown is such a path.
         owed = 0 < turn == count - 1 and facts.any() and not has_fact[chosen].any()
         best = int(np.where(facts | (not owed), appeal, -np.inf).argmax())
         chosen.append(rows[best])

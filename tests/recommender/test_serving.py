@@ -146,6 +146,14 @@ def test_a_varied_path_is_preferred_to_another_through_the_same_hub():
     assert choose(paths, 2).tolist() == [0, 2]
 
 
+def test_a_short_path_through_a_fact_is_always_shown_and_a_long_one_is_not():
+    nodes = np.array([[0, 1, 8, 5, -1, -1], [0, 2, 9, 5, -1, -1], [0, 3, 7, 4, 6, 5], [0, 3, 7, 5, -1, -1]])
+    relations = np.array([[0, 1, 0, -1, -1], [0, 1, 0, -1, -1], [0, 2, 3, 1, 0], [0, 2, 3, -1, -1]])
+    paths = Paths(np.zeros(4), nodes, relations, np.log([0.5, 0.4, 0.001, 0.001]))
+    assert choose(paths, 2).tolist() == [0, 3]
+    assert choose(paths.where(slice(3)), 2).tolist() == [0, 1]
+
+
 def test_items_held_out_whole_are_ranked_through_their_facts(tmp_path):
     whole = demo_catalogue()
     ids, relations = np.array(whole.ids.to_pylist()), np.array(whole.relations)
