@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import pad, softplus
 
 from dglkg.graph.kernels import Rows
 
 LOGITS_AT_ONCE = {"cpu": 2**20, "cuda": 2**27}
+ROUND = 16
 
 Panels = list[tuple[Tensor, Tensor]]
 
@@ -63,12 +64,14 @@ class _Softmax(torch.autograd.Function):
             by_rival, scaled = torch.zeros_like(rivals), (rivals / temperature).to(precision)
             rivals = rivals.to(precision)
             for rows in members.split(max(1, LOGITS_AT_ONCE[vectors.device.type] // len(places))):
-                some, weights = users.index_select(0, rows), counts.index_select(0, rows)
+                # A CPU compiles and keeps a bfloat16 product for each shape, so rows of no weight round it.
+                padding = (0, 0, 0, -len(rows) % ROUND)
+                some, weights = (pad(each.index_select(0, rows), padding) for each in (users, counts))
                 logits = some.to(precision) @ scaled.T
                 shares = logits.softmax(1)
                 # At the largest logit, log Σ exp = logit − log share, which saves a second pass of exp.
                 total += (logits.amax(1).to(some) - shares.amax(1).to(some).log()) @ weights[:, 0]
-                by_user.index_add_(0, rows, (shares @ rivals) * weights)
+                by_user.index_add_(0, rows, ((shares @ rivals) * weights)[: len(rows)])
                 by_rival += shares.T @ (some * weights).to(precision)
             by_item.index_add_(0, places, by_rival)
         return total

@@ -46,7 +46,7 @@ class KGATTrainer:
         self.owned = part.owned
         self.model = model = KGAT(config, part.n_owned, sizes.relations).to(group.device)
         precision = choose_precision(config.precision, group.device, large)
-        if all(group.agree(lambda: precision == torch.bfloat16)):  # the halo travels in it
+        if all(group.agree(lambda: precision == torch.bfloat16)):  # rows travel in it
             model.precision = precision
         self.propagation = Propagation(model, part, sizes, exchange.halo(part.halo))
         # A new item has had no chance to be liked, so it is no evidence of what users pass over.
@@ -112,7 +112,9 @@ class KGATTrainer:
             random = self._random(epoch, step, "cold")
             hidden = torch.rand(self.sizes.items, generator=random, device=random.device) < config.cold_share
         random = self._random(epoch, step, "dropout", self.group.rank)
-        vectors = batch.route(self.propagation.noisy(batch.route.rows, random, hidden))
+        vectors = self.propagation.noisy(batch.route.rows, random, hidden)
+        wire = self.model.precision if self.group.connected else vectors.dtype
+        vectors = batch.route(vectors.to(wire)).to(vectors.dtype)
         if isinstance(batch, PairwiseBatch):
             return _pairwise_loss(vectors, config.l2) / batch.size
         temperature, precision = config.temperature or 1.0, self.model.precision
