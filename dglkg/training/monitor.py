@@ -1,7 +1,6 @@
 """What a training says while it runs: bars, a line an epoch, TensorBoard, and with --debug much more."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -24,7 +23,7 @@ class Monitor:
         self.folder, self.group, self.debug = folder, group, debug
         self.step_seconds: list[float] = []
         self.latest: dict[str, float] = {}
-        self.breakdown: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self.breakdown: dict[str, dict[str, float]] = {}
         self.board = _board(folder / "tensorboard") if group.rank == 0 and find_spec("tensorboard") else None
 
     def note(self, message: str) -> None:
@@ -42,8 +41,8 @@ class Monitor:
         spent = {kind: seconds - before[kind] for kind, seconds in self.group.seconds.items()}
         self.latest[name] = time.perf_counter() - start
         spent["compute"] = self.latest[name] - sum(spent.values())
-        for kind, seconds in spent.items():
-            self.breakdown[name][kind] += seconds
+        earlier = self.breakdown.get(name, {})
+        self.breakdown[name] = {kind: earlier.get(kind, 0) + seconds for kind, seconds in spent.items()}
         self.note(f"{name}: " + ", ".join(f"{kind} {seconds:.3f} s" for kind, seconds in spent.items()))
 
     def run(self, phase: Phase, steps: int, epoch: int, weights: dict[str, Tensor]) -> float:
