@@ -1,21 +1,15 @@
-"""Divide the graph into parts with METIS, and store them."""
+"""Divide the graph into parts, and store them."""
 
-import ctypes
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
-import torch
 from safetensors.numpy import save_file
 
 from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError
-from dglkg.graph.backend import dgl
 from dglkg.graph.hetero import Edges
+from dglkg.graph.metis import metis_owners
 from dglkg.graph.part import Part
 from dglkg.storage import Manifest, PathLike, checksums, new_folder
 
@@ -53,7 +47,7 @@ def write_parts(data: Dataset, parts: int, folder: Path, method: str, seed: int)
     if method == "random" or parts == 1:  # METIS kills the process when asked for one part
         owners = np.random.default_rng(seed).permutation(data.n_nodes) % parts
     else:
-        owners = _metis(data, edges, parts)
+        owners = metis_owners(edges, data.n_nodes, parts)
     owners = owners.astype(np.int16)
     save_file({"owners": owners}, folder / OWNERS)
 
@@ -81,31 +75,3 @@ def write_parts(data: Dataset, parts: int, folder: Path, method: str, seed: int)
 def rank_bytes(nodes: int, halo: int, edges: int) -> int:
     """A rank's peak above an idle process under the default recipe; see docs/distributed.md."""
     return 6_000 * nodes + 1_500 * halo + 80 * edges + 60 * 2**20
-
-
-def _metis(data: Dataset, edges: Edges, parts: int) -> np.ndarray:
-    # METIS corrupts memory on parallel edges, so it gets a simple graph.
-    edges = edges.where(edges.heads != edges.tails)
-    shape = (data.n_nodes, data.n_nodes)
-    simple = sp.csr_array((np.ones(len(edges.heads), bool), edges.tails, edges.offsets(data.n_nodes)), shape)
-    del edges
-    simple.sum_duplicates()
-    graph = dgl.from_scipy(sp.csr_matrix(simple), idtype=torch.int64)
-    with _silenced():
-        return dgl.metis_partition_assignment(graph, parts, balance_edges=True).numpy()
-
-
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """METIS prints from C, and DGL from C++ and Python."""
-    saved = {stream: os.dup(stream) for stream in (1, 2)}
-    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
-        for stream in saved:
-            os.dup2(nowhere.fileno(), stream)
-        try:
-            yield
-        finally:
-            ctypes.CDLL(None).fflush(None)
-            for stream, original in saved.items():
-                os.dup2(original, stream)
-                os.close(original)
