@@ -198,4 +198,6 @@ def _connect(device: torch.device) -> TorchGroup:
         raise DglkgError("under torchrun, dglkg starts the process group itself, once, for one device")
     group = TorchGroup(device)
     atexit.register(dist.destroy_process_group)
+    # gloo's threads free the last tensors under the GIL, and abort the process if Python has begun to end.
+    atexit.register(time.sleep, 0.1)
     return group

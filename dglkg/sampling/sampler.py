@@ -160,7 +160,7 @@ class PathSampler:
             # Parquet wants each word once in a dictionary, and only those in use are worth writing.
             used = np.zeros(len(words), bool)
             used[numbers] = True
-            encoded, places = words.filter(used).dictionary_encode(), np.zeros(len(words), np.int32)
+            encoded, places = words.filter(pa.array(used)).dictionary_encode(), np.zeros(len(words), np.int32)
             places[used] = encoded.indices
             return pa.DictionaryArray.from_arrays(places[numbers], encoded.dictionary, safe=False)
 

@@ -52,13 +52,10 @@ def test_metis_finds_two_clusters_and_random_does_not(tmp_path):
 
 
 def test_nodes_are_balanced_as_well_as_edges(tmp_path):
-    """Cliques and rings have as many edges, so parting the ones from the others would balance those alone."""
-    cliques = [(f"c{n}-{a}", "near", f"c{n}-{b}") for n in range(4) for a in range(20) for b in range(a)]
-    rings = [(f"r{n}-{a}", "near", f"r{n}-{(a + 1) % 190}") for n in range(4) for a in range(190)]
-    bridges = [
-        (f"{kind}{n}-{a}", "near", f"{kind}{n + 1}-{a}") for kind in "cr" for n in range(3) for a in (0, 9)
-    ]
-    report = dglkg.partition(knowledge_graph(cliques + rings + bridges), 2, tmp_path / "parts")
+    """The clique and the ring have as many edges, and the ring has nearly all the nodes."""
+    clique = [(f"c{a}", "near", f"c{b}") for a in range(40) for b in range(a)]
+    ring = [(f"r{a}", "near", f"r{(a + 1) % 780}") for a in range(780)]
+    report = dglkg.partition(knowledge_graph([*clique, *ring, ("c0", "near", "r0")]), 2, tmp_path / "parts")
     assert report["node_imbalance"] <= 1.1 and report["edge_imbalance"] <= 1.1
 
 
