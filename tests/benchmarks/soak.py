@@ -31,14 +31,18 @@ def launch(folder, out, epochs):
     return start(sys.executable, *words) if chosen.ranks == 1 else torchrun(chosen.ranks, *words)
 
 
-def kill_somewhere(process, run, moments):
-    """Start-up dwarfs a small epoch, so the clock starts when this attempt first changes the run."""
+def last_change(run):
+    return (run / "manifest.json").exists() and (run / "manifest.json").stat().st_mtime_ns
 
-    def stamp():
-        return (run / "manifest.json").exists() and (run / "manifest.json").stat().st_mtime_ns
 
-    before = stamp()
-    while stamp() == before:
+def epochs_done(run):
+    return len(history(run))
+
+
+def kill_somewhere(process, run, moments, sign):
+    """Start-up dwarfs a small epoch, so the clock starts when this attempt changes `sign(run)`."""
+    before = sign(run)
+    while sign(run) == before:
         assert process.poll() is None, process.communicate()[1]
         time.sleep(0.005)
     time.sleep(moments.uniform(0, chosen.window))
@@ -54,9 +58,10 @@ if __name__ == "__main__":
         folder, moments, reached = Path(name), random.Random(0), []
         generated().save(folder / "data")
         run, whole = folder / "run", folder / "whole"
-        for _ in range(chosen.kills):
-            kill_somewhere(launch(folder, run, 10**6), run, moments)
-            reached.append(len(history(run)))
+        for kill in range(chosen.kills):
+            # Half the kills fall while the run starts or resumes, and half once it has gained an epoch.
+            kill_somewhere(launch(folder, run, 10**6), run, moments, (last_change, epochs_done)[kill % 2])
+            reached.append(epochs_done(run))
         for out in (run, whole):
             finish(launch(folder, out, reached[-1] + 3))
         assert_same_weights(run, whole)
