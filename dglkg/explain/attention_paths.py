@@ -1,6 +1,7 @@
 """The paths from a user to an item along which KGAT's attention is highest."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,14 @@ from dglkg.graph.hetero import Edges
 from dglkg.graph.paths import Paths
 
 BEAM = 200_000  # steps tried from one depth, the heaviest paths first
+
+
+class _Frontier(NamedTuple):
+    """Paths of one length. A column is a path, since NumPy is slow along a short last axis."""
+
+    nodes: np.ndarray
+    relations: np.ndarray
+    log_weights: np.ndarray
 
 
 class AttentionPaths:
@@ -26,64 +35,59 @@ class AttentionPaths:
         # The best way to a node may pass through an item that the user has, so those are searched apart.
         searches = [([item], item) for item in found if item in liked]
         for targets, avoided in [*searches, ([item for item in found if item not in liked], -1)]:
-            for depth, (steps, weights) in enumerate(self._frontiers(user, avoided), 1):
-                ends = self.edges.tails[steps[:, -1]]
+            for depth, frontier in enumerate(self._frontiers(user, avoided), 1):
                 for item in targets:
-                    found[item].append(self._finish(user, steps, ends, weights, item))
+                    found[item].append(self._finish(frontier, item))
                 if depth > 1:
                     targets = [item for item in targets if sum(len(p.pairs) for p in found[item]) < wanted]
                 if not targets:
                     break
-        return [Paths(*map(np.concatenate, zip(*found[item], strict=True))) for item in items.tolist()]
+        return [_joined(found[item]) for item in items.tolist()]
 
-    def _frontiers(self, user: int, avoided: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each depth, the edges of paths from the user that repeat no node, and their log weights."""
-        tails = self.edges.tails
-        steps, weights, ends = np.empty((1, 0), np.int64), np.zeros(1, np.float32), np.array([user])
+    def _frontiers(self, user: int, avoided: int) -> Iterator[_Frontier]:
+        """For each depth, paths from the user that repeat no node."""
+        nodes, relations = np.array([[user]], np.int32), np.empty((0, 1), np.int32)
+        weights = np.zeros(1, np.float32)
         for _ in range(MAX_HOPS - 1):
-            order = np.argsort(-weights, kind="stable")
+            ends, order = nodes[-1], np.argsort(-weights, kind="stable")
             order = order[np.sort(np.unique(ends[order], return_index=True)[1])]  # the best way to each node
-            counts = self.offsets[ends[order] + 1] - self.offsets[ends[order]]
-            within = np.cumsum(counts) - counts < BEAM
-            rows, onward = self._edges_of(ends[order[within]])
-            rows, ends = order[rows], tails[onward]
-            simple = (ends != user) & (ends != avoided) & (tails[steps][rows] != ends[:, None]).all(1)
-            rows, onward, ends = rows[simple], onward[simple], ends[simple]
-            steps, weights = (
-                np.column_stack([steps[rows], onward]),
-                weights[rows] + self.log_attention[onward],
-            )
-            yield steps, weights
+            starts, stops = self.offsets[ends[order]], self.offsets[ends[order] + 1]
+            within = np.cumsum(stops - starts) - (stops - starts) < BEAM
+            rows, onward = _runs(starts[within], stops[within])
+            rows, ends = order[rows], self.edges.tails[onward]
+            simple = (ends != avoided) & (nodes.take(rows, 1) != ends).all(0)
+            rows, onward = rows[simple], onward[simple]
+            nodes = np.vstack([nodes.take(rows, 1), ends[simple]])
+            relations = np.vstack([relations.take(rows, 1), self.edges.relations[onward]])
+            weights = weights[rows] + self.log_attention[onward]
+            yield _Frontier(nodes, relations, weights)
 
-    def _edges_of(self, heads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return _runs(self.offsets[heads], self.offsets[heads + 1])
-
-    def _finish(
-        self, user: int, steps: np.ndarray, ends: np.ndarray, weights: np.ndarray, item: int
-    ) -> Paths:
+    def _finish(self, frontier: _Frontier, item: int) -> Paths:
         """Extend to the item each path that is one hop from it."""
-        tails, into = self.edges.tails, self._into(item)
-        sources = self.edges.heads[into]
-        near = np.zeros(len(self.offsets), bool)
-        near[sources] = True
-        rows = np.flatnonzero(near[ends])
-        rows = rows[(tails[steps[rows]] != item).all(1)]
-        which, last = _runs(
-            np.searchsorted(sources, ends[rows]), np.searchsorted(sources, ends[rows], "right")
-        )
-        rows, last = rows[which], into[last]
-        path = np.column_stack([steps[rows], last])
-        nodes, relations = np.full((len(rows), MAX_HOPS + 1), -1), np.full((len(rows), MAX_HOPS), -1)
-        nodes[:, 0], nodes[:, 1 : path.shape[1] + 1] = user, tails[path]
-        relations[:, : path.shape[1]] = self.edges.relations[path]
-        return Paths(
-            np.zeros(len(rows), np.int64), nodes, relations, weights[rows] + self.log_attention[last]
-        )
+        into = self._into(item)
+        sources, first, counts = np.unique(self.edges.heads[into], return_index=True, return_counts=True)
+        places = np.zeros(len(self.offsets), np.int32)  # among the sources, from 1
+        places[sources] = np.arange(1, len(sources) + 1)
+        rows = np.flatnonzero(places[frontier.nodes[-1]])
+        rows = rows[(frontier.nodes.take(rows, 1) != item).all(0)]
+        source = places[frontier.nodes[-1, rows]] - 1
+        which, last = _runs(first[source], (first + counts)[source])
+        rows, last, depth = rows[which], into[last], len(frontier.relations)
+        nodes, relations = (np.full((MAX_HOPS + more, len(rows)), -1, np.int32) for more in (1, 0))
+        nodes[: depth + 1], nodes[depth + 1] = frontier.nodes.take(rows, 1), item
+        relations[:depth], relations[depth] = frontier.relations.take(rows, 1), self.edges.relations[last]
+        weights = frontier.log_weights[rows] + self.log_attention[last]
+        return Paths(np.zeros(len(rows), np.int64), nodes.T, relations.T, weights)
 
     def _into(self, item: int) -> np.ndarray:
         """The edges whose tail is `item`, in order."""
         # Every edge has its inverse, so a node has as many edges in as out.
         return self.by_tail[self.offsets[item] : self.offsets[item + 1]]
+
+
+def _joined(parts: list[Paths]) -> Paths:
+    """Still stored a path to a column."""
+    return Paths(*(np.hstack([each.T for each in field]).T for field in zip(*parts, strict=True)))
 
 
 def _runs(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

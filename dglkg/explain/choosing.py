@@ -14,13 +14,10 @@ CONSIDERED, SHORT = 500, 3
 
 def choose(paths: Paths, count: int, support: np.ndarray | float = 0.0) -> np.ndarray:
     """The rows of up to `count` heavy, informative and varied paths, the heaviest first."""
-    has_fact = (paths.relations // 2 > INTERACT).any(1)
-    appeal = paths.log_weights + support + FACT_BONUS * has_fact - HOP_COST * paths.hops
-    has_fact &= paths.hops <= SHORT  # a long detour through a fact is owed no place
-    order = np.argsort(-appeal, kind="stable")
-    rows = np.concatenate(
-        [order[has_fact[order] == kind][: max(CONSIDERED, count)] for kind in (True, False)]
-    )
+    has_fact, hops = (paths.relations // 2 > INTERACT).any(1), paths.hops
+    appeal = paths.log_weights + support + FACT_BONUS * has_fact - HOP_COST * hops
+    has_fact &= hops <= SHORT  # a long detour through a fact is owed no place
+    rows = np.concatenate([_best(appeal, kind, max(CONSIDERED, count)) for kind in (has_fact, ~has_fact)])
     appeal, nodes, facts = appeal[rows], paths.nodes[rows], has_fact[rows]
     chosen: list[int] = []
     for turn in range(min(count, len(rows))):
@@ -32,6 +29,14 @@ def choose(paths: Paths, count: int, support: np.ndarray | float = 0.0) -> np.nd
         appeal -= REPEAT_COST * np.isin(nodes, between).sum(1)
         appeal[best] = -np.inf
     return np.array(sorted(chosen, key=lambda row: -paths.log_weights[row]), np.int64)
+
+
+def _best(values: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
+    """The rows of the `count` highest, in order, without sorting them all."""
+    rows = np.flatnonzero(among)
+    if len(rows) > count:
+        rows = rows[values[rows] >= np.partition(values[rows], -count)[-count]]
+    return rows[np.argsort(-values[rows], kind="stable")[:count]]
 
 
 def reasons(paths: Paths, data: Dataset, show_users: bool) -> list[Reason]:

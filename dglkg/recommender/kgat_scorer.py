@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 import torch
 from torch import Tensor
@@ -84,7 +85,7 @@ class KGATScorer:
         user, item = paths.nodes[0, [0, hops[0]]]
         likeness = np.zeros(len(rows))
         for steps, end in ((paths.nodes[:, 1], item), (paths.nodes[rows, hops - 1], user)):
-            distinct, places = np.unique(steps, return_inverse=True)
+            places, distinct = pd.factorize(steps)
             likeness += (self._directions[distinct] @ self._directions[end]).cpu().numpy()[places]
         return SUPPORT * likeness
 
