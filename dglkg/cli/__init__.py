@@ -47,3 +47,13 @@ def main() -> None:
     except (DglkgError, OSError) as error:
         log.error(error)
         sys.exit(1 if isinstance(error, RankLost) else 2)
+    except SystemError as error:
+        # When a signal arrives in compiled code, numba wraps the exception that it raised.
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt):
+            sys.exit(128 + signal.SIGINT)
+        if isinstance(cause, SystemExit):
+            sys.exit(cause.code)
+        raise
