@@ -52,7 +52,8 @@ class AttentionPaths:
             ends, order = nodes[-1], np.argsort(-weights, kind="stable")
             order = order[np.sort(np.unique(ends[order], return_index=True)[1])]  # the best way to each node
             starts, stops = self.offsets[ends[order]], self.offsets[ends[order] + 1]
-            within = np.cumsum(stops - starts) - (stops - starts) < BEAM
+            counts = stops - starts
+            within = np.cumsum(counts) - counts < BEAM
             rows, onward = _runs(starts[within], stops[within])
             rows, ends = order[rows], self.edges.tails[onward]
             simple = (ends != avoided) & (nodes.take(rows, 1) != ends).all(0)
@@ -86,7 +87,7 @@ class AttentionPaths:
 
 
 def _joined(parts: list[Paths]) -> Paths:
-    """Still stored a path to a column."""
+    """Concatenate, keeping the memory layout of `_Frontier`, which makes choosing among them fast."""
     return Paths(*(np.hstack([each.T for each in field]).T for field in zip(*parts, strict=True)))
 
 

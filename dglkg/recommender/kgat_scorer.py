@@ -85,7 +85,7 @@ class KGATScorer:
         user, item = paths.nodes[0, [0, hops[0]]]
         likeness = np.zeros(len(rows))
         for steps, end in ((paths.nodes[:, 1], item), (paths.nodes[rows, hops - 1], user)):
-            places, distinct = pd.factorize(steps)
+            places, distinct = pd.factorize(steps)  # np.unique would sort
             likeness += (self._directions[distinct] @ self._directions[end]).cpu().numpy()[places]
         return SUPPORT * likeness
 
