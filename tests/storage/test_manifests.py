@@ -8,7 +8,7 @@ from dglkg.storage import Manifest, checksums, new_file, new_folder
 
 
 def store(folder, text="abc", overwrite=False):
-    with new_folder(folder, overwrite) as draft:
+    with new_folder(folder, "data", overwrite) as draft:
         (draft / "a.txt").write_text(text)
         Manifest(draft, "data", "print", {"size": 3}, checksums(draft)).write()
 
@@ -70,7 +70,7 @@ def test_nothing_outside_the_folder_is_read(folder, tmp_path):
 
 
 def test_our_folder_is_replaced_only_on_request(folder, tmp_path):
-    with pytest.raises(DglkgError, match="--overwrite"):
+    with pytest.raises(DglkgError, match="overwrite=True"):
         store(folder, "new")
     store(folder, "new", overwrite=True)
     assert ((folder / "a.txt").read_text(), list(tmp_path.iterdir())) == ("new", [folder])
@@ -86,17 +86,21 @@ def test_a_folder_of_someone_else_is_never_replaced(tmp_path, name):
 
 def test_an_interrupted_write_changes_nothing(folder, tmp_path):
     before = checksums(tmp_path)
-    with pytest.raises(KeyboardInterrupt), new_folder(folder, overwrite=True) as draft:
+    with pytest.raises(KeyboardInterrupt), new_folder(folder, "data", overwrite=True) as draft:
         (draft / "a.txt").write_text("half")
         raise KeyboardInterrupt
-    with pytest.raises(KeyboardInterrupt), new_file(folder / "a.txt", overwrite=True) as draft:
+    with pytest.raises(KeyboardInterrupt), new_file(tmp_path / "b.txt", overwrite=True) as draft:
         draft.write_text("half")
         raise KeyboardInterrupt
     assert (checksums(tmp_path), list(tmp_path.iterdir())) == (before, [folder])
 
 
 def test_a_file_replaces_neither_a_folder_nor_another_unasked(folder):
+    folder.with_name("b.txt").touch()
     with pytest.raises(DglkgError, match="is a folder"), new_file(folder, overwrite=True):
         pass
-    with pytest.raises(DglkgError, match="--overwrite"), new_file(folder / "a.txt", overwrite=False):
+    with (
+        pytest.raises(DglkgError, match="overwrite=True"),
+        new_file(folder.with_name("b.txt"), overwrite=False),
+    ):
         pass

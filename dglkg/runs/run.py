@@ -1,0 +1,134 @@
+"""The RUN folder. Replacing its manifest is the one step that commits a checkpoint."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dglkg.config import ModelConfig
+from dglkg.errors import DglkgError, option
+from dglkg.registry import ModelSpec, Weights, model_spec
+from dglkg.runs.shards import read_weights
+from dglkg.storage import Manifest, PathLike, atomic_file, remove
+from dglkg.storage.ownership import own_files, remove_empty_folders
+
+DATA_MANIFEST = "data/manifest.json"
+HISTORY = "history.jsonl"
+WORK = ".work"  # files that are needed only until training ends
+
+
+@dataclass
+class Progress:
+    """How far training has come. Checkpoints are named by their folder under checkpoints/."""
+
+    epochs: int = 0  # finished epochs
+    steps: int = 0  # interaction steps in them
+    best_epoch: int = 0
+    best_score: float | None = None
+    last: str | None = None  # the last finished epoch, where a resume starts
+    best: str | None = None  # the finished epoch that validated best
+    served: str | None = None  # `best`, unless an epoch that max_steps cut short beat it
+    history: list[dict[str, Any]] = field(default_factory=list)  # a row for each finished epoch
+    result: dict[str, Any] | None = None  # set once training has ended
+
+
+@dataclass
+class Run:
+    manifest: Manifest
+    config: ModelConfig
+    progress: Progress
+
+    @classmethod
+    def open(cls, folder: PathLike) -> "Run":
+        manifest = Manifest.read(folder, "run")
+        details = manifest.details
+        config = model_spec(details["model"]).config.from_stored(details["config"])
+        return cls(manifest, config, Progress(**details["progress"]))
+
+    @property
+    def folder(self) -> Path:
+        return self.manifest.folder
+
+    @property
+    def spec(self) -> ModelSpec:
+        return model_spec(self.config.model)
+
+    def shards(self, checkpoint: str, kind: str) -> list[Path]:
+        """The checked files, one for each rank, of a checkpoint's "weights" or "optimiser"."""
+        prefix = f"checkpoints/{checkpoint}/{kind}-"
+        return [self.manifest.file(name) for name in self.manifest.files if name.startswith(prefix)]
+
+    def served_shards(self) -> list[Path]:
+        if self.progress.served is None:
+            raise DglkgError(
+                f"{self.folder} has no checkpoint yet; continue it with {option('resume', True)}"
+            )
+        return self.shards(self.progress.served, "weights")
+
+    def weights(self) -> Weights:
+        """The weights that the run serves. No optimiser state is read."""
+        return read_weights(self.served_shards())
+
+    def unused_checkpoint_name(self, wanted: str) -> str:
+        """`wanted`, or a variant of it if the manifest lists it, since committed files never change."""
+        while any(name.startswith(f"checkpoints/{wanted}/") for name in self.manifest.files):
+            wanted += "-again"
+        return wanted
+
+    def commit(self, files: dict[str, str]) -> dict[str, str]:
+        """Record the progress and these new files with their checksums, then delete what is not needed.
+
+        Returns the files that the manifest now lists.
+        """
+        progress, manifest = self.progress, self.manifest
+        kept = (
+            "data/",
+            f"checkpoints/{progress.last}/",
+            f"checkpoints/{progress.best}/weights-",
+            f"checkpoints/{progress.served}/weights-",
+            # The history is rewritten after each commit, so its checksum holds only at the end.
+            *([HISTORY] if progress.result else []),
+        )
+        manifest.files = {
+            name: sha for name, sha in (manifest.files | files).items() if name.startswith(kept)
+        }
+        config = self.config.model_dump(mode="json")
+        manifest.details = {"model": self.config.model, "config": config, "progress": asdict(progress)}
+        manifest.write()
+        with atomic_file(self.folder / HISTORY) as draft:
+            draft.write_text("".join(json.dumps(row) + "\n" for row in progress.history))
+        self._sweep()
+        return manifest.files
+
+    def _sweep(self) -> None:
+        """Delete old checkpoints, the drafts that a kill left behind, and at the end the work folder."""
+        for draft in self.folder.glob(".draft-*"):
+            remove(draft)
+        if self.progress.result:
+            remove(self.folder / WORK)
+        for path in own_files(self.folder):
+            if path.parts[0] in ("checkpoints", "work") and path.as_posix() not in self.manifest.files:
+                remove(self.folder / path)
+        remove_empty_folders(self.folder / "checkpoints")
+
+    def resumed_with(self, config: ModelConfig) -> ModelConfig:
+        """The settings with which this run continues, when a user resumes it with `config`.
+
+        A setting that the user left out keeps its stored value, even if its default has changed since.
+        """
+        advice = f"give the same settings to resume it, or start anew with {option('overwrite', True)}"
+        if self.config.model != config.model:
+            raise DglkgError(f"{self.folder} is a {self.config.model} run; {advice}")
+        stored, given = (each.model_dump(mode="json") for each in (self.config, config))
+        changes = [
+            f"{name} = {stored[name]}, not {value}"
+            for name, value in given.items()
+            if name in config.model_fields_set - config.resumable_settings
+            and value is not None  # None leaves the choice to the data, and the run has made it.
+            and value != stored[name]
+        ]
+        if changes:
+            raise DglkgError(f"{self.folder} was trained with {'; '.join(changes)}; {advice}")
+        return self.config.model_copy(
+            update={name: getattr(config, name) for name in config.resumable_settings}
+        )
