@@ -1,99 +1,81 @@
-"""The kinds of table, and how their columns are found by name."""
+"""The kinds of table, and how the column for each role is found: by its heading or by its position."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dglkg.errors import DglkgError
+from dglkg.errors import DglkgError, on_command_line
+
+UNUSED = "none"  # names no column: the role is left out
+_RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 
 
 def _id_names(own: str, *others: str) -> list[tuple[str, ...]]:
     return [(f"{own}id",), (own,), tuple(f"{other}id" for other in others), others]
 
 
-# For each role, groups of headings from the surest to the least sure.
+# For each role, groups of headings from the surest to the least sure, as `plain` writes them.
 USUAL_NAMES: dict[str, list[tuple[str, ...]]] = {
     "user": [*_id_names("user", "customer", "member", "reviewer", "visitor"), ("uid", "username")],
-    "item": [*_id_names("item", "movie", "song", "product", "film", "track", "book"), ("iid", "sku", "asin")],
-    "rating": [("rating",), ("ratings", "stars")],
+    "item": [
+        *_id_names("item", "movie", "song", "product", "film", "track", "book"),
+        ("iid", "sku", "asin"),
+        ("isbn", "parentasin", "articleid", "businessid", "artistid", "videoid", "gameid"),
+    ],
+    "rating": [("rating",), ("ratings", "stars"), ("overall",)],
     "label": [("label",)],
-    "timestamp": [("timestamp",), ("datetime",), ("date",), ("time",)],
-    "head": _id_names("head", "subject", "source"),
+    "rank": [("rank",), ("position",)],
+    "score": [("score",), ("prediction",)],
+    "weight": [("weight",)],
+    "event": [
+        ("event", "eventtype", "eventname"),
+        ("action", "actiontype", "behavior", "behaviour", "behaviortype", "interactiontype"),
+    ],
+    "timestamp": [
+        *((name,) for name in ("timestamp", "datetime", "date", "time")),
+        ("eventtime", "unixreviewtime", "createdat", "ts"),
+    ],
+    "head": [*_id_names("head", "subject", "source"), ("entityhead", "headentity")],
     "relation": _id_names("relation", "predicate"),
-    "tail": _id_names("tail", "object", "target"),
+    "tail": [*_id_names("tail", "object", "target"), ("entitytail", "tailentity")],
     "entity": _id_names("entity"),
+    "friend": _id_names("friend", "friends", "followee", "follows", "trustee"),
     "id": [("id",), *_id_names("entity")],
     "type": [("type",), ("entitytype",)],
     "name": [("name",), ("title",), ("entityname", "itemname", "productname", "movietitle")],
 }
 
 
-def plain(heading: str) -> str:
-    return re.sub(r"[\s_-]", "", heading.partition(":")[0]).casefold()
-
-
 @dataclass(frozen=True)
 class Kind:
-    """A kind of table. Its roles are listed in the order of a file with no header."""
+    """A kind of table. A file with no header has its required and then its optional roles, in order."""
 
     name: str
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
-    extra: tuple[str, ...] = ()  # columns asked for by their headings; they go by `extra_key`
-    id_first: bool = False  # the first column holds the item's id, whatever its heading
+    lenient: tuple[str, ...] = ()  # optional roles that are left out when two columns could have them
+    extra: tuple[str, ...] = ()  # columns that an option asks for, each COLUMN[:TYPE]
+    id_first: bool = False  # if no heading names the id, it is in the first column
     is_query: bool = False  # every row must get its answer, and there are no options to name columns
 
     @property
     def roles(self) -> tuple[str, ...]:
-        return self.required + self.optional
+        return tuple(dict.fromkeys(self.required + self.optional + self.lenient))
 
 
-INTERACTIONS = Kind("interactions", ("user", "item"), ("rating", "timestamp", "label"))
+INTERACTIONS = Kind("interactions", ("user", "item"), ("rating", "timestamp", "label"), ("weight", "event"))
 TRIPLES = Kind("triples", ("head", "relation", "tail"))
+ITEMS = Kind("items", ("item",), ("name",), id_first=True)
 LINKS = Kind("links", ("item", "entity"))
 ENTITIES = Kind("entities", ("id",), ("type", "name"))
-ITEMS = Kind("items", ("item",), ("name",), id_first=True)
+USERS = Kind("users", ("user",), id_first=True)
+FRIENDS = Kind("friends", ("user", "friend"))
+KINDS = {kind.name: kind for kind in (INTERACTIONS, TRIPLES, ITEMS, LINKS, ENTITIES, USERS, FRIENDS)}
 
 
-def extra_key(heading: str) -> str:
-    return f"column {heading}"
-
-
-def find_columns(
-    kind: Kind, header: Sequence[str], named: Mapping[str, str], origin: str, is_header: bool
-) -> dict[str, int]:
-    """The place of each column of this kind. Unless `is_header`, these cells may be a title or a row."""
-    names = [plain(heading) for heading in header]
-
-    def find(role: str, chosen: str | None, usual: Sequence[Sequence[str]]) -> int | None:
-        if chosen is not None and header.count(chosen) == 1:
-            return header.index(chosen)
-        for group in usual if chosen is None else [[plain(chosen)], *usual]:
-            places = [place for place, name in enumerate(names) if name in group]
-            if len(places) == 1:
-                return places[0]
-            if places:
-                mend = f", or choose with --column {role}=HEADING" * (
-                    role in kind.roles and not kind.is_query
-                )
-                raise DglkgError(
-                    f"{origin}: columns {header[places[0]]!r} and {header[places[1]]!r} could both be "
-                    f"the {role}; rename one{mend}"
-                )
-        return None
-
-    found = {extra_key(heading): find(heading, heading, []) for heading in kind.extra}
-    found |= {role: find(role, named.get(role), USUAL_NAMES[role]) for role in kind.optional}
-    taken = [place for place in found.values() if place is not None]
-    for role in kind.required:
-        usual = USUAL_NAMES[role] + [("id",)] * (len(kind.required) == 1)
-        if kind.id_first:
-            # An unnamed first column is a data frame's index, saved along with it.
-            first = next((place for place, name in enumerate(names) if name not in ("", "unnamed")), None)
-            if first is not None and first not in taken and (is_header or taken or is_id(header[first])):
-                usual = [(names[first],)]
-        found[role] = find(role, named.get(role), usual)
-    return {role: place for role, place in found.items() if place is not None}
+def plain(heading: str) -> str:
+    """A heading without its letter case, spaces, underscores, hyphens or `:type` suffix."""
+    return re.sub(r"[\s_-]", "", heading.partition(":")[0]).casefold()
 
 
 def is_id(heading: str) -> bool:
@@ -101,21 +83,123 @@ def is_id(heading: str) -> bool:
     return bool(re.search(r"(\bid|_id|Id|ID)$", heading.partition(":")[0]))
 
 
+def is_usual(heading: str, role: str) -> bool:
+    return any(plain(heading) in group for group in USUAL_NAMES[role])
+
+
+def extra_role(kind: Kind, extra: str) -> str:
+    """The role under which one of a kind's extra columns is kept."""
+    return f"extra_{kind.extra.index(extra)}"
+
+
+def column_option(role: str, heading: str = "HEADING") -> str:
+    """The option that names a column, as the caller would type it."""
+    return f"--column {role}={heading}" if on_command_line.get() else f"columns={ {role: heading}!r}"
+
+
+def qualified(kind: Kind, role: str) -> str:
+    """A role as advice should give it. A bare position for `user` or `item` is in the interactions."""
+    return f"{kind.name}.{role}" if role in INTERACTIONS.required and kind.name != "interactions" else role
+
+
+def column_and_type(extra: str, header: Sequence[str]) -> tuple[str, str]:
+    """Split COLUMN[:TYPE]. A heading may itself hold a colon, as `dbo:genre` does."""
+    is_heading = extra.casefold() in map(str.casefold, header) and not _RECBOLE_TYPE.search(extra)
+    if is_heading or ":" not in extra:
+        return extra, ""
+    column, _, type_name = extra.rpartition(":")
+    return column.strip(), type_name.strip()
+
+
+def first_column(header: Sequence[str]) -> int | None:
+    """The first column that has a heading. One without is a data frame's index, saved along with it."""
+    return next((place for place, text in enumerate(header) if plain(text) not in ("", "unnamed")), None)
+
+
+def positions(kind: Kind, header: Sequence[str], named: Mapping[str, str]) -> dict[str, int]:
+    """The places of the columns that were named by their position, counted from 1."""
+    chosen = _chosen(kind, header, named)
+    return {
+        role: int(text) - 1
+        for role, text in chosen.items()
+        if re.fullmatch(r"\d{1,9}", text) and 0 < int(text) <= len(header)
+    }
+
+
+def find_columns(
+    kind: Kind, header: Sequence[str], named: Mapping[str, str], origin: str, is_header: bool = True
+) -> dict[str, int]:
+    """The place of each role's column. Unless `is_header`, these cells may be a title or a row of data."""
+    chosen = _chosen(kind, header, named)
+    by_position = {
+        role: place
+        for role, place in positions(kind, header, named).items()
+        if not (is_header and chosen[role] in header)
+    }
+    found = dict(by_position)
+    for role in dict.fromkeys([*chosen, *kind.roles]):
+        if role in found or (chosen.get(role) == UNUSED and role not in kind.required):
+            continue
+        places = _candidates(kind, role, chosen.get(role), header)
+        if role in kind.lenient and role not in chosen:
+            places = [place for place in places if place not in found.values()]
+        if len(places) == 1:
+            found[role] = places[0]
+        elif places and role not in kind.lenient and not (kind.id_first and role in kind.required):
+            can_choose = role in kind.roles and not kind.is_query
+            what = role if role in kind.roles else chosen[role]
+            raise DglkgError(
+                f"{origin}: columns {header[places[0]]!r} and {header[places[1]]!r} could both be the "
+                f"{what}; "
+                "rename one" + f", or choose with {column_option(role)}" * can_choose
+            )
+        elif places and first_column(header) not in places and role in kind.required:
+            found[role] = places[0]
+
+    absent = [role for role in kind.required if role not in found]
+    free = [place for place in range(len(header)) if place not in found.values()]
+    if absent and kind.id_first and (first := first_column(header)) in free:
+        if is_header or len(found) > len(by_position) or is_id(header[first]):
+            found[absent[0]] = first
+    elif is_header and len(absent) == len(free) and (by_position or kind.name == "friends"):
+        found |= zip(absent, free, strict=True)
+    return found
+
+
+def columns_in_order(kind: Kind, width: int, named: Mapping[str, str]) -> dict[str, int]:
+    """The places of the columns in a table with no header."""
+    found = positions(kind, [""] * width, named)
+    # Once a required column has been moved, the usual order says nothing about the optional ones.
+    moved = any(found.get(role, place) != place for place, role in enumerate(kind.required))
+    free = [place for place in range(width) if place not in found.values()]
+    found |= zip([role for role in kind.required if role not in found], free, strict=False)
+    for place, role in enumerate(() if moved else kind.optional, len(kind.required)):
+        if place < width and place not in found.values() and role not in found and named.get(role) != UNUSED:
+            found[role] = place
+    return found
+
+
 def missing_columns(kind: Kind, found: Mapping[str, int]) -> list[str]:
-    absent = [heading for heading in kind.extra if extra_key(heading) not in found]
+    """The extra columns and the required roles that were not found."""
+    absent = [extra for extra in kind.extra if extra_role(kind, extra) not in found]
     return absent + [role for role in kind.required if role not in found]
 
 
-def no_such_column(kind: Kind, header: Sequence[str], found: Mapping[str, int], origin: str) -> DglkgError:
-    absent = missing_columns(kind, found)[0]
-    seen = ", ".join(repr(heading[:40]) for heading in header[:12])
-    if absent in kind.extra:
-        mend = "check its header, --item-name and --attributes"
-    elif kind.is_query:
-        mend = f"start it with the header {','.join(kind.required)}"
-    else:
-        mend = (
-            f"name it with --column {absent}=HEADING, or if the file has no header, add "
-            f"{','.join(kind.required)} as its first line or give --no-header"
-        )
-    return DglkgError(f"{origin} has no {absent!r} column (its header reads {seen}); {mend}")
+def _chosen(kind: Kind, header: Sequence[str], named: Mapping[str, str]) -> dict[str, str]:
+    """The heading or position that the user gave for each role that has one."""
+    extras = {extra_role(kind, extra): column_and_type(extra, header)[0] for extra in kind.extra}
+    return extras | {role: named[role] for role in kind.roles if role in named}
+
+
+def _candidates(kind: Kind, role: str, chosen: str | None, header: Sequence[str]) -> list[int]:
+    """The places of the headings that fit a role best."""
+    if chosen is not None:
+        for form in (str, str.casefold, plain):
+            places = [place for place, text in enumerate(header) if form(text) == form(chosen)]
+            if places and not (form is plain and ":" in chosen and not _RECBOLE_TYPE.search(chosen)):
+                return places
+    usual = USUAL_NAMES.get(role, []) + [("id",)] * (kind.required == (role,))
+    for group in usual:
+        if places := [place for place, text in enumerate(header) if plain(text) in group]:
+            return places
+    return []

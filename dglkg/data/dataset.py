@@ -1,26 +1,35 @@
 """A prepared data set: every node numbered, with its triples and its split interactions."""
 
-import hashlib
-import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
+import scipy.sparse as sp
 
-from dglkg.data.options import Options
+from dglkg.data import store, updating
+from dglkg.data.graphs import read_graph
+from dglkg.data.ids import id_text
+from dglkg.data.joining import moved_rows
+from dglkg.data.matrices import fact_matrix, interaction_matrix
+from dglkg.data.numbering import ITEM, USER, Catalogue
+from dglkg.data.preparing import inputs_and_options, prepare_in_memory
+from dglkg.data.reading.reader import Source, refuse_graph
 from dglkg.data.report import Report
-from dglkg.errors import DglkgError
-from dglkg.storage import Manifest, PathLike, checksums, new_folder
+from dglkg.data.splits import SPLITS, TRAIN, VALID, Shares, divide
+from dglkg.errors import DglkgError, option
+from dglkg.storage import Manifest, PathLike, new_folder, paths_of
 
-USER, ITEM = 0, 1  # type numbers
-INTERACT = 0  # relation number
-SPLITS = ("train", "valid", "test")
+
+class Found(NamedTuple):
+    """The result of looking ids up."""
+
+    numbers: np.ndarray  # of the known ids, in the order given
+    known: np.ndarray  # for each id given, whether it is in the data
+    unknown: list[str]  # the other ids, each once
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,40 +51,112 @@ class Dataset:
     test: np.ndarray
     dropped: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    sources: tuple[Path, ...] = ()  # what it was read from, which no output may replace
+    # For each split, the "weight", "event" and "time" of its rows. All splits have the same columns.
+    extras: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
+    event_names: list[str] = field(default_factory=list)
+    reading: Mapping[str, Any] = field(default_factory=dict)  # the options that it was prepared with
+    links: pa.Table | None = None  # the ids of item and entity, if links were given
+    preview: str = ""  # how each table was read, if it was just prepared
 
     @classmethod
     def from_tables(
         cls,
-        interactions: pd.DataFrame | PathLike | None = None,
+        interactions: Source | None = None,
         *,
-        valid: pd.DataFrame | PathLike | None = None,
-        test: pd.DataFrame | PathLike | None = None,
-        triples: pd.DataFrame | PathLike | None = None,
-        links: pd.DataFrame | PathLike | None = None,
-        entities: pd.DataFrame | PathLike | None = None,
-        items: pd.DataFrame | PathLike | None = None,
+        valid: Source | None = None,
+        test: Source | None = None,
+        triples: Source | None = None,
+        links: Source | None = None,
+        entities: Source | None = None,
+        items: Source | None = None,
+        users: Source | None = None,
+        friends: Source | None = None,
         **options: Any,
     ) -> "Dataset":
-        """Prepare a data set from data frames or files.
+        """Prepare a data set. Each table is a data frame, a file, a folder, a pattern, or a list of those.
 
-        The options are those of `dglkg prepare`: item_name, attributes, split, split_by, seed,
-        min_rating, min_count, columns, no_header, encoding and date_format.
+        Args:
+            interactions: user and item; optionally rating, label, weight, event and timestamp.
+            valid: Your own validation interactions.
+            test: Your own test interactions.
+            triples: head, relation and tail.
+            links: item and entity, which says which entity each item is.
+            entities: id; optionally type and name.
+            items: The item's id, its name and its attributes.
+            users: The user's id and attributes.
+            friends: Two columns of users.
+            **options: The flags of `dglkg prepare`, which the fields of `Options` describe: item_name,
+                attributes, user_attributes, flags, missing, columns, no_header, separator, value_separator,
+                encoding, date_format, event_weights, min_rating, min_count, split, split_by, seed, memory.
         """
-        from dglkg.data.prepare import assemble, read_tables  # it imports this module
-
-        splits = {"train": interactions, "valid": valid, "test": test}
-        facts = {"triples": triples, "links": links, "entities": entities, "items": items}
-        chosen, report = Options(**options), Report()
-        return assemble(read_tables(splits | facts, chosen, report), chosen, report)
+        tables = {
+            "interactions": interactions,
+            "valid": valid,
+            "test": test,
+            "triples": triples,
+            "links": links,
+        }
+        tables |= {"entities": entities, "items": items, "users": users, "friends": friends}
+        return cls(**prepare_in_memory(*inputs_and_options(None, tables | options))[0])
 
     @classmethod
     def from_folder(cls, folder: PathLike, **options: Any) -> "Dataset":
-        """Prepare a folder in the KGAT authors' layout or in RecBole's, with the options of `from_tables`."""
-        from dglkg.data.folders import read_folder  # they import this module
-        from dglkg.data.prepare import assemble
+        """Prepare a folder in the layout of the KGAT authors, RecBole or OpenKE.
 
-        chosen, report = Options(**options), Report()
-        return assemble(read_folder(Path(folder), chosen, report), chosen, report)
+        It takes the options of `from_tables`, and its tables `users` and `friends`.
+        """
+        return cls(**prepare_in_memory(*inputs_and_options(folder, options))[0])
+
+    @classmethod
+    def from_dgl(
+        cls,
+        graph: Any,
+        *,
+        user_type: str = "user",
+        item_type: str = "item",
+        interactions: str | Sequence[str] | None = None,
+        ids: Mapping[str, Sequence[Any]] | None = None,
+        names: Mapping[str, Sequence[str | None]] | None = None,
+        **options: Any,
+    ) -> "Dataset":
+        """Prepare a data set from a DGL heterograph. Other node types become entities, and other edges facts.
+
+        Args:
+            graph: The heterograph. The edge data `weight`, `rating` and `time` of interactions are read.
+            user_type: The node type of the users.
+            item_type: The node type of the items.
+            interactions: The edge types that are interactions, if there are several between users and items.
+                If several are named, each is an event.
+            ids: For some node types, each node's id. Otherwise it is the node's number within its type.
+            names: For some node types, each node's name.
+            **options: The filters and splits of `from_tables`. A graph from `heterograph` holds only
+                training interactions, and is split only if `split` is given.
+        """
+        return cls(**read_graph(graph, user_type, item_type, interactions, ids, names, options))
+
+    def updated(
+        self,
+        interactions: Source | None = None,
+        items: Source | None = None,
+        triples: Source | None = None,
+        forget_users: Any = None,
+        **options: Any,
+    ) -> "Dataset":
+        """A new data set with more rows, which are read as the first ones were. Node numbers may change.
+
+        Args:
+            interactions: They join the training split. One that is already held out stays so.
+            items: New items, and more attributes or new names for known ones.
+            triples: More triples.
+            forget_users: A list or table of users. Their ids, facts and interactions are removed.
+            **options: The other tables of `from_tables`, and reading options to replace the remembered ones.
+
+        Returns:
+            The data set, whose `dropped` and `warnings` are those of this update.
+        """
+        tables = {"interactions": interactions, "items": items, "triples": triples}
+        return updating.updated(self, forget_users, tables | options)
 
     @cached_property
     def n_users(self) -> int:
@@ -86,115 +167,160 @@ class Dataset:
         return int((self.types == ITEM).sum())
 
     @property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.n_users, self.n_items)
+
+    @property
     def n_nodes(self) -> int:
         return len(self.types)
 
     @cached_property
     def fingerprint(self) -> str:
-        arrays = (self.types, self.triples, self.train, self.valid, self.test)
-        text = [self.ids.to_pylist(), self.type_names, self.relations, [len(array) for array in arrays]]
-        state = hashlib.sha256(json.dumps(text).encode())
-        for array in arrays:
-            state.update(np.ascontiguousarray(array, dtype="<i4").ravel().data)
-        return state.hexdigest()
+        """Identifies everything in the data set that a model learns from."""
+        return store.fingerprint(self._batches, self._sizes, self.extras.get("train", ()), self._description)
 
     @cached_property
-    def _indexes(self) -> dict[int, pd.Index]:
-        ids = self.ids[: self.n_users + self.n_items].to_numpy(zero_copy_only=False)
-        users, items = np.split(ids, [self.n_users])
-        return {USER: pd.Index(users, dtype=object), ITEM: pd.Index(items, dtype=object)}
+    def history(self) -> sp.csr_array:
+        """[users, items]: the weight of each training interaction. It is shared, so do not change it."""
+        return interaction_matrix(self.train, self.weights(), self.catalogue)
 
-    def numbers(self, node_type: int, ids: Sequence[Any]) -> np.ndarray:
-        """The numbers of these users or items. An unknown id is an error."""
-        texts = pd.Index([str(one) for one in ids], dtype=object)
-        places = self._indexes[node_type].get_indexer(texts)
-        if len(unknown := texts[places < 0].unique()):
+    @cached_property
+    def item_facts(self) -> sp.csr_array:
+        """[items, nodes]: 1 where a triple ties the item to the node. It is shared, so do not change it."""
+        return fact_matrix(self.triples, self.catalogue, self.n_nodes)
+
+    def weights(self, split: str = "train") -> np.ndarray:
+        """The positive float32 weight of each row of a split. They are ones unless weights were given."""
+        weights = self._extra(split, "weight")
+        return np.ones(len(getattr(self, split)), np.float32) if weights is None else weights
+
+    def times(self, split: str = "train") -> np.ndarray | None:
+        """The time of each row of a split in float64 seconds, or None if the data has no times."""
+        return self._extra(split, "time")
+
+    def events(self, split: str = "train") -> np.ndarray | None:
+        """Each row's place in `event_names`, or None if the data has no events."""
+        return self._extra(split, "event")
+
+    def _extra(self, split: str, name: str) -> np.ndarray | None:
+        return self.extras.get(split, {}).get(name)
+
+    def merged(self, *splits: str) -> "Dataset":
+        """This data set with these splits moved into the training split."""
+        return moved_rows(self, {split: np.full(len(getattr(self, split)), TRAIN) for split in splits})
+
+    def with_validation(self, share: float = 0.1, seed: int = 0) -> "Dataset":
+        """This data set with a share of its training rows moved into the validation split.
+
+        They are chosen in the way that the data set was split: at random, by time, by date or by item.
+        """
+        method = self.reading.get("split_by", "random")
+        return moved_rows(self, {"train": divide(method, self.train, self.times(), Shares(share, 0.0), seed)})
+
+    def holding_out(self, rows: np.ndarray) -> "Dataset":
+        """This data set with the training rows that a boolean mask marks moved into the validation split."""
+        return moved_rows(self, {"train": np.where(rows, VALID, TRAIN)})
+
+    def without_facts(self) -> "Dataset":
+        """This data set with no triples, relations or entities. Users and items keep their numbers."""
+        kept = self.n_users + self.n_items
+        return replace(
+            self,
+            ids=self.ids[:kept],
+            names=self.names[:kept],
+            types=self.types[:kept],
+            type_names=self.type_names[: ITEM + 1],
+            relations=self.relations[:1],
+            triples=self.triples[:0],
+        )
+
+    @cached_property
+    def _user_numbers(self) -> dict[str, int]:
+        return dict(zip(self.ids[: self.n_users].to_pylist(), range(self.n_users), strict=True))
+
+    @cached_property
+    def _item_numbers(self) -> dict[str, int]:
+        return dict(zip(self.ids[self.catalogue.rows].to_pylist(), self.catalogue.node_range, strict=True))
+
+    def find(self, node_type: int, ids: Iterable[Any]) -> Found:
+        """Look up users (`USER`) or items (`ITEM`) by id, skipping and listing the unknown ones."""
+        by_id = self._user_numbers if node_type == USER else self._item_numbers
+        texts = [id_text(one) for one in ids]
+        numbers = np.array([by_id.get(text, -1) for text in texts], np.int64)
+        known = numbers >= 0
+        return Found(numbers[known], known, list(dict.fromkeys(texts[at] for at in np.flatnonzero(~known))))
+
+    def numbers(self, node_type: int, ids: Iterable[Any]) -> np.ndarray:
+        """The node numbers of these users or items. An unknown id is an error."""
+        numbers, _, unknown = self.find(node_type, ids)
+        if unknown:
             more = f" (and {len(unknown) - 1:,} more)" if len(unknown) > 1 else ""
-            mend = "; for someone new, give their items with --liked" if node_type == USER else ""
-            raise DglkgError(f"{self.type_names[node_type]} {unknown[0]!r}{more} is not in the data{mend}")
-        return places.astype(np.int64) + (self.n_users if node_type == ITEM else 0)
+            advice = f"; for someone new, give their items with {option('liked')}" * (node_type == USER)
+            raise DglkgError(f"{self.type_names[node_type]} {unknown[0]!r}{more} is not in the data{advice}")
+        return numbers
 
     def labels(self, numbers: np.ndarray) -> list[str]:
         """Each node's name, or its id where it has none."""
         return self.names.take(numbers).fill_null(self.ids.take(numbers)).to_pylist()
 
-    def with_user(self, name: str, items: np.ndarray) -> "Dataset":
-        """This data set and one more user, the last, who has `items`. Later numbers move up by one."""
-        user = self.n_users
-
-        def insert(texts: pa.Array, text: str | None) -> pa.Array:
-            return pa.concat_arrays([texts[:user], pa.array([text], texts.type), texts[user:]])
-
-        history = np.insert(np.unique(items)[:, None], 0, user, axis=1).astype(np.int32)
-        return replace(
-            self,
-            ids=insert(self.ids, name),
-            names=insert(self.names, None),
-            types=np.insert(self.types, user, USER),
-            triples=self.triples + np.array([1, 0, 1], np.int32),
-            train=np.concatenate([self.train, history]) + np.array([0, 1], np.int32),
-            valid=self.valid[:0],
-            test=self.test[:0],
-        )
-
     def summary(self) -> dict[str, Any]:
         """What the data set holds, and what was dropped on the way in."""
-        return {
-            "users": self.n_users,
-            "items": self.n_items,
-            "entities": self.n_nodes - self.n_users - self.n_items,
-            "relations": len(self.relations) - 1,
-            "triples": len(self.triples),
-            "interactions": {split: len(getattr(self, split)) for split in SPLITS},
-            "dropped": self.dropped,
-            "warnings": self.warnings,
-        }
+        return store.summary(self.catalogue, self.relations, self._sizes, Report(self.dropped, self.warnings))
 
     def __repr__(self) -> str:
         return f"Dataset({self.n_users} users, {self.n_items} items, {len(self.triples)} triples)"
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Store the data set as a DATA folder."""
-        tables = {
-            "nodes": pa.table({"id": self.ids, "type": self.types, "name": self.names}),
-            "triples": pa.table(list(self.triples.T), ["head", "relation", "tail"]),
-            **{split: pa.table(list(getattr(self, split).T), ["user", "item"]) for split in SPLITS},
-        }
-        details = {"summary": self.summary(), "type_names": self.type_names, "relations": self.relations}
-        with new_folder(folder, overwrite) as draft:
-            for name, table in tables.items():
-                pq.write_table(table, draft / f"{name}.parquet")
-            Manifest(draft, "data", self.fingerprint, details, checksums(draft)).write()
+        with new_folder(folder, "data", overwrite, inputs=self) as draft:
+            self.write(draft)
+
+    def write(self, folder: Path) -> None:
+        """Write the files of a DATA folder, as a part of a larger output that has been checked already."""
+        folder.mkdir(exist_ok=True)
+        for name in store.COLUMNS:
+            if name != "links" or self.links is not None:
+                with store.writer(folder, name, list(self.extras.get(name, ()))) as write:
+                    write(self._columns(name))
+        store.write_manifest(folder, self._description, self.summary())
 
     @classmethod
     def load(cls, folder: PathLike) -> "Dataset":
         """Open the data set of a DATA, PARTS or RUN folder."""
-        manifest = data_manifest(folder)
-        details = manifest.details
-        path = manifest.file("nodes.parquet")
-        nodes = pq.read_table(path)
-        types = nodes["type"].to_numpy()
-        users, items = int((types == USER).sum()), int((types == ITEM).sum())
-        kinds = np.minimum(types, ITEM + 1)
-        if (np.diff(kinds, prepend=USER) < 0).any() or types.max(initial=0) >= len(details["type_names"]):
-            raise DglkgError(f"{path} is damaged: its node types are out of order or range")
-        node, relation = range(len(types)), range(1, len(details["relations"]))
-        pair = (range(users), range(users, users + items))
-        return cls(
-            ids=nodes["id"].combine_chunks(),
-            names=nodes["name"].combine_chunks(),
-            types=types,
-            type_names=details["type_names"],
-            relations=details["relations"],
-            triples=_read_numbers(manifest.file("triples.parquet"), (node, relation, node)),
-            dropped=details["summary"]["dropped"],
-            warnings=details["summary"]["warnings"],
-            **{split: _read_numbers(manifest.file(f"{split}.parquet"), pair) for split in SPLITS},
-        )
+        return cls(**store.read(data_manifest(folder)), sources=paths_of(folder))
+
+    @property
+    def _description(self) -> store.Description:
+        return store.Description(self.type_names, self.relations, self.event_names, dict(self.reading))
+
+    @property
+    def _sizes(self) -> dict[str, int]:
+        return {"nodes": self.n_nodes} | {name: len(getattr(self, name)) for name in ("triples", *SPLITS)}
+
+    def _columns(self, name: str) -> Mapping[str, Any]:
+        """The columns of one of a DATA folder's tables."""
+        if name == "nodes":
+            return {"id": self.ids, "type": self.types, "name": self.names}
+        if name == "links" and self.links is not None:
+            return self.links
+        return {
+            **dict(zip(store.COLUMNS[name], getattr(self, name).T, strict=True)),
+            **self.extras.get(name, {}),
+        }
+
+    def _batches(self, name: str, wanted: list[str]) -> Iterator[pa.RecordBatch]:
+        columns, types = self._columns(name), store.COLUMNS[name] | store.EXTRAS
+        for start in range(0, self._sizes[name], store.ROW_GROUP):
+            batch = {
+                key: pa.array(columns[key][start : start + store.ROW_GROUP]).cast(types[key])
+                for key in wanted
+            }
+            yield pa.RecordBatch.from_pydict(batch)
 
 
 def data_manifest(folder: PathLike) -> Manifest:
     """The manifest of a DATA folder, or of the copy that PARTS and RUN carry."""
+    refuse_graph(folder)
     manifest = Manifest.read(folder, "data", "parts", "run")
     if manifest.kind == "data":
         return manifest
@@ -205,12 +331,7 @@ def as_dataset(data: Dataset | PathLike) -> Dataset:
     return data if isinstance(data, Dataset) else Dataset.load(data)
 
 
-def _read_numbers(path: Path, ranges: Sequence[range]) -> np.ndarray:
-    # Compiled code indexes with these numbers, and a stranger can forge a checksum.
-    columns = [column.to_numpy() for column in pq.read_table(path).columns]
-    if len(columns) != len(ranges) or any(
-        len(column) and not (allowed.start <= column.min() and column.max() < allowed.stop)
-        for column, allowed in zip(columns, ranges, strict=True)
-    ):
-        raise DglkgError(f"{path} is damaged: it holds numbers out of range")
-    return np.stack(columns, axis=1).astype(np.int32, copy=False)
+def dataset_or_path(data: Dataset | PathLike) -> Dataset | Path:
+    """For a function that takes either, and loads a folder only if it must."""
+    refuse_graph(data)
+    return data if isinstance(data, Dataset) else Path(data)

@@ -46,7 +46,7 @@ def fetch(name: str, out: PathLike, overwrite: bool = False) -> dict[str, Any]:
     """Download a data set into a new folder. Returns its name, folder, files and terms of use."""
     if name not in NAMES:
         raise DglkgError(f"there is no data set {name!r} to fetch; give one of {', '.join(NAMES)}")
-    with new_folder(out, overwrite) as draft:
+    with new_folder(out, "download", overwrite) as draft:
         if name in KGAT_GRAPHS:
             for file in (*KGAT_FILES, KGAT_GRAPHS[name]):
                 _download(f"{KGAT_URL}/{name}/{file}", draft / file)

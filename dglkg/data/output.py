@@ -18,11 +18,11 @@ _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _PLAIN_NUMBER = r"^-\d+(\.\d+)?$"
 
 
-def check_table(path: PathLike, overwrite: bool) -> None:
+def check_table(path: PathLike, overwrite: bool, inputs: object = ()) -> None:
     """Refuse an output table that we cannot write, before any work is spent on it."""
     if Path(path).suffix.lower() not in _WRITERS:
         raise DglkgError(f"{path} has an unknown extension; end it in {', '.join(_WRITERS)}")
-    check_file(path, overwrite)
+    check_file(path, overwrite, inputs)
 
 
 def write_table(
@@ -50,7 +50,7 @@ def write_table(
     return rows
 
 
-def _write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
+def write_parquet(tables: Iterator[pa.Table], path: Path) -> None:
     first = next(tables, pa.table({}))
     with pq.ParquetWriter(path, first.schema) as writer:
         writer.write_table(first)
@@ -99,4 +99,4 @@ def _guard(texts: pa.ChunkedArray) -> tuple[pa.ChunkedArray, int]:
     return pc.if_else(risky, pc.binary_join_element_wise("'", texts, ""), texts), pc.sum(risky).as_py() or 0
 
 
-_WRITERS = {".parquet": _write_parquet, ".csv": _write_csv, ".jsonl": _write_json_lines}
+_WRITERS = {".parquet": write_parquet, ".csv": _write_csv, ".jsonl": _write_json_lines}

@@ -2,6 +2,16 @@ from pathlib import Path
 
 import pytest
 
+from dglkg.errors import on_command_line
+
+
+@pytest.fixture(autouse=True)
+def flags_in_messages():
+    """Messages name options as flags, which are easier to tell from other words than Python's names."""
+    before = on_command_line.set(True)
+    yield
+    on_command_line.reset(before)
+
 
 @pytest.fixture
 def write(tmp_path):

@@ -1,21 +1,10 @@
 import json
 
 import pytest
-import typer
-from typer.testing import CliRunner
 
-from dglkg.cli.data_commands import fetch, prepare
 from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError
-from tests.data.views import pairs
-
-app = typer.Typer()
-app.command()(prepare)
-app.command()(fetch)
-
-
-def run(line: str):
-    return CliRunner().invoke(app, line, catch_exceptions=False)
+from tests.data.views import pairs, run
 
 
 @pytest.fixture(autouse=True)
@@ -47,9 +36,9 @@ def test_prepare_passes_on_its_flags():
 
 def test_an_existing_output_is_refused_before_the_input_is_read():
     run("prepare kgat --out data")
-    with pytest.raises(DglkgError, match="--overwrite"):
+    with pytest.raises(DglkgError, match="overwrite"):
         run("prepare absent --out data")
-    with pytest.raises(DglkgError, match="would delete the input"):
+    with pytest.raises(DglkgError, match="would replace the input"):
         run("prepare --interactions data/train.parquet --out data --overwrite")
     assert run("prepare kgat --out data --overwrite").exit_code == 0
 

@@ -43,9 +43,20 @@ def test_recbole_layout(write, tmp_path):
     }
 
 
+def test_openke_layout(write, tmp_path):
+    write("train2id.txt", "2\n0 1 0\n1 2 1\n")
+    write("test2id.txt", "1\n2 0 0\n")
+    write("entity2id.txt", "3\nann\t0\nbo\t1\nNew York\t2\n")
+    write("relation2id.txt", "2\nknows\t0\nin\t1\n")
+    data = Dataset.from_folder(tmp_path)
+    triples = {(head[-1], relation, tail[-1]) for head, relation, tail in facts(data)}
+    assert triples == {("0", "knows", "1"), ("1", "in", "2"), ("2", "knows", "0")}
+    assert (names(data), data.dropped) == ({"0": "ann", "1": "bo", "2": "New York"}, {})
+
+
 def test_recbole_splits_are_kept(write, tmp_path):
     for split in ("train", "valid", "test"):
-        write(f"shop.{split}.inter", f"user_id:token\titem_id:token\nu\t{split}\n")
+        write(f"shop.{split.replace('valid', 'dev')}.inter", f"user_id:token\titem_id:token\nu\t{split}\n")
     data = Dataset.from_folder(tmp_path)
     assert all(pairs(data, split) == {("u", split)} for split in ("train", "valid", "test"))
 
@@ -54,8 +65,9 @@ def test_recbole_splits_are_kept(write, tmp_path):
     ("files", "message"),
     [
         ({"notes.txt": ""}, "neither train.txt"),
+        ({"train.txt": "0 1 5\n0 2 4\n"}, "not in KGAT's layout"),
         ({"a.inter": "", "b.inter": ""}, r"several data sets \(a, b\)"),
-        ({"train.txt": "user item\n0 1\n"}, "train.txt, line 1: the user 'user' is not a whole number"),
+        ({"train.txt": "user item\n0 1\n"}, "train.txt, line 1: 'user' is not a whole number"),
         ({"train.txt": "0 1\n", "kg_final.txt": "1 0 2\n1 0\n"}, "kg_final.txt, line 2 should have 3 cells"),
     ],
 )

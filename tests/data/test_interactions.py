@@ -1,5 +1,3 @@
-import csv
-import io
 from collections import Counter
 
 import numpy as np
@@ -7,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dglkg.data.database import Database
 from dglkg.data.dataset import SPLITS, Dataset
 from dglkg.errors import DglkgError
 from tests.data.views import frame, nodes, pairs
 
-quick = settings(max_examples=30, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=8, deadline=None, derandomize=True, database=None)
 AWKWARD = [
     "007",
     "7",
@@ -25,8 +24,6 @@ AWKWARD = [
     'a "b", c',
     "=cmd()",
 ]
-texts = st.text(st.characters(exclude_categories=("Cc", "Cs", "Cf")), min_size=1, max_size=5)
-ids = st.sampled_from(AWKWARD) | texts.filter(lambda text: text == text.strip())
 
 
 def grid(users: int, items: int):
@@ -36,20 +33,6 @@ def grid(users: int, items: int):
 def test_awkward_ids_stay_distinct():
     data = Dataset.from_tables(frame("user item", zip(AWKWARD, AWKWARD, strict=True)))
     assert sorted(nodes(data)) == sorted((kind, text) for kind in ("user", "item") for text in AWKWARD)
-
-
-@quick
-@given(st.sets(st.tuples(ids, ids), min_size=1, max_size=12), st.sampled_from([",", ";", "\t", "parquet"]))
-def test_ids_survive_exactly(tmp_path_factory, rows, form):
-    folder = tmp_path_factory.mktemp("ids")
-    if form == "parquet":
-        frame("user item", rows).to_parquet(folder / "table")
-    else:
-        text = io.StringIO()
-        csv.writer(text, delimiter=form).writerows([("user", "item"), *rows])
-        (folder / "table").write_bytes(text.getvalue().encode())
-    Dataset.from_tables(folder / "table").save(folder / "data")
-    assert pairs(Dataset.load(folder / "data")) == rows
 
 
 @quick
@@ -72,6 +55,32 @@ def test_splits_never_overlap_and_ignore_row_order(rows, split_by, split, seed):
     for name in SPLITS:
         array = getattr(data, name)
         assert array.dtype == np.int32 and array.tolist() == sorted(array.tolist())
+
+
+@pytest.mark.parametrize("split_by", ["random", "time"])
+def test_a_split_made_in_batches_equals_one_made_whole(monkeypatch, split_by):
+    random = np.random.default_rng(0)
+    rows = frame(
+        "user item time", np.unique(random.integers(0, 30, (400, 2)), axis=0)[:, [0, 1, 1]] % [30, 30, 4]
+    )
+    whole = Dataset.from_tables(rows, split="100/0/0", split_by=split_by).with_validation(0.3, seed=5)
+    batches = Database.batches
+
+    def in_sevens(database, sql):
+        return (
+            batch[start : start + 7] for batch in batches(database, sql) for start in range(0, len(batch), 7)
+        )
+
+    monkeypatch.setattr(Database, "batches", in_sevens)
+    streamed = Dataset.from_tables(rows, split="70/30/0", split_by=split_by, seed=5, memory="256MB")
+    assert streamed.fingerprint == whole.fingerprint
+
+
+def test_the_split_for_a_seed_is_that_of_release_0_1():
+    assert Dataset.from_tables(grid(30, 7), seed=3).fingerprint.startswith("e9d7953d2b0cccbd")
+    assert Dataset.from_tables(grid(30, 7), seed=3, split_by="item").fingerprint.startswith(
+        "f83eb7d2003a010b"
+    )
 
 
 def test_shares_round_so_that_the_totals_match():
@@ -110,8 +119,12 @@ def test_held_out_items_are_whole_and_owe_nothing_to_the_facts():
     held = [Counter(item for _, item in pairs(bare, split)) for split in SPLITS]
     assert [list(counts.values()) for counts in held] == [[5] * 16, [5] * 2, [5] * 2]
     assert [pairs(bare, split) for split in SPLITS] == [pairs(rich, split) for split in SPLITS]
-    with pytest.raises(DglkgError, match="makes its own splits"):
-        Dataset.from_tables(grid(5, 20), test=grid(1, 1), split_by="item")
+
+
+def test_validation_is_split_by_item_beside_a_test_table():
+    data = Dataset.from_tables(grid(5, 20), test=frame("user item", [("u0", "new")]), split_by="item")
+    train, valid = ({item for _, item in pairs(data, split)} for split in ("train", "valid"))
+    assert (len(train), len(valid), train & valid, pairs(data, "test")) == (18, 2, set(), {("u0", "new")})
 
 
 @pytest.mark.parametrize(

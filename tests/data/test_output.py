@@ -62,7 +62,7 @@ def test_a_table_with_no_rows_keeps_its_columns(tmp_path):
     assert read_csv(tmp_path / "a.csv") == [SCHEMA.names]
 
 
-@pytest.mark.parametrize(("name", "message"), [("a.xlsx", "unknown extension"), ("old.csv", "--overwrite")])
+@pytest.mark.parametrize(("name", "message"), [("a.xlsx", "unknown extension"), ("old.csv", "overwrite")])
 def test_a_bad_output_is_refused_before_the_work(write, tmp_path, name, message):
     write("old.csv", "old")
     work = frames()

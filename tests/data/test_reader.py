@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from dglkg.data import delimited, table
 from dglkg.data.dataset import Dataset
 from dglkg.data.queries import read_ids, read_pairs
-from dglkg.errors import DglkgError
+from dglkg.data.reading import files, typed
+from dglkg.errors import DglkgError, on_command_line
 from tests.data.views import facts, frame, names, pairs
 
 CLEAN = "user,item\n007,a b\nJosé,7\n"
@@ -86,6 +86,10 @@ def test_what_is_left_out_is_counted(write, text, dropped, said):
         ("a.csv", CLEAN + "\nbob,x,y\n", "a.csv, line 5 should have 2 cells and has 3"),
         ("a.csv", CLEAN + "bob\n", "a.csv, line 4 should have 2 cells and has 1"),
         ("a.csv", 'user,item,note\na,b,"open\nc,d,e\n', "a.csv, line 2 cannot be read"),
+        ("a.csv", CLEAN + 'bob,"open\nc,d\n', "a.csv, line 4 cannot be read"),
+        ("a.jsonl", '{"user": 1, "item": 2}\n{"user": \n', "a.jsonl is not valid JSON"),
+        ("a.json", frame("user item", PAIRS).to_json(), "not a table of JSON records"),
+        ("a.json", "", "not a table of JSON records"),
         ("a.csv", 'user,item\na,"b\nc,d"\n', "line 3.*stray quotes"),
         ("a.csv", CLEAN[10:], "no 'user' column.*--no-header"),
         ("a.csv", "who,item\na,b\n", "--column user=HEADING"),
@@ -98,9 +102,9 @@ def test_what_is_left_out_is_counted(write, text, dropped, said):
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "a.csv.gz cannot be read"),
         ("a.zip", zipped(a=b"", b=b""), "holds 2 files"),
         ("a.parquet", b"PAR1\x15 cut short", "a.parquet cannot be read"),
-        ("a.xlsx", b"PK", "save it as one"),
+        ("a.xlsx", b"PK", "cannot be read as a workbook"),
     ],
-    ids=range(16),
+    ids=range(20),
 )
 def test_a_bad_file_is_refused_with_its_cause(write, name, content, message):
     with pytest.raises(DglkgError, match=message):
@@ -125,9 +129,11 @@ def test_the_option_that_a_message_names_settles_it(write, content, options):
     [
         ({"encoding": "klingon"}, "--encoding 'klingon'"),
         ({"columns": {"user": "Acount"}}, "user=Acount fits no table"),
-        ({"columns": {"person": "user"}}, "--column names 'person'"),
+        ({"columns": {"person": "user"}}, "--column person=user names no role"),
         ({"split": "80/20"}, "--split is"),
         ({"split": "80/20/10"}, "--split is"),
+        ({"memory": "1MB"}, "--memory is"),
+        ({"event_weights": "view"}, "NAME=WEIGHT"),
         ({"split_by": "day"}, "--split-by is"),
         ({"split_by": "time"}, "needs a timestamp"),
         ({"min_rating": 3}, "needs a rating"),
@@ -139,6 +145,12 @@ def test_the_option_that_a_message_names_settles_it(write, content, options):
 def test_a_wrong_option_is_named(write, options, message):
     with pytest.raises(DglkgError, match=message):
         Dataset.from_tables(write("a.csv", CLEAN), **options)
+
+
+def test_messages_in_python_name_keyword_arguments(write):
+    on_command_line.set(False)
+    with pytest.raises(DglkgError, match="columns={'user': 'HEADING'}.*give no_header=True"):
+        Dataset.from_tables(write("a.csv", CLEAN[10:]))
 
 
 def test_bare_quotes_in_a_tsv_are_text(write):
@@ -163,8 +175,8 @@ def test_mixed_ids_keep_their_text_and_inexact_ones_are_refused():
 
 
 def test_chunks_join_up(write, monkeypatch):
-    monkeypatch.setattr(delimited, "CHUNK", 6)
-    monkeypatch.setattr(table, "BATCH_BYTES", 100)
+    monkeypatch.setattr(files, "BLOCK", 30)
+    monkeypatch.setattr(typed, "BATCH", 7)
     rows = [[f"u{n % 7}", f"i{n % 11}"] for n in range(100)]
     text = "user,item\n" + "".join(f"{user},{item}{' ' * (n % 2)}\n" for n, (user, item) in enumerate(rows))
     assert read_pairs(write("a.csv", text)).to_numpy().tolist() == rows
@@ -210,7 +222,7 @@ def test_pairs_keep_their_order_and_repeats(write):
 def test_every_query_must_be_whole(write):
     with pytest.raises(DglkgError, match="a.csv, line 3 has no item"):
         read_pairs(write("a.csv", "user,item\na,b\nc,\n"))
-    with pytest.raises(DglkgError, match="header user,item"):
+    with pytest.raises(DglkgError, match="the line 'user,item'"):
         read_pairs(write("a.csv", "a,b\n"))
     with pytest.raises(DglkgError, match="tuples"):
         read_pairs(("u1", "i1"))

@@ -1,6 +1,19 @@
 """A data set in its user's own terms."""
 
 import pandas as pd
+import typer
+from typer.testing import CliRunner
+
+from dglkg.cli.data_commands import fetch, prepare
+
+app = typer.Typer()
+app.command()(prepare)
+app.command()(fetch)
+
+
+def run(line: str):
+    """Run a data command in this process."""
+    return CliRunner().invoke(app, line, catch_exceptions=False)
 
 
 def frame(columns: str, rows) -> pd.DataFrame:
@@ -30,3 +43,12 @@ def names(data) -> dict[str, str]:
     return {
         text: name for text, name in zip(data.ids.to_pylist(), data.names.to_pylist(), strict=True) if name
     }
+
+
+def extras(data, split: str = "train") -> dict[tuple[str, str], tuple]:
+    """Each pair's weight, event and time."""
+    ids, rows = data.ids.to_pylist(), getattr(data, split)
+    events, times = data.events(split), data.times(split)
+    events = [None] * len(rows) if events is None else [data.event_names[code] for code in events]
+    columns = zip(data.weights(split), events, [None] * len(rows) if times is None else times, strict=True)
+    return {(ids[user], ids[item]): values for (user, item), values in zip(rows, columns, strict=True)}

@@ -1,0 +1,164 @@
+"""Warnings about tables that could be read, but probably not in the way that their owner meant."""
+
+import re
+
+from dglkg.data.building.context import Build
+from dglkg.data.building.facts import Facts
+from dglkg.data.building.values import NO, YES
+from dglkg.data.columns import UNUSED, column_option, qualified
+from dglkg.data.reading.cells import unsplit_separator
+from dglkg.data.reading.table import Table
+from dglkg.errors import option
+
+SAMPLE = 20_000  # distinct values
+_FLAG_VALUES = {"0", "1", "-1", "0.0", "1.0", *YES, *NO}
+_FLAG_HEADING = re.compile(
+    r"click|like|bought|purchased|return|refund|cancel|watched|convert|target", re.IGNORECASE
+)
+_EVENT_HEADING = re.compile(
+    r"event|action|status|type$|behaviou?r|feedback|activity|interaction", re.IGNORECASE
+)
+_EVENT_WORD = re.compile(r"view|click|cart|buy|purchase|order|return|refund|cancel|skip|like|impression|^pv$")
+_AMOUNT_HEADING = re.compile(r"rating|score|quantity|qty|count|plays", re.IGNORECASE)
+_PERSONAL = re.compile(r"user|friend|follow|trust|gender|occupation|lives.?in|(^|[^a-z])age$", re.IGNORECASE)
+
+
+def check_unused_columns(build: Build, table: Table) -> None:
+    """Point out the columns of an interaction table that look as if they decide which rows count."""
+    part = table.parts[0]
+    if UNUSED in build.options.columns.values():
+        return
+    for place, heading in enumerate(part.header):
+        cells = {cell.lower() for cell in part.cells(place)} - {""}
+        if place in part.places.values() or not cells:
+            continue
+        name = heading or str(place + 1)
+        is_flag = cells <= _FLAG_VALUES and (len(cells) > 1 or _FLAG_HEADING.search(heading))
+        has_event_words = any(_EVENT_WORD.search(cell) and len(cell) < 25 for cell in cells)
+        if is_flag and not table.has("label"):
+            remedy = f"if only its yes rows count, give {column_option('label', name)}"
+            if re.search("return|refund|cancel|dislike|skip", heading.lower()):
+                weights = ",".join(f"{cell}={int(cell in ('0', '0.0', *NO))}" for cell in sorted(cells))
+                remedy = (
+                    f"to leave out its yes rows, give {column_option('event', name)} and "
+                    f"{option('event_weights', weights)}"
+                )
+        elif (
+            not table.has("event")
+            and 1 < len(cells) <= 12
+            and (has_event_words or _EVENT_HEADING.search(heading))
+        ):
+            remedy = (
+                f"to weigh or ignore its values, give {column_option('event', name)} and "
+                f"{option('event_weights')}"
+            )
+        elif _AMOUNT_HEADING.search(heading) and any(
+            re.fullmatch(r"-\d.*|0([.,]0*)?", cell) for cell in cells
+        ):
+            remedy = f"if its rows of zero or less do not count, give {column_option('label', name)}"
+        else:
+            continue
+        build.report.warnings.append(
+            f"{part.origin}: column {name!r} is not used, so every row counts; {remedy}"
+        )
+
+
+def check_lists(build: Build, table: Table, name: str, cells: str, separators: str = ";|, ") -> None:
+    """Point out a column whose values, given by a query, look like lists that were not split."""
+    values = build.database.column(
+        f"SELECT DISTINCT * FROM (FROM ({cells}) LIMIT {10 * SAMPLE}) ORDER BY ALL LIMIT {SAMPLE}"
+    )
+    if found := unsplit_separator(values, separators):
+        separator, example = found
+        build.report.warnings.append(
+            f"{table.origin}: cells of {name!r} such as {example[:60]!r} look like lists, and each was read "
+            f"as one value; to split them, give {option('value_separator')} {separator!r}"
+        )
+
+
+def check_attribute(build: Build, table: Table, name: str, values: str) -> None:
+    """`values` is the table of an attribute's `owner` and `value`."""
+    check_lists(build, table, name, f"SELECT value FROM {values}")
+    # Small numbers match ids by chance, so they say nothing.
+    words = f"(SELECT DISTINCT value FROM {values} WHERE NOT regexp_full_match(value, '[0-9]{{1,5}}'))"
+    items = build.database.count(f"{words} JOIN items ON id = value")
+    if items and items >= build.database.count(words) / 4 and table.kind.name == "items":
+        build.report.warnings.append(
+            f"{table.origin}: {items:,} values of {name!r} are items' ids, but were read as other entities; "
+            f"to tie items to items, give those pairs with {option('triples')}"
+        )
+
+
+def check_described(build: Build, table: Table, train: Table | None) -> None:
+    """Check that the items table or the users table describes those in the interactions."""
+    database, role = build.database, table.kind.required[0]
+    listed = f'(SELECT DISTINCT "{role}" FROM {table.view})'
+    n_listed = database.count(listed)
+    warning = (
+        f"{table.origin}: repeated {role}s, which get {'their first name and ' * (role == 'item')}all their "
+        "attributes"
+    )
+    build.report.warn(table.size - n_listed, warning)
+    if train is None or build.is_addition:
+        return
+    used = f'(SELECT DISTINCT "{role}" FROM {train.view})'
+    n_shared = database.count(f'{listed} JOIN {used} USING ("{role}")')
+    if not n_shared or n_shared < min(n_listed, database.count(used)) / 2:
+        share = (
+            f"only {n_shared:,} of the {n_listed:,} ids in {table.origin} are {role}s"
+            if n_shared
+            else (f"no id in {table.origin} is {'an' if role == 'item' else 'a'} {role}")
+        )
+        build.report.warnings.append(
+            f"{share} of {train.origin}; write them as they are in the interactions, and put them in its "
+            f"first column or name theirs with {column_option(qualified(table.kind, role))}"
+        )
+
+
+def check_triples(facts: Facts, table: Table, entities: str) -> None:
+    """Point out ids in the triples that may have been taken for the wrong kind of node."""
+    build, items = facts.build, facts.catalogue.node_range
+    is_item = f"BETWEEN {items.start} AND {items.stop - 1}"
+    if "links" not in build.tables:
+        mixed = build.database.column(f"""
+            SELECT relation FROM facts GROUP BY relation
+            HAVING bool_or(tail {is_item}) AND NOT bool_and(tail {is_item}) ORDER BY relation""")
+        if mixed:
+            build.report.warnings.append(
+                f"{table.origin}: some tails of {_some(facts, mixed)} are items' ids and were read as those "
+                f"items, and others are not; if they are all plain values, give them with {option('items')} "
+                f"and {option('attributes')}, or say which ids are items with {option('links')}"
+            )
+    about_users = _relations_about_users(facts, entities)
+    if about_users:
+        build.report.warnings.append(
+            f"{table.origin}: the heads of {_some(facts, about_users)} are users' ids, but triples describe "
+            "only items and entities, so those users did not get these facts; give them with "
+            f"{option('users')} and {option('user_attributes')}, or with {option('friends')}"
+        )
+
+
+def _relations_about_users(facts: Facts, entities: str) -> list[int]:
+    """The relations most of whose heads have a user's id, where that is unlikely to be chance."""
+    database, items = facts.build.database, facts.catalogue.node_range
+    # An entity that an item points at is part of the items' graph, whatever id it shares with a user.
+    namesakes = f"""
+        SELECT {entities}.number FROM {entities} JOIN users USING (id)
+        ANTI JOIN facts ON tail = {entities}.number AND head BETWEEN {items.start} AND {items.stop - 1}"""
+    among = "true"
+    # Where users and items are each numbered from the start, ids match by chance, and only a name can tell.
+    if database.count("users JOIN items USING (id)"):
+        namesakes = "SELECT graph_nodes.number FROM graph_nodes JOIN users USING (id)"
+        personal = [str(number) for number, name in enumerate(facts.relations) if _PERSONAL.search(name)]
+        among = f"relation IN ({', '.join(['-1', *personal])})"
+    if not database.count(f"({namesakes})"):
+        return []
+    return database.column(f"""
+        SELECT relation FROM facts LEFT JOIN ({namesakes}) ON head = number WHERE {among}
+        GROUP BY relation HAVING count(number) > count(*) / 2 ORDER BY relation""")
+
+
+def _some(facts: Facts, relations: list[int]) -> str:
+    names = facts.relations
+    more = f" and {len(relations) - 3:,} more" * (len(relations) > 3)
+    return ", ".join(repr(names[relation]) for relation in relations[:3]) + more

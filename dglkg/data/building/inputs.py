@@ -1,0 +1,160 @@
+"""Read all the tables of one data set, each with the options that concern it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from dglkg.data.building import hints
+from dglkg.data.building.context import Build
+from dglkg.data.building.preview import table_lines
+from dglkg.data.columns import INTERACTIONS, ITEMS, KINDS, UNUSED, USERS, Kind, column_option, plain
+from dglkg.data.database import literal
+from dglkg.data.options import Options
+from dglkg.data.reading import folders
+from dglkg.data.reading.cells import values_in
+from dglkg.data.reading.reader import Source, read_table
+from dglkg.data.reading.table import Request, Table
+from dglkg.data.splits import SPLITS
+from dglkg.errors import DglkgError, option
+
+_NEEDS = {
+    "valid": "train",
+    "test": "train",
+    "links": "triples",
+    "entities": "triples",
+    "users": "train",
+    "friends": "train",
+}
+
+
+def read_inputs(build: Build, folder: Path | None, sources: Mapping[str, Source | None]) -> list[str]:
+    """Fill `build.tables` from a benchmark folder and other sources. Returns the lines of their preview."""
+    options, tables = build.options, build.tables
+    given = {name: source for name, source in sources.items() if source is not None}
+    request = Request(build.database, INTERACTIONS, options, build.report)
+    if folder is not None:
+        if others := [name for name in given if name not in ("users", "friends")]:
+            raise DglkgError(
+                f"a folder ({folder}) and {_flag(others[0])} cannot go together; give one or the other"
+            )
+        if folders.is_numbered(folder):
+            if options.item_name or options.attributes:
+                raise DglkgError(
+                    f"{folder} has no named columns; leave out {option('item_name')} and "
+                    f"{option('attributes')}"
+                )
+            tables |= folders.read_numbered(folder, request)
+        else:
+            found = folders.recbole_sources(folder)
+            given = {
+                name: path for name, path in found.items() if name != "users" or options.user_attributes
+            } | given
+    _check_given({*given, *tables}, options, build.is_addition)
+
+    unclaimed = {role: text for role, text in options.columns.items() if "." not in role}
+    for kind in _kinds(options):
+        named = unclaimed | {
+            role: text for role in kind.roles if (text := options.columns.get(f"{kind.name}.{role}"))
+        }
+        names = [name for name in (SPLITS if kind.name == "interactions" else [kind.name]) if name in given]
+        for name in names:
+            tables[name] = read_table(
+                given[name], replace(request, kind=kind, named=named, known_ids=_known_ids(build, kind))
+            )
+        # A position means one table's column, so it goes to the first kind of table that has its role.
+        unclaimed = {
+            role: text
+            for role, text in unclaimed.items()
+            if not (names and role in kind.roles and text.isdecimal())
+        }
+    if not build.is_addition:
+        _check_named_columns(build)
+
+    preview = [
+        line
+        for name, table in tables.items()
+        if name != "catalogue"
+        for line in table_lines(build, name, table)
+    ]
+    for name in (*SPLITS, "friends"):
+        if name in tables:
+            tables[name] = _one_id_a_row(build, tables[name])
+    if "train" in tables:
+        hints.check_unused_columns(build, tables["train"])
+    return preview
+
+
+def _flag(name: str) -> str:
+    return option("interactions" if name == "train" else name)
+
+
+def _check_given(given: set[str], options: Options, is_addition: bool) -> None:
+    if is_addition:
+        return
+    if not given & {"train", "triples"}:
+        raise DglkgError(
+            f"there is nothing to prepare; give a folder, {_flag('train')} or {_flag('triples')}"
+        )
+    for name, needed in _NEEDS.items():
+        if name in given and needed not in given:
+            raise DglkgError(f"{_flag(name)} needs {_flag(needed)}; give that too")
+    for asking, table in {"item_name": "items", "attributes": "items", "user_attributes": "users"}.items():
+        if getattr(options, asking) and table not in given:
+            raise DglkgError(f"{option(asking)} names columns of the {table} table; give {_flag(table)} too")
+
+
+def _kinds(options: Options) -> list[Kind]:
+    """Each kind of table with the columns that the options ask for, in the order of reading."""
+    lenient = INTERACTIONS.lenient + ("timestamp",) * (not options.needs_times)
+    item_columns = tuple(dict.fromkeys([*filter(None, [options.item_name]), *options.attributes]))
+    changed = [
+        replace(INTERACTIONS, lenient=lenient),
+        replace(ITEMS, optional=() if options.item_name else ITEMS.optional, extra=item_columns),
+        replace(USERS, extra=tuple(options.user_attributes)),
+    ]
+    return list((KINDS | {kind.name: kind for kind in changed}).values())
+
+
+def _known_ids(build: Build, kind: Kind) -> str | None:
+    role = kind.required[0]
+    having = [build.tables[name] for name in ("train", "catalogue") if name in build.tables]
+    queries = [f'SELECT "{role}" FROM {table.view}' for table in having if kind.id_first and table.has(role)]
+    return " UNION ALL ".join(queries) or None
+
+
+def _check_named_columns(build: Build) -> None:
+    """Refuse a named column that no table has, since a usual heading was silently used in its place."""
+    for key, text in build.options.columns.items():
+        kind, _, role = key.rpartition(".")
+        parts = [
+            part for table in build.tables.values() if kind in ("", table.kind.name) for part in table.parts
+        ]
+        used = [(part.heading(role), str(part.places[role] + 1)) for part in parts if role in part.places]
+        if text != UNUSED and not any(
+            plain(text) == plain(heading) or text == position for heading, position in used
+        ):
+            raise DglkgError(f"{column_option(key, text)} fits no table; check the heading")
+
+
+def _one_id_a_row(build: Build, table: Table) -> Table:
+    """Where the cells of items or friends hold lists, make a row for each id in them."""
+    database, role, separators = build.database, table.kind.required[1], build.options.value_separator
+    is_saved_list = f"starts_with({role}, '[') AND ends_with({role}, ']')"
+    lists = None
+    if not database.rows(f"FROM {table.view} WHERE NOT ({is_saved_list}) LIMIT 1"):
+        lists = "true"
+    elif separators:
+        lists = " OR ".join(f"contains({role}, {literal(separator)})" for separator in separators)
+        if role == "item" and "items" in build.tables:  # an item's own id may hold the separator
+            lists = f"({lists}) AND item NOT IN (SELECT item FROM {build.tables['items'].view})"
+    if lists:
+        ids = database.expand(
+            f"SELECT {role} FROM {table.view} WHERE {lists}", lambda cell: values_in(cell, separators) or [""]
+        )
+        view = database.new_name()
+        database.run(f"""
+            CREATE VIEW {view} AS SELECT source.* REPLACE (coalesce(value, {role}) AS {role})
+            FROM {table.view} AS source LEFT JOIN {ids} ON text = {role} WHERE value IS DISTINCT FROM ''""")
+        table = replace(table, view=view)
+    hints.check_lists(build, table, table.parts[0].heading(role) or role, f"SELECT {role} FROM {table.view}")
+    return table

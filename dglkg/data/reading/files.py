@@ -1,0 +1,152 @@
+"""Find input files and open them, plain or compressed, within the limits on their size."""
+
+import bz2
+import glob
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from dglkg.errors import DglkgError, option
+
+MAX_LINE = 16_000_000  # characters
+MAX_RATIO = 200  # unpacked bytes for each packed byte; real tables stay under 50
+FREE_BYTES = 16_000_000  # any file may unpack to this much
+BLOCK = 1 << 20
+
+_UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+
+
+def parts_of(path: Path) -> dict[Path, dict[str, str]]:
+    """The files that a file, folder or pattern stands for, in order.
+
+    With each come the columns that its folders' names hold, as Spark and Hive write them: `day=2024-01-02`.
+    """
+    if path.is_dir():
+        root, found = path, list(path.rglob("*"))
+    elif not path.exists() and glob.has_magic(str(path)):
+        root = next(folder for folder in path.parents if folder.exists() or not glob.has_magic(str(folder)))
+        found = list(root.glob(str(path.relative_to(root))))
+        found += [inner for match in found if match.is_dir() for inner in match.rglob("*")]
+    else:
+        return {path: {}}
+    parts: dict[Path, dict[str, str]] = {}
+    for file in sorted(found):
+        names = file.relative_to(root).parts
+        is_note = file.stem.lower() in ("readme", "license") or any(name[0] in "._" for name in names)
+        if file.is_file() and file.stat().st_size and not is_note:
+            columns = [name.split("=", 1) for name in names[:-1] if "=" in name]
+            parts[file] = {unquote(heading): unquote(cell) for heading, cell in columns}
+    if not parts:
+        raise DglkgError(f"there is no table in {path}; check the path")
+    return parts
+
+
+def format_of(path: Path) -> str:
+    """A file's extension, without that of its compression."""
+    return (path.with_suffix("") if path.suffix.lower() in UNPACKERS else path).suffix.lower()
+
+
+def check_unpacked(path: Path, packed: int, unpacked: int) -> None:
+    if unpacked > FREE_BYTES + MAX_RATIO * packed:
+        raise DglkgError(
+            f"{path} unpacks to more than {MAX_RATIO} times its size, which is the limit; "
+            "if you trust it, store it as a plain CSV file"
+        )
+
+
+class _Unpacked(io.RawIOBase):
+    """Checks the ratio as it reads, so that an archive past the limit is refused near its start."""
+
+    def __init__(self, path: Path, packed: io.BufferedReader, stream: Any) -> None:
+        self.path, self.packed, self.stream, self.size = path, packed, stream, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.stream.read(min(len(buffer), BLOCK))
+        buffer[: len(data)] = data
+        self.size += len(data)
+        check_unpacked(self.path, self.packed.tell(), self.size)
+        return len(data)
+
+
+def _only_member(packed: io.BufferedReader) -> Any:
+    archive = zipfile.ZipFile(packed)
+    names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX/" not in name]
+    if len(names) != 1:
+        raise DglkgError(f"{packed.name} holds {len(names)} files; unpack it and give the one you mean")
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:  # a password, or a method that Python lacks
+        raise DglkgError(f"{packed.name} cannot be unpacked ({error}); unpack it yourself") from None
+
+
+UNPACKERS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda packed: pa.CompressedInputStream(packed, "zstd"),
+    ".zip": _only_member,
+}
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    """The unpacked bytes of a file. A failure to read them, at any point, names the file."""
+    if not path.exists():
+        raise DglkgError(f"{path} does not exist; check the path")
+    try:
+        with path.open("rb") as file:
+            unpack = UNPACKERS.get(path.suffix.lower())
+            if unpack is None or is_parquet(file):
+                yield file
+            else:
+                with unpack(file) as stream:
+                    yield io.BufferedReader(_Unpacked(path, file, stream))
+    except _UNREADABLE as error:
+        raise DglkgError(f"{path} cannot be read ({error}); check that it is whole and readable") from None
+
+
+def is_parquet(file: io.BufferedReader) -> bool:
+    # The byte after the mark is never printable, which tells it from a heading that starts with PAR1.
+    start = file.peek(5)[:5]
+    return start[:4] == b"PAR1" and not start[4:].decode("latin-1").isprintable()
+
+
+def text_blocks(file: io.BufferedReader, path: Path, encoding: str) -> Iterator[str]:
+    """The text of a file in blocks of whole lines, each of which ends in a line feed."""
+    not_text = DglkgError(
+        f"{path} is not {encoding} text; save it as UTF-8, or name its encoding with {option('encoding')} "
+        "(such as cp1252 or utf-16)"
+    )
+    try:
+        text = io.TextIOWrapper(file, encoding)
+    except LookupError:
+        raise DglkgError(
+            f"{option('encoding')} {encoding!r} is unknown; give one such as cp1252 or utf-16"
+        ) from None
+    try:
+        with text:
+            while block := text.read(BLOCK):
+                rest = text.readline(MAX_LINE)
+                if len(block) - block.rfind("\n") + len(rest) > MAX_LINE:
+                    raise DglkgError(
+                        f"{path} has a line of more than {MAX_LINE:,} characters, which is the limit; "
+                        "give a table with one row on each line"
+                    )
+                block = (block + rest).replace("\ufeff", "")
+                if "\0" in block:
+                    raise not_text
+                yield block if block.endswith("\n") else block + "\n"
+    except UnicodeError:
+        raise not_text from None

@@ -1,0 +1,81 @@
+"""Read triples from N-Triples, N-Quads, Turtle or TriG. Labels become names, not facts."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from dglkg.data.reading.files import format_of
+from dglkg.data.reading.table import Part, Request
+from dglkg.data.reading.typed import BATCH, insert_batches
+from dglkg.errors import DglkgError
+
+EXTENSIONS = (".nt", ".nq", ".ttl", ".trig")
+LABELS = "labels"  # the table of `id`, `name` and `rank`, where a lower rank is a better name
+LABEL_PREDICATES = {
+    "http://www.w3.org/2000/01/rdf-schema#label",
+    "http://www.w3.org/2004/02/skos/core#prefLabel",
+    "http://xmlns.com/foaf/0.1/name",
+    "http://schema.org/name",
+    "https://schema.org/name",
+    "http://rdf.freebase.com/ns/type.object.name",
+}
+_FIRST_STATEMENT = re.compile(
+    r"(?:[ \t]*(?:#.*)?\n)*+(?:@prefix |@base |PREFIX |<\S+>[ \t]+<\S+>[ \t].*\.[ \t]*\n)"
+)
+
+
+def is_rdf(path: Path, top: str) -> bool:
+    return format_of(path) in EXTENSIONS or bool(_FIRST_STATEMENT.match(top[:100_000]))
+
+
+def read_rdf(blocks: Iterator[str], path: Path, request: Request) -> Part:
+    """Ids are IRIs without their angle brackets, and the text of literals."""
+    from pyoxigraph import BlankNode, Literal, RdfFormat, Triple, parse
+
+    if request.kind.name != "triples":
+        raise DglkgError(f"{path} is RDF, which holds triples; give a table as the {request.kind.name}")
+    database, copy = request.database, request.database.new_file()
+    with copy.open("w", encoding="utf-8") as file:
+        file.writelines(blocks)
+    database.run(f"CREATE TABLE IF NOT EXISTS {LABELS} (id VARCHAR, name VARCHAR, rank INTEGER)")
+    # The parser names some blank nodes at random, and the same file must always give the same data set.
+    blank_nodes: dict[str, str] = {}
+
+    def text(term: Any) -> str:
+        if isinstance(term, BlankNode):
+            return blank_nodes.setdefault(term.value, f"_:{path.name}:{len(blank_nodes)}")
+        return " ".join((str(term) if isinstance(term, Triple) else term.value).split())
+
+    part = Part(
+        str(path), ["subject", "predicate", "object"], {"head": 0, "relation": 1, "tail": 2}, [], is_rdf=True
+    )
+
+    def batches() -> Iterator[dict[int, pa.Array]]:
+        # TriG includes Turtle, which includes N-Triples.
+        syntax = RdfFormat.N_QUADS if format_of(path) == ".nq" else RdfFormat.TRIG
+        statements = parse(path=copy, format=syntax, lenient=True)
+        while batch := list(islice(statements, BATCH)):
+            facts, labels = [], []
+            for each in batch:
+                head, relation, tail = text(each.subject), each.predicate.value, text(each.object)
+                if relation in LABEL_PREDICATES and isinstance(each.object, Literal):
+                    is_english = (each.object.language or "en").startswith("en")
+                    labels.append({"id": head, "name": tail, "rank": int(not is_english)})
+                else:
+                    facts.append([head, relation, tail])
+            if labels:
+                database.run(f"INSERT INTO {LABELS} FROM batch", pa.Table.from_pylist(labels))
+            part.sample.extend(facts[: 10 - len(part.sample)])
+            yield {place: pa.array([fact[place] for fact in facts], pa.string()) for place in range(3)}
+
+    try:
+        insert_batches(batches(), part, request)
+    except (SyntaxError, MemoryError) as error:
+        raise DglkgError(
+            f"{path} is not valid RDF ({str(error).replace(copy.name, path.name)}); correct it"
+        ) from None
+    return part

@@ -1,0 +1,149 @@
+"""Read Parquet files and data frames, whose typed columns become the text that a CSV file would hold."""
+
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dglkg.data.ids import id_text
+from dglkg.data.reading.files import check_unpacked
+from dglkg.data.reading.table import PART, SAMPLE_ROWS, Part, Request
+from dglkg.errors import DglkgError
+
+BATCH = 262_144  # rows
+TEXT = pa.large_string()
+
+
+def read_parquet(file: io.BufferedReader, path: Path, request: Request) -> Part:
+    parquet = pq.ParquetFile(file if file.seekable() else io.BytesIO(file.read()))
+    if path.is_file():
+        groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
+        unpacked = sum(max(group.total_byte_size, group.num_rows) for group in groups)
+        check_unpacked(path, path.stat().st_size, unpacked)
+    # pandas stores a named index last, though its user sees it first. Of a range it stores only the ends.
+    index = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    stored = sorted(parquet.schema_arrow.names, key=lambda name: name not in index or name.startswith("__"))
+    ranges = {each["name"]: each for each in index if isinstance(each, dict) and each["name"]}
+    header = [name for name in ranges if name not in stored] + stored
+
+    def batches(places: Sequence[int], size: int) -> Iterator[dict[int, Any]]:
+        done = 0
+        wanted = [header[place] for place in places if header[place] in stored]
+        for batch in parquet.iter_batches(size, columns=wanted, use_threads=False):
+            rows = np.arange(done, done := done + batch.num_rows)
+            columns = {name: pa.array(ends["start"] + ends["step"] * rows) for name, ends in ranges.items()}
+            columns |= zip(batch.schema.names, batch.columns, strict=True)
+            yield {place: columns[header[place]] for place in places}
+
+    return _read(str(path), header, batches, request)
+
+
+def read_frame(frame: pd.DataFrame, request: Request) -> Part:
+    frame = with_named_index(frame)
+
+    def batches(places: Sequence[int], size: int) -> Iterator[dict[int, Any]]:
+        for start in range(0, len(frame), size):
+            yield {place: frame.iloc[start : start + size, place] for place in places}
+
+    return _read(f"the {request.kind.name} table", [str(name) for name in frame.columns], batches, request)
+
+
+def with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame whose index, if it has a name, is its first column."""
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        return frame.reset_index(allow_duplicates=True)
+    return frame
+
+
+def _read(
+    origin: str,
+    header: list[str],
+    batches: Callable[[Sequence[int], int], Iterator[dict[int, Any]]],
+    request: Request,
+) -> Part:
+    """`batches` gives the columns at some places, so many rows at a time."""
+    top = next(batches(range(len(header)), SAMPLE_ROWS), {})
+    sample = [list(row) for row in zip(*map(_sample_texts, top.values()), strict=True)]
+    part = request.describe(origin, header, sample)
+    places = sorted({place for place in part.places.values() if place < len(header)})
+    ids = {part.places[role] for role in request.kind.required}
+    texts = (
+        {
+            place: as_text(cells, place in ids, f"{origin}: column {header[place]!r}")
+            for place, cells in batch.items()
+        }
+        for batch in batches(places, BATCH)
+    )
+    insert_batches(texts, part, request)
+    return part
+
+
+def insert_batches(batches: Iterable[Mapping[int, pa.Array]], part: Part, request: Request) -> None:
+    """Put a part's rows into the database. Each batch has an array of text for the place of each role."""
+    columns = ", ".join(f'"{role}" VARCHAR' for role in part.places)
+    request.database.run(f"CREATE TABLE {PART} ({columns})")
+    for batch in batches:
+        table = pa.table({f"c{place}": pc.utf8_trim_whitespace(cells) for place, cells in batch.items()})
+        request.database.run(
+            f"INSERT INTO {PART} SELECT {request.select(part, 'c{}'.format)} FROM batch", table
+        )
+
+
+def _sample_texts(cells: pa.Array | pd.Series) -> list[str]:
+    with suppress(DglkgError):  # nothing in a column that is not used may stop the work
+        return as_text(cells, False, "").fill_null("").to_pylist()
+    return [""] * len(cells)
+
+
+def as_text(cells: pa.Array | pd.Series, is_id: bool, where: str) -> pa.Array:
+    """A column as text. Whole numbers have no decimal point, and lists and records become JSON."""
+    if isinstance(cells, pd.Series):
+        try:
+            cells = pa.table({"cells": pa.array(cells, from_pandas=True)})["cells"].combine_chunks()
+        except (pa.ArrowException, OverflowError):  # mixed types, or integers past 64 bits
+            return pa.array(cells.map(cell_text, na_action="ignore"), TEXT, from_pandas=True)
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if pa.types.is_nested(cells.type):
+        return pa.array([cell_text(cell) for cell in cells.to_pylist()], TEXT)
+    try:
+        if not pa.types.is_floating(cells.type):
+            return cells.cast(TEXT)
+        # One missing value turns a column of integers into floats: 7.0 is then the id 7.
+        numbers = cells.to_numpy(zero_copy_only=False)
+        if is_id and (np.abs(numbers) > 2 ** (np.finfo(numbers.dtype).nmant + 1)).any():
+            raise inexact_ids(where)
+        whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2**63)
+        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(TEXT)
+        return pc.if_else(whole, integers, pa.array(numbers, from_pandas=True).cast(TEXT))
+    except pa.ArrowException:
+        raise DglkgError(f"{where} holds {cells.type}; store it as text") from None
+
+
+def cell_text(cell: Any) -> str:
+    """Any Python value as the text of a cell."""
+    if isinstance(cell, list | tuple | dict | set | np.ndarray):
+        return json.dumps(cell, ensure_ascii=False, default=_for_json)
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return "" if cell is None else id_text(cell)
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return list(value) if isinstance(value, set) else str(value)
+
+
+def inexact_ids(where: str) -> DglkgError:
+    return DglkgError(
+        f"{where} holds floating-point numbers too large to be exact ids; store it as text or integers"
+    )

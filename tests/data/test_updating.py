@@ -1,0 +1,110 @@
+"""New rows are read as the first ones were, and forgotten users leave nothing behind."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from dglkg.data.dataset import SPLITS, Dataset
+from dglkg.errors import DglkgError
+from tests.data.views import extras, facts, frame, names, nodes, pairs
+
+VERSION_1 = Path(__file__).parents[1] / "formats" / "v1" / "data"
+
+
+def reloaded(data, folder):
+    """Loading checks that the nodes are in order and every number is in range."""
+    data.save(folder)
+    again = Dataset.load(folder)
+    for name in ("triples", *SPLITS):
+        rows = list(map(tuple, getattr(again, name).tolist()))
+        assert rows == sorted(set(rows))
+    return again
+
+
+def test_an_update_gives_what_preparing_everything_would(write, tmp_path):
+    log = ["Who;What;Did;time\n", "a;1;view;1\nb;2;buy;2\n", "a;1;buy;3\nc;3;view;4\nb;1;peek;5\n"]
+    items = ["code,Called,Tags,Folk\n", '1,One,"x, Zoé",0\n2,Two,y,1\n', '3,Three,"Zoe\u0301, z",1\n']
+    triples = ["head,relation,tail\n", "m1,sequel,m3\nm3,by,k\n", "m2,by,k\nm3,in,p\n"]
+    links = frame("item entity", [(1, "m1"), (2, "m2"), (3, "m3")])
+    options = {
+        "columns": {"user": "Who", "item": "What", "event": "Did"},
+        "event_weights": "view=1,buy=5,peek=0",
+        "item_name": "Called",
+        "attributes": "Tags:tag,Folk",
+        "value_separator": ",",
+    }
+
+    def files(*parts):
+        tables = {"interactions": log, "items": items, "triples": triples}
+        return {
+            name: write(f"{name}{parts}.csv", text[0] + "".join(text[n] for n in parts))
+            for name, text in tables.items()
+        }
+
+    first = reloaded(
+        Dataset.from_tables(**files(1), links=links, split="100/0/0", **options), tmp_path / "first"
+    )
+    later = reloaded(first.updated(**files(2)), tmp_path / "later")
+    whole = Dataset.from_tables(**files(1, 2), links=links, split="100/0/0", **options)
+    assert sorted(nodes(later)) == sorted(nodes(whole))
+    assert (facts(later), names(later), extras(later)) == (facts(whole), names(whole), extras(whole))
+    assert ("item:1", "sequel", "item:3") in facts(later) and extras(later)["a", "1"] == (5, "buy", 1)
+
+
+def test_held_out_rows_stay_and_a_low_rating_takes_a_row_back():
+    rows = frame("user item rating", [(user, item, 5) for user in "ab" for item in range(10)])
+    data = Dataset.from_tables(rows, min_rating=4)
+    held, regretted = min(pairs(data, "test")), min(pairs(data, "train"))
+    later = data.updated(
+        frame("user item rating", [(*held, 5), (*regretted, 1), ("0", "new", 4), ("z", "0", 2)])
+    )
+    assert pairs(later, "train") == pairs(data, "train") - {regretted} | {("0", "new")}
+    assert [pairs(later, split) for split in SPLITS[1:]] == [pairs(data, split) for split in SPLITS[1:]]
+    assert later.dropped.items() >= {"already_held_out": 1, "withdrawn": 1}.items()
+    with pytest.raises(DglkgError, match="leave out --seed"):
+        data.updated(rows, seed=1)
+
+
+def test_rows_without_weights_or_times_join_rows_that_have_them():
+    data = Dataset.from_tables(
+        frame("user item event time", [("a", "x", "buy", 7)]), event_weights={"buy": 5}
+    )
+    assert extras(data.updated(frame("user item", ["by"]))) == {
+        ("a", "x"): (5, "buy", 7),
+        ("b", "y"): (1, "interact", 7),
+    }
+
+
+def test_a_forgotten_user_is_in_no_file(tmp_path):
+    data = Dataset.from_tables(
+        frame("user item", [(user, item) for user in ("ann", "zed") for item in range(10)]),
+        users=frame("user town", [("ann", "Hidden|Oslo"), ("zed", "Oslo")]),
+        user_attributes="town",
+        friends=frame("user friend", [("zed", "ann")]),
+    )
+    later = reloaded(
+        data.updated(frame("user item", [("ann", "new")]), forget_users=["ann", "nobody"]), tmp_path / "data"
+    )
+    assert {text for _, text in nodes(later)} == {"zed", "Oslo", "new", *map(str, range(10))}
+    assert facts(later) == {("user:zed", "town", "town:Oslo")}
+    for split in SPLITS:
+        assert pairs(later, split) == {pair for pair in pairs(data, split) if pair[0] == "zed"}
+    assert "ann" not in (tmp_path / "data" / "manifest.json").read_text()
+    assert later.warnings[-1] == "users to forget who are not in the data: 1"
+
+
+def test_version_1_finds_its_attributes_by_its_relations():
+    data = Dataset.from_tables(
+        frame("user item", ["ux"]), items=frame("item Cast", [("x", "Kim")]), attributes="Cast:person"
+    )
+    later = replace(data, reading={}).updated(items=frame("item Cast price", [("y", "Kim|Lee", 3)]))
+    assert facts(later) - facts(data) == {("item:y", "Cast", "person:Kim"), ("item:y", "Cast", "person:Lee")}
+    assert later.n_nodes == 5
+
+    stored = Dataset.load(VERSION_1)
+    later = stored.updated(
+        frame("user item", [("new", "i0")]), triples=frame("head relation tail", [("i0", "r9", "e0")])
+    )
+    assert later.n_nodes == stored.n_nodes + 1 and len(facts(later) - facts(stored)) == 1
+    assert pairs(later) == pairs(stored) | {("new", "i0")}
