@@ -1,6 +1,7 @@
 """The one place that imports DGL, with the work-arounds that it needs."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,18 +13,31 @@ from types import ModuleType
 import torch
 
 
-def _graphbolt_can_load() -> bool:
-    """GraphBolt needs a library built for this very torch, and torchdata's retired datapipes."""
-    dgl_spec, torchdata = find_spec("dgl"), find_spec("torchdata")
-    if not (dgl_spec and dgl_spec.origin and torchdata and torchdata.origin):
+def graphbolt_can_load(dgl_folder: Path) -> bool:
+    """Whether the GraphBolt of the DGL in this folder would import.
+
+    It needs a library built for this exact version of torch. Before DGL 2.4 it also needs torchdata's
+    datapipes, which torchdata has since removed.
+    """
+    graphbolt = dgl_folder / "graphbolt"
+    if not any(graphbolt.glob(f"*_{torch.__version__.split('+')[0]}.*")):
         return False
-    libraries = Path(dgl_spec.origin).parent.glob(f"graphbolt/*_{torch.__version__.split('+')[0]}.*")
-    return any(libraries) and Path(torchdata.origin).with_name("datapipes").exists()
+    if not any(re.search(rb"(from|import) torchdata", path.read_bytes()) for path in graphbolt.glob("*.py")):
+        return True
+    torchdata = _package_folder("torchdata")
+    return torchdata is not None and (torchdata / "datapipes").exists()
 
 
-os.environ.setdefault("DGLBACKEND", "pytorch")  # or DGL prints, and writes to the home folder
-if "dgl" not in sys.modules and not _graphbolt_can_load():
-    # `import dgl` asks GraphBolt for this one name. We use none of it.
+def _package_folder(name: str) -> Path | None:
+    """Where a package is installed, found without importing it."""
+    spec = find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+# Without this, DGL prints a notice and writes a settings file to the home folder.
+os.environ.setdefault("DGLBACKEND", "pytorch")
+if "dgl" not in sys.modules and (folder := _package_folder("dgl")) and not graphbolt_can_load(folder):
+    # dglkg does not use GraphBolt, and `import dgl` asks it for only this one name.
     placeholder = sys.modules["dgl.graphbolt"] = ModuleType("dgl.graphbolt")
     vars(placeholder)["FusedCSCSamplingGraph"] = type("FusedCSCSamplingGraph", (), {})
 
@@ -32,7 +46,7 @@ import dgl  # noqa: E402
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """DGL's random numbers repeat only for one thread count."""
+    """Run DGL on one thread. What a seed gives in DGL depends on the number of threads."""
     threads = torch.get_num_threads()
     dgl.utils.set_num_threads(1)
     try:
@@ -41,14 +55,30 @@ def one_thread() -> Iterator[None]:
         dgl.utils.set_num_threads(threads)
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[str]:
+    """Yield the path as text, for DGL to write a file. A full disk is then an `OSError`, as in Python."""
+    try:
+        yield str(path)
+    finally:
+        # DGL does not say why a write failed, and ignores a failure of the last one. Writing one more
+        # byte fails in the same way, with the cause.
+        with path.open("ab", buffering=0) as file:
+            size = file.tell()
+            file.write(b"\0")
+            file.truncate(size)
+
+
 @cache
 def dgl_has_cuda() -> bool:
+    """Whether DGL can put a graph on a GPU here. The build on PyPI cannot."""
     try:
         return torch.cuda.is_available() and bool(dgl.graph(([0], [0])).to("cuda").num_edges())
     except dgl.DGLError:
         return False
 
 
-# DGL mixes into a seed the order in which threads first drew a number. Be the first.
+# DGL adds to a seed the order in which each thread first used its generator. Using it here makes the
+# importing thread the first, so that its seeds give the same numbers in every process.
 with one_thread():
     dgl.seed(int.from_bytes(os.urandom(3)))

@@ -1,19 +1,68 @@
-"""Choose the device, the kernel and the precision."""
+"""Choose the device, the kernel, the precision and the number of threads."""
+
+import os
+from functools import cache
+from pathlib import Path
 
 import torch
 
-from dglkg.errors import DglkgError
+from dglkg.errors import DglkgError, option
 from dglkg.graph.backend import dgl_has_cuda
+from dglkg.progress import log
+from dglkg.resources import usable_cores
+
+DEVICE_FILES = Path("/dev")
 
 
-def choose_device(name: str, local_rank: int = 0) -> torch.device:
+def choose_device(name: str) -> torch.device:
+    """The device to compute on. Under torchrun, the ranks of a host take its GPUs in turn.
+
+    Args:
+        name: "cpu", "cuda", or "auto" for a GPU if torch can use one. With "auto", a GPU that torch cannot
+            use is a warning, or an error if the variable DGLKG_REQUIRE_GPU is 1.
+    """
     if name not in ("auto", "cpu", "cuda"):
-        raise DglkgError(f"--device is auto, cpu or cuda, not {name!r}")
-    if name == "cuda" and not torch.cuda.is_available():
-        raise DglkgError("--device cuda: torch sees no GPU here; use --device cpu, or see `dglkg doctor`")
-    if name == "cpu" or not torch.cuda.is_available():
+        raise DglkgError(f"{option('device')} is auto, cpu or cuda, not {name!r}")
+    if name == "cpu":
         return torch.device("cpu")
-    return torch.device("cuda", local_rank % torch.cuda.device_count())
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    cause = unusable_gpu()
+    if name == "cuda" or os.environ.get("DGLKG_REQUIRE_GPU") == "1":
+        cause = cause or "torch sees no GPU here"
+        raise DglkgError(f"{cause}; see `dglkg doctor`, or use {option('device', 'cpu')}")
+    if cause:
+        _warn_once(f"{cause}; using the CPU")
+    return torch.device("cpu")
+
+
+def unusable_gpu() -> str | None:
+    """Why torch cannot use this host's NVIDIA GPUs. None if it can, or there are none, or they are hidden."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if hidden or torch.cuda.is_available() or not any(DEVICE_FILES.glob("nvidia[0-9]*")):
+        return None
+    if torch.version.cuda is None:
+        return f"this host has a GPU, but torch {torch.__version__} is built without CUDA"
+    return (
+        f"this host has a GPU that torch {torch.__version__} cannot use (it needs a driver for CUDA "
+        f"{torch.version.cuda}; `nvidia-smi` shows the driver's version)"
+    )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
+
+
+def default_threads(local_ranks: int = 1) -> int:
+    """The threads for one process, when the user gives no number. A container's CPU quota counts.
+
+    A process that is alone on its host keeps torch's own number, which follows OMP_NUM_THREADS. Several
+    ranks divide the cores, since torchrun would leave each with one thread.
+    """
+    if local_ranks == 1:
+        return min(torch.get_num_threads(), usable_cores())
+    return max(1, usable_cores() // local_ranks)
 
 
 def dgl_device(device: torch.device) -> torch.device:
@@ -22,15 +71,22 @@ def dgl_device(device: torch.device) -> torch.device:
 
 
 def choose_kernel(name: str, device: torch.device) -> str:
+    """The kernel that sums over edges. "auto" is "dgl" on a GPU that DGL can use, and otherwise "torch"."""
     if name == "dgl" and dgl_device(device) != device:
-        raise DglkgError("--kernel dgl: this DGL has no CUDA; use --kernel torch to train on the GPU")
+        raise DglkgError(
+            f"{option('kernel', 'dgl')}: this DGL has no CUDA; "
+            f"use {option('kernel', 'torch')} to train on the GPU"
+        )
     if name == "auto":
         return "dgl" if dgl_device(device).type == "cuda" else "torch"
     return name
 
 
 def choose_precision(name: str, device: torch.device, worthwhile: bool) -> torch.dtype:
-    """`auto` takes bfloat16 where the hardware has it and the products are large enough to gain."""
+    """The type to multiply in. "auto" is bfloat16 if the hardware has it and `worthwhile` is true.
+
+    Callers pass `worthwhile` when their matrix products are large enough to gain from it.
+    """
     if name != "auto":
         return getattr(torch, name)
     if device.type == "cuda":

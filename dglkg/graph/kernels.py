@@ -1,7 +1,10 @@
-"""The weighted neighbourhood sum n_h = Σ w(h, t) e_t, by either of two kernels.
+"""Computations over edges: weighted sums, inner products and the softmax, by either of two kernels.
 
-`DglSum` is the definition. `TorchSum` is many times as fast on a CPU, where DGL does not
-vectorise a broadcast edge weight, and it runs on a GPU that the installed DGL cannot use.
+`DglKernel` is the definition. `TorchKernel` gives the same results with torch alone, so it also runs on a
+GPU that the installed DGL cannot use. Its sum is many times as fast on a CPU, where DGL does not vectorise
+an edge weight.
+
+An edge carries a vector from its tail to its head. The edges must be sorted by head.
 """
 
 from collections.abc import Callable
@@ -10,31 +13,90 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
 from dglkg.graph.backend import dgl
 
-# Takes the tails' vectors and the heads that are wanted (None for all). Weights get no gradient.
+# Takes the tails' vectors, [tails, width], and the heads that are wanted, or None for all.
 WeightedSum = Callable[[Tensor, Tensor | None], Tensor]
 
+LONG_ROW = 512  # On a GPU, no thread adds up more entries than this.
 
-class DglSum:
+
+class DglKernel:
     def __init__(self, tails: Tensor, heads: Tensor, n_tails: int, n_heads: int) -> None:
         self.block = dgl.create_block((tails, heads), n_tails, n_heads, device=tails.device)
 
     def weighted(self, weights: Tensor) -> WeightedSum:
+        """The sum n_h = Σ w(h, t) e_t, for one weight on each edge."""
+
         def total(vectors: Tensor, rows: Tensor | None) -> Tensor:
-            with self.block.local_scope():
-                if not len(weights):  # DGL skips the reduction, and leaves no result
-                    sums = vectors.sum(0).mul(0).expand(self.block.num_dst_nodes(), -1)
-                else:
-                    self.block.srcdata["e"] = vectors.to(weights.dtype)
-                    self.block.edata["w"] = weights[:, None]
-                    self.block.update_all(dgl.function.u_mul_e("e", "w", "m"), dgl.function.sum("m", "n"))
-                    sums = self.block.dstdata["n"].to(vectors.dtype)
-            return sums if rows is None else sums.index_select(0, rows)
+            if len(weights):
+                sums = dgl.ops.u_mul_e_sum(self.block, vectors.to(weights.dtype), weights[:, None])
+            else:  # DGL would skip the sum. These zeros still depend on the inputs, as autograd needs.
+                sums = (vectors.sum(0) * weights.sum()).repeat(self.block.num_dst_nodes(), 1)
+            return (sums if rows is None else sums.index_select(0, rows)).to(vectors.dtype)
 
         return total
+
+    def dots(self, tail_vectors: Tensor, head_vectors: Tensor) -> Tensor:
+        """For each edge, the inner product of its tail's vector and its head's."""
+        return dgl.ops.u_dot_v(self.block, tail_vectors, head_vectors).squeeze(1)
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        """One weight for each edge, by a softmax over the edges of each head."""
+        return dgl.ops.edge_softmax(self.block, logits[:, None]).squeeze(1) if len(logits) else logits
+
+
+class TorchKernel:
+    """The same methods as `DglKernel`."""
+
+    def __init__(self, tails: Tensor, heads: Tensor, n_tails: int, n_heads: int) -> None:
+        self.tails, self.heads, self.n_tails, self.n_heads = tails, heads, n_tails, n_heads
+
+    @cached_property
+    def offsets(self) -> Tensor:
+        return row_offsets(self.heads, self.n_heads)
+
+    @cached_property
+    def by_tail(self) -> "_ByTail":
+        tails, order = self.tails.sort(stable=True)
+        return _ByTail(row_offsets(tails, self.n_tails), self.heads[order], order.int())
+
+    def weighted(self, weights: Tensor) -> WeightedSum:
+        return _WeightedRows(self, weights)
+
+    def dots(self, tail_vectors: Tensor, head_vectors: Tensor) -> Tensor:
+        if not len(self.tails):
+            return tail_vectors.new_zeros(0)
+        # This is `embedding_bag`'s gradient for its weights. Unlike indexing, it copies no row for an edge.
+        return torch.ops.aten._embedding_bag_per_sample_weights_backward(
+            head_vectors, tail_vectors, self.tails, self.offsets, self.heads, 0
+        )
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        if not len(logits):
+            return logits
+        largest = torch.segment_reduce(logits.detach(), "max", offsets=self.offsets, unsafe=True)
+        return shares_by_head((logits - largest[self.heads]).exp(), self.heads, self.offsets)
+
+
+Kernel = DglKernel | TorchKernel
+KERNELS: dict[str, type[DglKernel] | type[TorchKernel]] = {"dgl": DglKernel, "torch": TorchKernel}
+
+
+def row_offsets(sorted_rows: Tensor, n_rows: int) -> Tensor:
+    """Where each row's entries begin, and where the last row's end."""
+    bounds = torch.arange(n_rows + 1, dtype=sorted_rows.dtype, device=sorted_rows.device)
+    return torch.searchsorted(sorted_rows, bounds, out_int32=True)
+
+
+def shares_by_head(weights: Tensor, heads: Tensor, offsets: Tensor) -> Tensor:
+    """Scale the edges' weights so that each head's add up to 1, unless they are all 0."""
+    if not len(weights):
+        return weights
+    totals = torch.segment_reduce(weights, "sum", offsets=offsets, unsafe=True)
+    return weights / totals.clamp_min(1e-30).index_select(0, heads)
 
 
 class Rows(NamedTuple):
@@ -45,20 +107,39 @@ class Rows(NamedTuple):
     weights: Tensor
 
     def times(self, vectors: Tensor) -> Tensor:
-        if not len(vectors) or len(self.offsets) == 1:  # embedding_bag refuses these
-            return vectors.sum(0).repeat(len(self.offsets) - 1, 1)
+        """The product with a dense matrix of [columns, width]."""
+        if not len(self.columns):  # These zeros still depend on the inputs, as autograd needs.
+            return (vectors.sum(0) * self.weights.sum().to(vectors.dtype)).repeat(len(self.offsets) - 1, 1)
+        return self.times_in_pieces(vectors) if vectors.is_cuda else self._times(vectors)
+
+    def _times(self, vectors: Tensor) -> Tensor:
+        weights = self.weights.to(vectors.dtype)
         return embedding_bag(
             self.columns,
             vectors,
             self.offsets,
             mode="sum",
-            per_sample_weights=self.weights.to(vectors.dtype),
+            per_sample_weights=weights,
             include_last_offset=True,
         )
 
+    def times_in_pieces(self, vectors: Tensor) -> Tensor:
+        """The same product, with long rows cut into pieces that are summed apart and then added up.
+
+        CUDA's `embedding_bag` gives a whole row to one thread for each column, so a hub would stall it.
+        """
+        offsets = self.offsets
+        cuts = torch.arange(0, len(self.columns), LONG_ROW, dtype=offsets.dtype, device=offsets.device)
+        pieces = self._replace(offsets=torch.cat([offsets, cuts]).sort().values)._times(vectors)
+        numbers = torch.arange(len(pieces), dtype=offsets.dtype, device=offsets.device)
+        # A row's first piece comes after one piece for each earlier row and one for each earlier cut.
+        rows = torch.arange(len(offsets), dtype=offsets.dtype, device=offsets.device)
+        first_pieces = rows + (offsets + (LONG_ROW - 1)) // LONG_ROW
+        return embedding_bag(numbers, pieces, first_pieces, mode="sum", include_last_offset=True)
+
     def without_zeros(self) -> "Rows":
-        # On a GPU, counting the survivors would stall the host for longer than the zeros cost.
-        if self.weights.is_cuda or self.weights.all():
+        # On a GPU, counting the other entries would stall the host for longer than the zeros cost.
+        if self.weights.is_cuda or self.weights.requires_grad or self.weights.all():
             return self
         kept = self.weights.nonzero().squeeze(1)
         offsets = torch.searchsorted(kept, self.offsets.long(), out_int32=True)
@@ -70,61 +151,52 @@ class Rows(NamedTuple):
         return Rows(row_offsets(columns, n_columns), rows[order].int(), self.weights[order])
 
     def pick(self, rows: Tensor) -> "Rows":
+        """The matrix of only these rows."""
         starts = self.offsets[rows]
         counts = self.offsets[rows + 1] - starts
-        offsets = torch.cat([counts.new_zeros(1), counts.cumsum(0, dtype=counts.dtype)])
+        offsets = pad(counts.cumsum(0, dtype=counts.dtype), (1, 0))
         entries = (starts - offsets[:-1]).repeat_interleave(counts)
         entries += torch.arange(len(entries), dtype=entries.dtype)
         return Rows(offsets, self.columns.index_select(0, entries), self.weights.index_select(0, entries))
 
 
-def row_offsets(sorted_rows: Tensor, n_rows: int) -> Tensor:
-    bounds = torch.arange(n_rows + 1, dtype=sorted_rows.dtype, device=sorted_rows.device)
-    return torch.searchsorted(sorted_rows, bounds, out_int32=True)
+class _ByTail(NamedTuple):
+    """The edges sorted by tail, for the backward pass."""
 
-
-class TorchSum:
-    """`embedding_bag` forward, and on the transposed arrays backward. Edges come sorted by head."""
-
-    def __init__(self, tails: Tensor, heads: Tensor, n_tails: int, n_heads: int) -> None:
-        self.tails, self.heads, self.n_tails = tails, heads, n_tails
-        self.offsets = row_offsets(heads, n_heads)
-
-    @cached_property
-    def transposed(self) -> tuple[Tensor, Tensor, Tensor]:
-        tails, order = self.tails.sort(stable=True)
-        return row_offsets(tails, self.n_tails), self.heads[order], order.int()
-
-    def weighted(self, weights: Tensor) -> WeightedSum:
-        return _WeightedRows(self, weights)
+    offsets: Tensor
+    heads: Tensor
+    order: Tensor  # each edge's place when they are sorted by head
 
 
 class _WeightedRows:
-    def __init__(self, edges: TorchSum, weights: Tensor) -> None:
+    def __init__(self, edges: TorchKernel, weights: Tensor) -> None:
         self.edges, self.weights = edges, weights
-        self.forward = Rows(edges.offsets, edges.tails, weights).without_zeros()
+        self.matrix = Rows(edges.offsets, edges.tails, weights).without_zeros()
 
     @cached_property
-    def backward(self) -> Rows:
-        offsets, heads, order = self.edges.transposed
-        return Rows(offsets, heads, self.weights.index_select(0, order)).without_zeros()
+    def transposed(self) -> Rows:
+        offsets, heads, order = self.edges.by_tail
+        return Rows(offsets, heads, self.weights.detach().index_select(0, order)).without_zeros()
 
     def __call__(self, vectors: Tensor, rows: Tensor | None) -> Tensor:
-        if rows is not None and not rows.is_cuda and 16 * len(rows) < len(self.edges.offsets):
-            return self.forward.pick(rows).times(vectors)
-        sums = _Product.apply(vectors, self)
+        if rows is not None and not rows.is_cuda and 16 * len(rows) < self.edges.n_heads:
+            return self.matrix.pick(rows).times(vectors)  # So few rows are not worth a pass over all edges.
+        sums = _Product.apply(vectors, self.weights, self)
         return sums if rows is None else sums.index_select(0, rows)
 
 
 class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, vectors: Tensor, matrix: _WeightedRows) -> Tensor:
-        ctx.matrix = matrix
-        return matrix.forward.times(vectors.detach())  # detached, it skips the index of bags
+    """`embedding_bag` in both passes. Its own backward pass would sort the edges again in every step."""
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.matrix.backward.times(gradient.contiguous()), None
+    def forward(ctx: Any, vectors: Tensor, weights: Tensor, rows: _WeightedRows) -> Tensor:
+        ctx.rows = rows
+        ctx.save_for_backward(vectors if ctx.needs_input_grad[1] else None)
+        # With detached inputs, `embedding_bag` skips the indexes that only its backward pass needs.
+        return rows.matrix._replace(weights=rows.matrix.weights.detach()).times(vectors.detach())
 
-
-KERNELS: dict[str, type[DglSum] | type[TorchSum]] = {"dgl": DglSum, "torch": TorchSum}
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        edges, (vectors,), gradient = ctx.rows.edges, ctx.saved_tensors, gradient.contiguous()
+        by_vector = ctx.rows.transposed.times(gradient) if ctx.needs_input_grad[0] else None
+        return by_vector, None if vectors is None else edges.dots(vectors, gradient), None

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError
-from dglkg.graph.backend import dgl
+from dglkg.graph.backend import dgl, writing
 from dglkg.graph.hetero import Edges
 
 MAX_PART_EDGES = 2**31 - 1  # local indices are int32
@@ -34,49 +34,73 @@ class Sizes(NamedTuple):
 
 @dataclass(frozen=True)
 class Part:
-    """A DGL graph of the owned nodes, all edges into them, and the halo that those edges come from.
+    """A DGL graph of the nodes that one rank owns, all edges into them, and its halo.
 
-    Owned nodes come first, in the order of their numbers, then the halo by owner, as its rows arrive.
-    An edge runs from tail to head, and edges keep the order of `Edges`.
+    The halo is the other ranks' nodes that those edges come from. The owned nodes are first, in the order
+    of their numbers. The halo follows, grouped by owner, which is the order in which its rows arrive. An
+    edge runs from its tail to its head, and the edges keep the order of `Edges`.
     """
 
     graph: Any
     n_owned: int
 
     @classmethod
-    def cut(cls, data: Dataset, edges: Edges, owners: np.ndarray | None = None, index: int = 0) -> "Part":
-        """The part of the nodes whose owner is `index`, or of all nodes."""
-        first_edge = edges.offsets(data.n_nodes)
-        owners = np.zeros(data.n_nodes, np.int16) if owners is None else owners
-        owned = owners == index
-        if not owned.all():
-            edges = edges.where(owned[edges.heads])
-        if len(edges.heads) > MAX_PART_EDGES:
+    def cut(cls, data: Dataset, edges: Edges) -> "Part":
+        """The whole graph as a single part."""
+        owners = np.zeros(data.n_nodes, np.int16)
+        return cls.assemble(0, owners, data.types, edges.offsets(data.n_nodes), edges.tails, edges.relations)
+
+    @classmethod
+    def assemble(
+        cls,
+        index: int,
+        owners: np.ndarray,
+        types: np.ndarray,
+        offsets: np.ndarray,
+        tails: np.ndarray,
+        relations: np.ndarray,
+    ) -> "Part":
+        """The part of the nodes whose owner is `index`.
+
+        Args:
+            index: Which part.
+            owners: The part of every node of the graph.
+            types: The type of every node of the graph.
+            offsets: Where every node's edges start in the whole graph, and where the last one's end.
+            tails: The tail of each edge whose head is in this part, in the order of `Edges`.
+            relations: The directed relations of the same edges.
+        """
+        if len(tails) > MAX_PART_EDGES:
             raise DglkgError(f"a part may have {MAX_PART_EDGES:,} edges at most; use more parts and ranks")
-        needed = np.zeros_like(owned)
-        needed[edges.tails] = True
-        halo = np.flatnonzero(needed & ~owned)
-        numbers = np.concatenate([np.flatnonzero(owned), halo[np.argsort(owners[halo], kind="stable")]])
-        local = np.empty(data.n_nodes, np.int32)
-        local[numbers] = np.arange(len(numbers))
-        ends = torch.from_numpy(local[edges.tails]), torch.from_numpy(local[edges.heads])
+        is_owned = owners == index
+        is_tail = np.zeros_like(is_owned)
+        is_tail[tails] = True
+        owned, halo = np.flatnonzero(is_owned), np.flatnonzero(is_tail & ~is_owned)
+        numbers = np.concatenate([owned, halo[np.argsort(owners[halo], kind="stable")]])
+        places = np.empty(len(owners), np.int32)
+        places[numbers] = np.arange(len(numbers), dtype=np.int32)
+        heads = np.repeat(places[owned], offsets[owned + 1] - offsets[owned])
+
+        ends = torch.from_numpy(places[tails]), torch.from_numpy(heads)
         graph = dgl.graph(ends, num_nodes=len(numbers), idtype=torch.int32)
-        graph.edata["relation"] = torch.from_numpy(edges.relations.astype(np.int16))
+        graph.edata["relation"] = torch.from_numpy(relations.astype(np.int16, copy=False))
         graph.ndata["number"] = torch.from_numpy(numbers)
-        graph.ndata["type"] = torch.from_numpy(data.types[numbers])
-        graph.ndata["owned"] = torch.from_numpy(owned[numbers].astype(np.uint8))
-        graph.ndata["first_edge"] = torch.from_numpy(first_edge[numbers])
-        return cls(graph, int(owned.sum()))
+        graph.ndata["type"] = torch.from_numpy(types[numbers])
+        graph.ndata["owned"] = torch.from_numpy(is_owned[numbers].astype(np.uint8))
+        graph.ndata["first_edge"] = torch.from_numpy(offsets[numbers])
+        return cls(graph, len(owned))
 
     def save(self, path: Path) -> None:
-        dgl.save_graphs(str(path), [self.graph])
+        with writing(path) as name:
+            dgl.save_graphs(name, [self.graph])
 
     @classmethod
     def load(cls, path: Path, sizes: Sizes) -> "Part":
+        """Read a part's file, and check that its numbers are within `sizes`."""
         try:
             graph = dgl.load_graphs(str(path))[0][0]
             part = cls(graph, int(graph.ndata["owned"].sum()))
-            # Compiled code indexes with these, and a stranger can forge a checksum.
+            # Compiled code indexes with these arrays, and anyone can recompute a checksum.
             if graph.formats()["created"] != ["coo"] or len(part.tails) != len(part.heads):
                 raise ValueError
             limits = (
@@ -93,6 +117,7 @@ class Part:
 
     @property
     def numbers(self) -> Tensor:
+        """The number in the whole graph of each of this part's nodes."""
         return self.graph.ndata["number"]
 
     @property
@@ -105,14 +130,17 @@ class Part:
 
     @property
     def tails(self) -> Tensor:
+        """Each edge's tail, as a place in `numbers`."""
         return self.graph.edges()[0]
 
     @property
     def heads(self) -> Tensor:
+        """Each edge's head, as a place in `numbers`. They are sorted."""
         return self.graph.edges()[1]
 
     @property
     def relations(self) -> Tensor:
+        """Each edge's directed relation."""
         return self.graph.edata["relation"]
 
     def groups(self) -> Tensor:

@@ -7,13 +7,21 @@ from torch import Tensor
 def draw_unseen(
     known: Tensor, starts: Tensor, ends: Tensor, allowed: range, uniform: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """For each run known[start:end], one of the numbers in `allowed` that it lacks, and whether there is any.
+    """For each run known[start:end], draw one of the numbers in `allowed` that is not in the run.
 
-    Runs are sorted, distinct and inside `allowed`. `uniform` holds the randomness, in [0, 1).
+    Args:
+        known: Runs of numbers. Each run is sorted, has no repeats, and lies inside `allowed`.
+        starts: Where each draw's run begins.
+        ends: Where it ends.
+        allowed: The numbers to draw from.
+        uniform: A random number in [0, 1) for each draw.
+
+    Returns:
+        The numbers drawn, and a mask of the draws whose run left any number free.
     """
     free = len(allowed) - (ends - starts)
     wanted = allowed.start + (uniform.double() * free).long()
-    # The wanted free number is `wanted` plus the known ones below it: find how many those are.
+    # The answer is `wanted` plus the count of known numbers below the answer. A binary search finds that.
     low, high = starts, ends
     for _ in range(int((ends - starts).max()).bit_length() if len(starts) else 0):
         middle = (low + high) // 2

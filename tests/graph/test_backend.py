@@ -3,9 +3,10 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 
-from dglkg.graph.backend import dgl, one_thread
+from dglkg.graph.backend import dgl, graphbolt_can_load, one_thread
 from tests.support import ENVIRONMENT
 
 
@@ -39,3 +40,27 @@ def test_walks_repeat_for_a_seed_on_one_thread():
 def test_edge_softmax_runs_over_the_edges_into_a_node():
     weights = dgl.ops.edge_softmax(dgl.graph(([0, 0, 1], [2, 1, 2])), torch.tensor([[1.0], [5.0], [1.0]]))
     assert weights.flatten().tolist() == [0.5, 1.0, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("built_for", "imports", "has_datapipes", "loads"),
+    [
+        (torch.__version__, "torch.utils.data", False, True),  # as in DGL 2.4
+        (torch.__version__, "torchdata.datapipes.iter", False, False),
+        (torch.__version__, "torchdata.datapipes.iter", True, True),
+        ("1.0.0", "torch.utils.data", True, False),
+    ],
+)
+def test_a_working_graphbolt_is_left_alone(tmp_path, monkeypatch, built_for, imports, has_datapipes, loads):
+    files = {
+        f"dgl_copy/graphbolt/libgraphbolt_pytorch_{built_for.split('+')[0]}.so": "",
+        "dgl_copy/graphbolt/base.py": f"from {imports} import IterDataPipe",
+        "torchdata/__init__.py": "",
+        **({"torchdata/datapipes/__init__.py": ""} if has_datapipes else {}),
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torchdata", raising=False)
+    assert graphbolt_can_load(tmp_path / "dgl_copy") == loads

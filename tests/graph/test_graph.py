@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import dglkg
 from dglkg.graph.hetero import Edges
-from dglkg.graph.kernels import KERNELS
+from dglkg.graph.kernels import KERNELS, Rows
 from dglkg.graph.unseen import draw_unseen
 from tests.support import hops, named_hops
 
@@ -27,11 +27,11 @@ def test_the_heterograph_holds_the_same_edges_by_type(data):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("rows", [None, [3, 77], list(range(0, 100, 2)), []])
-@pytest.mark.parametrize("edges", [0, 900])
-def test_each_kernel_is_the_dense_product_with_its_gradient(kernel, rows, edges):
+@pytest.mark.parametrize(("edges", "learned"), [(0, True), (900, False), (900, True)])
+def test_each_kernel_is_the_dense_product_with_its_gradient(kernel, rows, edges, learned):
     torch.manual_seed(0)
     tails, heads = torch.randint(70, (edges,)), torch.randint(100, (edges,)).sort().values
-    weights = torch.rand(edges) * (torch.rand(edges) < 0.7)
+    weights = (torch.rand(edges) * (torch.rand(edges) < 0.7)).requires_grad_(learned)
     vectors = torch.randn(70, 5, requires_grad=True)
     rows = None if rows is None else torch.tensor(rows, dtype=torch.int64)
 
@@ -39,8 +39,30 @@ def test_each_kernel_is_the_dense_product_with_its_gradient(kernel, rows, edges)
     wanted = torch.zeros(100, 70).index_put_((heads, tails), weights, accumulate=True) @ vectors
     wanted = wanted if rows is None else wanted[rows]
     torch.testing.assert_close(found, wanted)
-    upstream = torch.randn_like(wanted)
-    torch.testing.assert_close(*(torch.autograd.grad(each, vectors, upstream) for each in (found, wanted)))
+    upstream, inputs = torch.randn_like(wanted), [vectors, weights] if learned else [vectors]
+    torch.testing.assert_close(*(torch.autograd.grad(each, inputs, upstream) for each in (found, wanted)))
+
+
+def test_torchs_edge_softmax_and_inner_products_are_dgls():
+    torch.manual_seed(0)
+    tails, heads = torch.randint(70, (300,)).int(), torch.randint(100, (300,)).sort().values.int()
+    logits = (3 * torch.randn(300) + 200).requires_grad_()  # Without care, exp would overflow.
+    ends, upstream = (torch.randn(70, 5), torch.randn(100, 5)), torch.randn(300)
+    found = []
+    for kernel in KERNELS.values():
+        edges = kernel(tails, heads, 70, 100)
+        shares = edges.softmax(logits)
+        found.append([shares, torch.autograd.grad(shares, logits, upstream), edges.dots(*ends)])
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("lengths", [[0, 4, 0, 0, 11, 1, 8, 0], [4], [3, 1, 4]])
+def test_cutting_long_rows_into_pieces_changes_nothing(lengths, monkeypatch):
+    monkeypatch.setattr("dglkg.graph.kernels.LONG_ROW", 4)
+    offsets = torch.tensor([0, *np.cumsum(lengths)]).int()
+    matrix = Rows(offsets, torch.randint(9, (sum(lengths),)).int(), torch.rand(sum(lengths)))
+    vectors = torch.randn(9, 3)
+    torch.testing.assert_close(matrix.times_in_pieces(vectors), matrix.times(vectors))
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

@@ -1,0 +1,45 @@
+"""A GPU that torch cannot use must not go unnoticed."""
+
+import pytest
+import torch
+
+import dglkg
+from dglkg.graph import devices
+
+
+@pytest.fixture
+def warnings(tmp_path, monkeypatch):
+    """Pretends that the host has a GPU and torch cannot use it. Gives the warnings that are logged."""
+    (tmp_path / "nvidia0").touch()
+    monkeypatch.setattr(devices, "DEVICE_FILES", tmp_path)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.delenv("DGLKG_REQUIRE_GPU", raising=False)
+    logged = []
+    monkeypatch.setattr(devices.log, "warning", logged.append)
+    devices._warn_once.cache_clear()
+    return logged
+
+
+def test_an_unusable_gpu_is_one_warning(warnings):
+    assert [devices.choose_device("auto").type for _ in range(2)] == ["cpu", "cpu"]
+    assert len(warnings) == 1 and "has a GPU" in warnings[0] and "using the CPU" in warnings[0]
+
+
+def test_no_warning_if_the_gpu_is_not_wanted_or_absent(warnings, monkeypatch, tmp_path):
+    devices.choose_device("cpu")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    devices.choose_device("auto")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    (tmp_path / "nvidia0").unlink()
+    devices.choose_device("auto")
+    assert warnings == []
+
+
+def test_an_unusable_gpu_is_an_error_if_one_is_required(warnings, monkeypatch):
+    with pytest.raises(dglkg.DglkgError, match="has a GPU"):
+        devices.choose_device("cuda")
+    monkeypatch.setenv("DGLKG_REQUIRE_GPU", "1")
+    with pytest.raises(dglkg.DglkgError, match="has a GPU.*device='cpu'"):
+        devices.choose_device("auto")
+    assert devices.choose_device("cpu").type == "cpu"
