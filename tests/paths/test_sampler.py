@@ -1,5 +1,7 @@
 import os
+import sys
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,8 +10,8 @@ import pytest
 
 import dglkg
 from dglkg import PathSampler
-from dglkg.sampling import finder
-from tests.support import assert_real_path, generated, named_hops
+from dglkg.paths import finder
+from tests.support import assert_real_path, finish, generated, named_hops, start
 
 
 def every_pair(data):
@@ -155,7 +157,7 @@ def test_a_dead_worker_is_an_error_and_leaves_no_file(data, tmp_path, monkeypatc
     [
         ({"max_hops": 7}, "max_hops"),
         ({"per_pair": 10**9}, "per_pair"),
-        ({"workers": 0}, "--workers"),
+        ({"workers": 0}, "workers must be"),
         ({"patterns": ["interact>nope"]}, "no relation 'nope'"),
         ({"patterns": ["interact"]}, "1 hops"),
     ],
@@ -163,3 +165,40 @@ def test_a_dead_worker_is_an_error_and_leaves_no_file(data, tmp_path, monkeypatc
 def test_bad_settings_are_refused(data, settings, message):
     with pytest.raises(dglkg.DglkgError, match=message):
         PathSampler(data, **settings)
+
+
+@pytest.mark.parametrize("relation", ["<http://x/y>", "a>b"])
+def test_a_pattern_may_name_a_relation_that_holds_the_separator(data, relation):
+    renamed = replace(data, relations=[relation if name == "r0" else name for name in data.relations])
+    frame = PathSampler(renamed, patterns=[f"interact>{relation} > ~{relation}"]).sample(every_pair(data))
+    assert {tuple(names) for names in frame["relations"]} == {("interact", relation, relation)}
+    with pytest.raises(dglkg.DglkgError, match="no relation '<http://x/z>'"):
+        PathSampler(renamed, patterns=["interact><http://x/z>"])
+
+
+INTERRUPTED = """
+import os, signal, time
+from dglkg.cli import main
+from dglkg.paths import finder
+
+os.setpgid(0, 0)
+parent, find = os.getpid(), finder.PathFinder.__call__
+
+def interrupting(self, users, items):
+    if os.getpid() != parent and users[0] == 0:
+        time.sleep(0.3)  # The other worker is idle by now.
+        os.killpg(parent, signal.SIGINT)  # A terminal sends Ctrl-C to the whole process group.
+    return find(self, users, items)
+
+finder.PATHS_AT_ONCE, finder.PathFinder.__call__ = 4_000, interrupting
+main()
+"""
+
+
+def test_ctrl_c_with_workers_gives_no_traceback_and_no_file(data, tmp_path):
+    data.save(tmp_path / "data")
+    pd.DataFrame(every_pair(data), columns=["user", "item"]).to_csv(tmp_path / "pairs.csv", index=False)
+    words = ["paths", "data", "--pairs", "pairs.csv", "--out", "paths.parquet", "--workers", 2]
+    _, errors = finish(start(sys.executable, "-c", INTERRUPTED, *words, cwd=tmp_path), 130)
+    assert "Traceback" not in errors
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "pairs.csv"]

@@ -1,0 +1,1 @@
+"""Paths from users to items: sampled with DGL random walks, or counted exactly."""

@@ -1,1 +1,0 @@
-"""The path sampler: DGL random walks from both ends, joined where they meet."""
