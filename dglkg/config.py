@@ -1,27 +1,51 @@
-"""Settings. A recipe is a named set of defaults, and any of them can be overridden."""
+"""The base classes of all settings. Each model keeps its own settings in its folder.
+
+A setting's description is the string under it, which `--help` shows.
+"""
 
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from dglkg.errors import DglkgError
+
+if TYPE_CHECKING:
+    from dglkg.data.dataset import Dataset
 
 MAX_HOPS = 6
 MAX_PER_PAIR = 10_000
 MAX_WALKS = 4_096
+
+UPDATE_EPOCHS, UPDATE_LR_SCALE = 3, 0.5
 
 Count = Annotated[int, Field(ge=1)]
 Width = Annotated[int, Field(ge=1, le=8_192)]
 Rate = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Decay = Annotated[float, Field(gt=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Range(NamedTuple):
+    """The values that `tune` may try for a setting. They are whole numbers if both ends are."""
+
+    low: float
+    high: float
+    log: bool = False  # draw evenly on a logarithmic scale
+
+
+# For each setting that `tune` varies, a range or a list of choices.
+SearchSpace = dict[str, Range | list[Any]]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    """Checked, immutable settings. A wrong name or value raises `DglkgError`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
     def __init__(self, **settings: Any) -> None:
         try:
@@ -31,192 +55,170 @@ class Settings(BaseModel):
 
     @classmethod
     def _describe(cls, problem: Any) -> str:
+        if not problem["loc"]:
+            return problem["msg"]
         name = str(problem["loc"][0])
         if problem["type"] != "extra_forbidden":
             return f"setting {name} = {problem['input']!r}: {problem['msg'].lower()}"
         close = difflib.get_close_matches(name, cls.model_fields, n=1)
-        mend = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(cls.model_fields)}"
-        return f"unknown setting {name!r}; {mend}"
+        advice = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(cls.model_fields)}"
+        return f"unknown setting {name!r}; {advice}"
 
 
 class PathSettings(Settings):
+    """How paths between a user and an item are sampled."""
+
     max_hops: Annotated[int, Field(ge=2, le=MAX_HOPS)] = 5
+    """The most hops in a path, from 2 to 6."""
     per_pair: Annotated[int, Field(ge=1, le=MAX_PER_PAIR)] = 16
+    """The most paths for one pair."""
     walks: Annotated[int, Field(ge=1, le=MAX_WALKS)] = 128
+    """Random walks from each user and each item."""
     max_degree: Count | None = None
+    """Paths avoid entities with more edges than this."""
     patterns: tuple[str, ...] = ()
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Keep only paths with these sequences of relations, such as interact>Genre>~Genre."""
+    seed: Seed = 0
+    """The seed of all random choices."""
 
 
-class TrainSettings(Settings):
-    """What both models share. The defaults on the fields are the `tuned` recipe."""
+class ValidationProtocol(NamedTuple):
+    k: int = 20
+    negatives: int | None = None  # None for full ranking
+    users: int = 5_000
 
+
+class ModelConfig(Settings):
+    """The settings that every model has. Subclass it, with a field for each setting of your model."""
+
+    # The model's name in the registry.
     model: ClassVar[str]
-    paper: ClassVar[dict[str, Any]]
+    # Settings with a flag of their own on the command line. `--set` reaches the others.
+    flags: ClassVar[tuple[str, ...]] = ("seed", "device", "threads", "refit")
     # These say how long and where a run trains, not what it learns, so a resume may change them.
-    circumstances: ClassVar = frozenset(
-        {"epochs", "max_steps", "patience", "device", "threads", "debug", "kernel", "precision"}
-    )
+    resumable_settings: ClassVar[frozenset[str]] = frozenset({"device", "threads", "debug"})
+    # For a setting that was added after a release: the value that describes runs stored without it.
+    values_in_older_runs: ClassVar[dict[str, Any]] = {}
+    # What `tune` searches unless it is given another space.
+    search_space: ClassVar[SearchSpace] = {}
+    # False for a model that makes no random choice, which `compare` then trains only once.
+    uses_seed: ClassVar[bool] = True
+
+    seed: Seed = 0
+    """The seed of all random choices."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to train: auto, cpu or cuda."""
+    threads: Count | None = None
+    """Threads for each process. By default the ranks share the host's cores."""
+    refit: bool = False
+    """Choose on validation, then train again with the validation interactions added."""
+    debug: bool = False
+    """Check every step, and log and time each rank."""
+
+    @classmethod
+    def from_stored(cls, settings: dict[str, Any]) -> Self:
+        """The settings in a run's manifest, whichever release wrote it."""
+        return cls(**cls.values_in_older_runs | settings)
+
+    def fitted_to(self, data: "Dataset") -> Self:
+        """These settings, with those that depend on the data filled in. The run stores the result."""
+        return self
+
+    def for_refit(self, result: dict[str, Any]) -> Self:
+        """The settings for training on train and valid together, given the result of training on train."""
+        return self
+
+    def for_update(self, epochs: int | None) -> Self:
+        """The settings for continuing from a run that has these, after its data has changed."""
+        return self
+
+    @property
+    def validation_protocol(self) -> ValidationProtocol:
+        """How training computes the `valid` metrics of its result."""
+        return ValidationProtocol()
+
+    def changed(self, **values: Any) -> Self:
+        """A checked copy with these values."""
+        return type(self)(**dict(self) | values)
+
+    def with_defaults(self, **values: Any) -> Self:
+        """A copy in which those of these settings that are None take the given values."""
+        unset = {name: value for name, value in values.items() if getattr(self, name) is None}
+        return self.model_copy(update=unset)
+
+
+class TrainConfig(ModelConfig):
+    """The settings of a model that trains in epochs.
+
+    A recipe is a named set of defaults. The defaults on the fields are the `tuned` recipe.
+    """
+
+    # The settings in which the `paper` recipe differs.
+    paper: ClassVar[dict[str, Any]] = {}
+    # The settings that an update changes besides, such as those of a start that it has no use for.
+    update_settings: ClassVar[dict[str, Any]] = {}
+    flags = ("recipe", "epochs", "max_steps", *ModelConfig.flags, "debug")
+    resumable_settings = ModelConfig.resumable_settings | {
+        "epochs",
+        "max_steps",
+        "patience",
+        "precision",
+        "checkpoint_seconds",
+    }
 
     recipe: Literal["tuned", "paper"] = "tuned"
+    """The set of defaults: tuned, or paper for the model as it was published."""
     epochs: Count = 100
+    """The most epochs. Training stops sooner when validation stops improving."""
     max_steps: Count | None = None
+    """Stop after this many interaction steps."""
     patience: Count = 8
+    """Stop after this many epochs without a better validation score."""
     valid_size: Count = 5_000
-    lr_decay: Annotated[float, Field(gt=0, le=1)] = 0.98
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    threads: Count | None = None
+    """How many users are validated after each epoch."""
+    lr_decay: Decay = 0.98
+    """The factor on every learning rate after each epoch."""
+    lr_scale: Rate = 1.0
+    """A factor on every learning rate. An update lowers it, to keep what the run has learned."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    debug: bool = False
+    """The number format of the large products. Weights are always float32."""
+    checkpoint_seconds: Weight | None = None
+    """The least time between checkpoints. By default 0 on a CPU, and 60 on a GPU."""
 
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**{**(self.paper if settings.get("recipe") == "paper" else {}), **settings})
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_recipe(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return cls.recipe_defaults(given) | given
+
+    @classmethod
+    def recipe_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """The defaults that the recipe among the given settings changes."""
+        return cls.paper if given.get("recipe") == "paper" else {}
 
     def decay(self, epoch: int) -> float:
         """The factor on every learning rate. It ignores `epochs`, so that a run can be extended."""
-        return self.lr_decay ** (epoch - 1)
+        return self.lr_scale * self.lr_decay ** (epoch - 1)
+
+    def for_refit(self, result: dict[str, Any]) -> Self:
+        return self.model_copy(update={"epochs": result["best_epoch"]})
+
+    def for_update(self, epochs: int | None) -> Self:
+        brief = {"epochs": UPDATE_EPOCHS if epochs is None else epochs, "lr_scale": UPDATE_LR_SCALE}
+        return self.changed(**brief, **self.update_settings, max_steps=None)
+
+    @property
+    def validation_protocol(self) -> ValidationProtocol:
+        return ValidationProtocol(users=self.valid_size)
 
 
-class KGATConfig(TrainSettings):
-    """Settings for KGAT; docs/kgat.md describes each."""
-
-    model = "kgat"
-    paper = {
-        "epochs": 1_000,
-        "patience": 50,
-        "lr_decay": 1.0,
-        "start": "xavier",
-        "cosine": False,
-        "layer_weight": 1.0,
-        "loss": "bpr",
-        "batch_size": 1_024,
-        "lr": 1e-4,
-        "layer_lr": 1e-4,
-        "l2": 1e-5,
-        "graph_batch_size": 2_048,
-        "graph_batches": 0,
-        "graph_lr": 1e-4,
-        "edge_dropout": 0.0,
-        "cold_share": 0.0,
-    }
-
-    dim: Width = 64
-    relation_dim: Width = 64
-    layers: tuple[Width, ...] = (64, 32, 16)
-    aggregator: Literal["bi-interaction", "gcn", "graphsage"] = "bi-interaction"
-    attention: bool = True
-    graph_loss: bool = True
-    cosine: bool = True
-    layer_weight: Rate = 0.3
-    kernel: Literal["auto", "dgl", "torch"] = "auto"
-
-    start: Literal["svd", "xavier"] = "svd"
-    warm_start: bool = False
-    warm_epochs: Count = 20
-
-    loss: Literal["softmax", "bpr"] = "softmax"
-    negatives: Count = 1_024
-    negative_pool: Count = 32_768
-    temperature: Rate | None = None
-    batches: Count = 8
-    batch_size: Count | None = None
-    lr: Rate | None = None
-    layer_lr: Rate = 1e-3
-    l2: Weight = 0.0
-
-    graph_batch_size: Count = 8_192
-    graph_batches: Annotated[int, Field(ge=0)] = 3
-    graph_lr: Rate = 1e-3
-    graph_l2: Weight = 1e-5
-
-    dropout: Share = 0.1
-    edge_dropout: Share = 0.5
-    cold_share: Share | None = None
-
-    def __init__(self, **settings: Any) -> None:
-        # Whoever asks for a number of batches does not want the recipe's batch size.
-        super().__init__(**({"batch_size": None} if "batches" in settings else {}) | settings)
+Config = TypeVar("Config", bound=ModelConfig)
 
 
-class KPRNConfig(TrainSettings, PathSettings):
-    """Settings for KPRN and its paths; docs/kprn.md describes each."""
-
-    model = "kprn"
-    paper = {
-        "dim": 64,
-        "type_dim": 32,
-        "relation_dim": 32,
-        "hidden": 256,
-        "scorer_dim": 128,
-        "start": "xavier",
-        "path_weights": False,
-        "affinity": False,
-        "walk_counts": False,
-        "per_pair": 16,
-        "degrees": False,
-        "shrinkage": 0.0,
-        "loss": "bce",
-        "hold_out": 0.0,
-        "epoch_size": None,
-        "cold_share": 0.0,
-        "lr": 2e-3,
-        "entity_lr": 2e-3,
-        "lr_decay": 1.0,
-        "l2": 1e-5,
-    }
-
-    dim: Width = 32
-    type_dim: Width = 8
-    relation_dim: Width = 16
-    hidden: Width = 64
-    scorer_dim: Width = 32
-    relations: bool = True
-    pooling: Literal["weighted", "mean"] = "weighted"
-    gamma: Rate = 1.0
-    path_weights: bool = True
-    affinity: bool = True
-    walk_counts: bool = True
-    degrees: bool = True
-    shrinkage: Weight = 30.0
-
-    start: Literal["svd", "xavier"] = "svd"
-    init: Path | None = None
-
-    loss: Literal["softmax", "bce"] = "softmax"
-    negatives: Count = 4
-    hold_out: Share = 0.2
-    cold_share: Share | None = None
-    epoch_size: Count | None = 40_000
-    batch_size: Count = 256
-    lr: Rate = 3e-3
-    entity_lr: Rate = 3e-3
-    l2: Weight = 1e-6
-    lr_decay: Annotated[float, Field(gt=0, le=1)] = 0.9
-    valid_size: Count = 1_000
-    patience: Count = 3
-    epochs: Count = 30
-    per_pair: Annotated[int, Field(ge=1, le=MAX_PER_PAIR)] = 10
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        if self.cold_share and not self.hold_out:
-            raise DglkgError("cold_share needs a hold_out above 0")
-        if self.walk_counts and not self.hold_out:
-            raise DglkgError(
-                "with hold_out = 0 a target would count its own edge; set walk_counts = false too"
-            )
-
-
-Config = KGATConfig | KPRNConfig
-CONFIGS: dict[str, type[KGATConfig] | type[KPRNConfig]] = {"kgat": KGATConfig, "kprn": KPRNConfig}
-
-
-def read_config(model: str, file: Path | None, flags: dict[str, Any]) -> Config:
-    """The recipe, then the TOML file, then the flags that were given."""
+def read_config(settings_class: type[Config], file: Path | None, flags: dict[str, Any]) -> Config:
+    """Settings from the recipe, overridden by the TOML file and then by the flags that were given."""
     try:
         settings = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
-        return CONFIGS[model](**settings | flags)
+        return settings_class(**settings | flags)
     except UnicodeDecodeError:
         raise DglkgError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, DglkgError) as error:

@@ -3,7 +3,7 @@
 # Installs dglkg and runs the demo: on a generated catalogue, or on a public data set such as ml-100k.
 set -euo pipefail
 launch=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-"$launch/install.sh"
+"$launch/install.sh" serve
 dglkg=${DGLKG_VENV:-$launch/../.venv}/bin/dglkg
 
 if [ $# -eq 0 ]; then

@@ -1,4 +1,4 @@
-"""The one differentiable primitive: fetch these rows from their owners."""
+"""Fetch rows from the ranks that own them. The backward pass sends their gradients back."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from dglkg.distributed.group import Group
-from dglkg.graph.neighbourhood import FetchHalo
+from dglkg.graph.neighbourhood import Halo
 
 
 class Exchange:
-    """Knows which rank owns each node. `owned` lists this rank's numbers, in order.
+    """Plans fetches. `owners` gives every node's rank, and `owned` lists this rank's node numbers in order.
 
-    Routes are planned on the device of `owners`, which should be where their numbers are drawn.
+    Planning runs on the device of `owners`, so put that where the wanted numbers are drawn.
     """
 
     def __init__(self, group: Group, owners: Tensor) -> None:
@@ -21,67 +21,81 @@ class Exchange:
         self.owned = (self.owners == group.rank).nonzero().squeeze(1)
 
     def route(self, numbers: Tensor) -> "Route":
-        """Plan a fetch. Every rank must call this, if only for no rows."""
+        """Plan a fetch of these nodes, which may repeat. Every rank must call this, even for no nodes."""
         return Route(self, numbers.to(self.owners.device, torch.int64))
 
-    def halo(self, numbers: Tensor) -> FetchHalo | None:
+    def distinct(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        """The distinct numbers in the order in which a fetch delivers them, and each number's place there."""
+        n_nodes = len(self.owners)
+        keys, places = (self.owners[numbers].long() * n_nodes + numbers).unique(return_inverse=True)
+        return keys % n_nodes, places
+
+    def halo(self, numbers: Tensor) -> Halo | None:
+        """Plan a fetch that starts from all of a rank's rows. A process that trains alone gets None."""
         if not self.group.connected:
             return None
         route = self.route(numbers)
-        rows = route.rows if route.spread is None else route.rows[route.spread]
-        route.spread = None  # one gather serves for both
-        return lambda vectors: route.start(vectors.index_select(0, rows))
+        rows = route.rows if route.send_order is None else route.rows[route.send_order]
+        route.send_order = None  # One gather now picks the rows and puts them in order.
+        return Halo(rows, route.start)
 
 
 class Route:
-    """A planned fetch. This rank supplies vectors for its local `rows`, and gets those that it asked for.
+    """A planned fetch. A rank supplies vectors for its `rows`, and gets those of the nodes that it asked for.
 
     All sizes are known once it is planned, so a fetch never makes the host wait for a GPU.
     """
 
+    rows: Tensor  # the distinct places, among this rank's nodes, that any rank asked for
+    send_order: Tensor | None  # the place in `rows` of each vector to send; None if they go as they are
+    result_order: Tensor | None = None  # the same for the result, among the vectors that arrive
+
     def __init__(self, exchange: Exchange, numbers: Tensor) -> None:
         self.group = group = exchange.group
-        rows, spread = numbers.unique(return_inverse=True)
-        self.repeat = None
+        requested = numbers
         if group.connected:
-            owners, order = exchange.owners[rows].sort(stable=True)
-            if not torch.equal(rows[order], numbers):
-                self.repeat = order.argsort()[spread].to(group.device, non_blocking=True)
-            counts, ones = owners.long().bincount(minlength=group.size), [1] * group.size
-            self.asked, self.served = counts.tolist(), group.swap(counts, ones, ones)().tolist()
-            numbers = torch.searchsorted(exchange.owned, group.swap(rows[order], self.asked, self.served)())
-            rows, spread = numbers.unique(return_inverse=True)
+            # A rank asks for each node once, and the requests are grouped by owner.
+            distinct, places = exchange.distinct(numbers)
+            if not torch.equal(distinct, numbers):
+                self.result_order = places.to(group.device, non_blocking=True)
+            counts, ones = exchange.owners[distinct].long().bincount(minlength=group.size), [1] * group.size
+            self.received, self.sent = counts.tolist(), group.swap(counts, ones, ones)().tolist()
+            requests = group.swap(distinct, self.received, self.sent)()
+            requested = torch.searchsorted(exchange.owned, requests)
+        rows, places = requested.unique(return_inverse=True)
         self.rows = rows.to(group.device, non_blocking=True)
-        self.spread = None if torch.equal(rows, numbers) else spread.to(group.device, non_blocking=True)
+        self.send_order = None if torch.equal(rows, requested) else places.to(group.device, non_blocking=True)
 
     def start(self, vectors: Tensor) -> Callable[[], Tensor]:
-        if self.spread is not None:
-            vectors = vectors.index_select(0, self.spread)
+        """Send `vectors`, one for each of `rows`, and return a function that waits for the result."""
+        if self.send_order is not None:
+            vectors = vectors.index_select(0, self.send_order)
         if not self.group.connected:
             return lambda: vectors
-        flight = _Flight(self)
-        ticket = _Send.apply(vectors, flight)
+        transfer = _Transfer(self)
+        token = _Send.apply(vectors, transfer)
 
-        def arrived() -> Tensor:
-            rows = _Receive.apply(ticket, flight)
-            return rows if self.repeat is None else rows.index_select(0, self.repeat)
+        def wait() -> Tensor:
+            rows = _Receive.apply(token, transfer)
+            return rows if self.result_order is None else rows.index_select(0, self.result_order)
 
-        return arrived
+        return wait
 
     def __call__(self, vectors: Tensor) -> Tensor:
         return self.start(vectors)()
 
 
-class _Flight:
-    """Rows on their way. The backward pass sends their gradients back, with the roles reversed."""
+class _Transfer:
+    """Rows that have been sent and not yet received: vectors in the forward pass, then their gradients."""
 
     def __init__(self, route: Route) -> None:
         self.route = route
         self._pending: list[Callable[[], Tensor]] = []
 
     def send(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        """Returns an empty tensor. Passing it on makes autograd run the two halves in the right order."""
         self._pending.append(self.route.group.swap(rows, sent, received))
-        return rows.new_empty(0)  # a ticket, by which autograd orders the two halves
+        return rows.new_empty(0)
 
     def receive(self) -> Tensor:
         return self._pending.pop()()
@@ -89,21 +103,22 @@ class _Flight:
 
 class _Send(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, flight: _Flight) -> Tensor:
-        ctx.flight = flight
-        return flight.send(rows, flight.route.served, flight.route.asked)
+    def forward(ctx: Any, rows: Tensor, transfer: _Transfer) -> Tensor:
+        ctx.transfer = transfer
+        return transfer.send(rows, transfer.route.sent, transfer.route.received)
 
     @staticmethod
-    def backward(ctx: Any, ticket: Tensor) -> tuple[Tensor, None]:
-        return ctx.flight.receive(), None
+    def backward(ctx: Any, token: Tensor) -> tuple[Tensor, None]:
+        return ctx.transfer.receive(), None
 
 
 class _Receive(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, ticket: Tensor, flight: _Flight) -> Tensor:
-        ctx.flight = flight
-        return flight.receive()
+    def forward(ctx: Any, token: Tensor, transfer: _Transfer) -> Tensor:
+        ctx.transfer = transfer
+        return transfer.receive()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.flight.send(gradient, ctx.flight.route.asked, ctx.flight.route.served), None
+        route = ctx.transfer.route
+        return ctx.transfer.send(gradient, route.received, route.sent), None

@@ -16,24 +16,31 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from dglkg.errors import DglkgError, RankLost
+from dglkg.errors import DglkgError, RankLost, option
 from dglkg.graph.devices import choose_device
 
-PATIENT = timedelta(days=2)
+DEFAULT_TIMEOUT_SECONDS = 600
+LONG_TIMEOUT = timedelta(days=2)
 
 
 class Group:
-    """One process alone."""
+    """A process that works alone. `TorchGroup` does the same among several ranks.
 
-    rank, size, local_size = 0, 1, 1
+    Every rank must call the same collectives in the same order.
+    """
+
+    rank, size = 0, 1
+    local_size = 1  # the number of ranks on this host
     connected = False
+    backend: str | None = None
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.seconds = {"exchange": 0.0, "waiting": 0.0}
+        self.seconds = {"exchange": 0.0, "waiting": 0.0}  # counted only when debugging
         self.bytes_sent = 0
 
     def sum(self, tensor: Tensor) -> Tensor:
+        """The sum of every rank's tensor, on every rank."""
         return tensor
 
     def gather(self, tensor: Tensor) -> list[Tensor]:
@@ -41,7 +48,10 @@ class Group:
         return [tensor]
 
     def agree(self, work: Callable[[], Any]) -> list[Any]:
-        """Do `work` on every rank and return all results. One rank's failure is raised on all."""
+        """Do `work` on every rank and return all the results, which must be values that JSON can hold.
+
+        A `DglkgError` or `OSError` on one rank is raised on all, so that none is left waiting.
+        """
         return [work()]
 
     def first(self, work: Callable[[], Any]) -> Any:
@@ -49,20 +59,33 @@ class Group:
         return self.agree(work if self.rank == 0 else lambda: None)[0]
 
     def swap(self, rows: Tensor, sent: list[int], received: list[int]) -> Callable[[], Tensor]:
-        """Start to send each rank its run of `rows`. The function returned waits for those that arrive."""
+        """Start an all-to-all exchange of rows.
+
+        Args:
+            rows: The rows to send, grouped by the rank that gets them.
+            sent: How many rows go to each rank.
+            received: How many rows come from each rank.
+
+        Returns:
+            A function that waits for the incoming rows and returns them, grouped by their sender.
+        """
         return lambda: rows
 
     @contextmanager
     def patiently(self) -> Iterator[None]:
-        """Lift the time-out during one rank's long work. A dead peer closes its sockets, and is seen."""
+        """Lift the time-out while one rank does long work. A rank that dies is still noticed at once."""
         yield
 
     def abandon(self) -> None:
-        """This rank has failed, perhaps alone."""
+        """Call this when this rank has failed, so that it exits without waiting for the others."""
 
 
 class TorchGroup(Group):
-    """The processes that torchrun started."""
+    """The processes that torchrun started.
+
+    Tensors on a GPU travel over the default process group. Tensors on the host, such as the results of
+    `agree`, travel over a second one, which is always gloo.
+    """
 
     connected = True
     timed = False
@@ -70,50 +93,59 @@ class TorchGroup(Group):
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
         self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        # NCCL refuses two ranks on one GPU; those go through the host.
+        # NCCL refuses two ranks on one GPU, so those send their tensors through the host.
         nccl = device.type == "cuda" and self.local_size <= torch.cuda.device_count()
-        self.wire = device if nccl else torch.device("cpu")
-        timeout = timedelta(seconds=float(os.environ.get("DGLKG_TIMEOUT", 600)))
+        self.backend = "nccl" if nccl else "gloo"
+        self._transport_device = device if nccl else torch.device("cpu")
+
+        timeout = timedelta(seconds=float(os.environ.get("DGLKG_TIMEOUT", DEFAULT_TIMEOUT_SECONDS)))
         store, self.rank, self.size = next(dist.rendezvous("env://", timeout=timeout))
         if self.local_size == self.size:
-            # torchrun's store outlives a restart, with the dead ranks' addresses in it. Agents on
-            # several hosts count restarts apart, so launch/ gives those a fresh store instead.
+            # torchrun's store outlives a restart, with the dead ranks' addresses in it, so each attempt gets
+            # its own prefix. Several hosts may count their restarts differently, and for those the launch
+            # scripts ask torchrun for a new store.
             store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-        backend = "nccl" if nccl else "gloo"
-        # Each rank draws the global batch by itself, and what a seed gives depends on the kind of device.
-        ours = f"{backend} on {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'a CPU'}"
+        self._check_same_device(store)
+        dist.init_process_group(
+            self.backend, store=store, rank=self.rank, world_size=self.size, timeout=timeout
+        )
+        self._host_group = dist.new_group(backend="gloo", timeout=timeout)
+        self._patient_group = dist.new_group(backend="gloo", timeout=LONG_TIMEOUT)
+        if nccl and threading.current_thread() is threading.main_thread():
+            # Python cannot run a signal handler while it waits for the GPU, so let SIGTERM end the process.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def _check_same_device(self, store: dist.Store) -> None:
+        """All ranks draw the same batch from a seed, and what a seed gives depends on the kind of device."""
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "a CPU"
+        ours = f"{self.backend} on {name}"
         if (theirs := store.compare_set("dglkg-device", "", ours).decode()) != ours:
             raise DglkgError(
                 f"rank {self.rank} would use {ours} and another {theirs}; use hosts that are alike"
             )
-        dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=timeout)
-        self.control, self.patient = (
-            dist.new_group(backend="gloo", timeout=wait) for wait in (timeout, PATIENT)
-        )
-        if nccl and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no Python handler runs during a wait for the GPU
 
     @contextmanager
     def patiently(self) -> Iterator[None]:
-        usual, self.control = self.control, self.patient
+        usual, self._host_group = self._host_group, self._patient_group
         try:
             yield
         finally:
-            self.control = usual
+            self._host_group = usual
 
     def abandon(self) -> None:
-        if self.wire.type == "cuda":  # an orderly end would wait for peers that are inside a collective
+        if self.backend == "nccl":
+            # An orderly end would wait for ranks that are still inside a collective.
             atexit.unregister(dist.destroy_process_group)
 
     @contextmanager
-    def _clocked(self) -> Iterator[None]:
-        """With --debug, a barrier first parts the wait for slower ranks from the exchange itself."""
+    def _timing(self) -> Iterator[None]:
+        """When debugging, time a collective. A barrier first separates out the wait for slower ranks."""
         if not self.timed:
             yield
             return
         synchronise(self.device)
         start = time.perf_counter()
-        _wait(dist.barrier(self.control, async_op=True))
+        _wait(dist.barrier(self._host_group, async_op=True))
         met = time.perf_counter()
         yield
         synchronise(self.device)
@@ -121,18 +153,18 @@ class TorchGroup(Group):
         self.seconds["exchange"] += time.perf_counter() - met
 
     def sum(self, tensor: Tensor) -> Tensor:
-        with self._clocked():
-            total = tensor.to(self.wire, copy=True).contiguous()
+        with self._timing():
+            total = tensor.to(self._transport_device, copy=True).contiguous()
             _wait(dist.all_reduce(total, async_op=True))
         return total.to(tensor.device)
 
     def swap(self, rows: Tensor, sent: list[int], received: list[int]) -> Callable[[], Tensor]:
-        with self._clocked():
-            over = None if rows.is_cuda else self.control
-            outgoing = rows.detach().to(self.wire if rows.is_cuda else "cpu").contiguous()
+        with self._timing():
+            process_group = None if rows.is_cuda else self._host_group
+            outgoing = rows.detach().to(self._transport_device if rows.is_cuda else "cpu").contiguous()
             incoming = outgoing.new_empty(sum(received), *rows.shape[1:])
             self.bytes_sent += outgoing[:1].nbytes * (len(outgoing) - sent[self.rank])
-            work = dist.all_to_all_single(incoming, outgoing, received, sent, over, async_op=True)
+            work = dist.all_to_all_single(incoming, outgoing, received, sent, process_group, async_op=True)
             if self.timed:
                 _wait(work)
         device = rows.device
@@ -146,12 +178,12 @@ class TorchGroup(Group):
     def gather(self, tensor: Tensor) -> list[Tensor]:
         length = torch.tensor([len(tensor)])
         lengths = [torch.empty_like(length) for _ in range(self.size)]
-        _wait(dist.all_gather(lengths, length, self.control, async_op=True))
+        _wait(dist.all_gather(lengths, length, self._host_group, async_op=True))
         received = [int(length) for length in lengths]
         incoming = torch.empty(sum(received), *tensor.shape[1:], dtype=tensor.dtype)
         outgoing = torch.cat([tensor.cpu()] * self.size)
         sent = [len(tensor)] * self.size
-        _wait(dist.all_to_all_single(incoming, outgoing, received, sent, self.control, async_op=True))
+        _wait(dist.all_to_all_single(incoming, outgoing, received, sent, self._host_group, async_op=True))
         return list(incoming.to(tensor.device).split(received))
 
     def agree(self, work: Callable[[], Any]) -> list[Any]:
@@ -171,17 +203,25 @@ def _wait(work: Any) -> None:
         work.wait()
     except RuntimeError as error:
         cause = str(error).splitlines()[0]
-        raise RankLost(f"lost touch with another rank; continue with --resume ({cause})") from None
+        raise RankLost(
+            f"lost touch with another rank; continue with {option('resume', True)} ({cause})"
+        ) from None
 
 
 def synchronise(device: torch.device) -> None:
+    """Wait until the device has done all the work that it was given."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
 
 
-def join(device: str = "cpu", timed: bool = False) -> Group:
-    """The group that torchrun's environment describes, or this process alone."""
-    chosen = choose_device(device, int(os.environ.get("LOCAL_RANK", 0)))
+def connect(device: str = "cpu", timed: bool = False) -> Group:
+    """The group of ranks that torchrun's environment describes, or else this process alone.
+
+    Args:
+        device: "auto", "cpu" or "cuda". Each rank of a host takes a GPU of its own.
+        timed: Whether to time the collectives. They then no longer overlap with other work.
+    """
+    chosen = choose_device(device)
     if chosen.type == "cuda":
         torch.cuda.set_device(chosen)
     several = "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
@@ -192,12 +232,13 @@ def join(device: str = "cpu", timed: bool = False) -> Group:
     return group
 
 
-@cache  # for the life of the process, so that one script may train several times
+@cache  # The group lasts as long as the process, so that one script may train several times.
 def _connect(device: torch.device) -> TorchGroup:
     if dist.is_initialized():
         raise DglkgError("under torchrun, dglkg starts the process group itself, once, for one device")
     group = TorchGroup(device)
     atexit.register(dist.destroy_process_group)
-    # gloo's threads free the last tensors under the GIL, and abort the process if Python has begun to end.
+    # gloo's threads need the GIL to free their last tensors, and abort the process if Python has begun to
+    # shut down by then. A short sleep lets them finish.
     atexit.register(time.sleep, 0.1)
     return group

@@ -1,1 +1,1 @@
-"""The one epoch loop, one step module per model, and checkpoints."""
+"""Training, for any model: the job, the epoch loop, checkpoints and the optimiser. It imports no model."""

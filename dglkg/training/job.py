@@ -1,88 +1,145 @@
-"""One training from start to end, alone or as a rank under torchrun."""
+"""A job: what a model's `fit` is given, and the steps that lead up to calling it."""
 
-import os
-import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dglkg.config import Config, KGATConfig, KPRNConfig
-from dglkg.data.dataset import Dataset
-from dglkg.distributed.group import Group, join
-from dglkg.errors import DglkgError
-from dglkg.graph.devices import choose_kernel
-from dglkg.graph.part import Sizes
-from dglkg.storage import PathLike
-from dglkg.training.loop import fit
-from dglkg.training.monitor import Monitor
-from dglkg.training.run import Run, claim
-from dglkg.training.staging import stage
-from dglkg.training.staging_apart import stage_apart
-from dglkg.training.trainer import Trainer
+from dglkg.config import ModelConfig
+from dglkg.data.dataset import Dataset, data_manifest
+from dglkg.distributed.group import Group
+from dglkg.evaluation.evaluating import validation_metrics
+from dglkg.registry import model_spec
+from dglkg.runs.claim import NEXT, promote
+from dglkg.runs.run import HISTORY, WORK, Run
+from dglkg.runs.shards import write_tensors
+from dglkg.storage import checksum, kind_of
+from dglkg.training.carrying import Previous
+from dglkg.training.child import call_in_child
+from dglkg.training.staging import Request, stage
+
+OnEpoch = Callable[[dict[str, Any]], object]
 
 
-def train(
-    config: Config, data: Dataset | PathLike, out: PathLike, *, resume: bool = False, overwrite: bool = False
-) -> dict[str, Any]:
-    """Train into the RUN folder `out`, and return how it went. Under torchrun every rank calls this."""
-    if not isinstance(config, KGATConfig | KPRNConfig):
-        raise DglkgError("train takes a KGATConfig or a KPRNConfig first, then the data")
-    source, out = data if isinstance(data, Dataset) else Path(data), Path(out)
-    group = join(config.device, timed=config.debug)
-    if isinstance(config, KGATConfig):
-        choose_kernel(config.kernel, group.device)
-    with ExitStack() as held:
-        held.push(lambda failure, *_: group.abandon() if failure else None)
-        held.enter_context(_arithmetic(config, group))
-        group.first(lambda: held.enter_context(claim(out, resume, overwrite)))
-        _check_shared(out, group)
-        with group.patiently():
-            if group.size > 1 and isinstance(source, Path):
-                plan = group.first(lambda: stage_apart(config, source, out, group.size, resume))
-            else:
-                plan = group.first(lambda: stage(config, source, out, group.size, resume))
-        run = Run.open(out)
-        monitor = held.enter_context(closing(Monitor(out, group, config.debug)))
-        trainer = build_trainer(run, Sizes(*plan["sizes"]), plan["parts"], group)
-        return fit(trainer, run, group, monitor)
+@dataclass
+class Job:
+    """A run that is ready to train. Every rank has one, and must make the same calls on it."""
+
+    run: Run
+    group: Group
+    plan: dict[str, Any]  # what the model's `prepare` returned
+    on_epoch: OnEpoch | None = None
+    # In a refit, the finished run that chose the settings on validation.
+    selection: Run | None = None
+    previous: Previous | None = None  # in an update, the run to start from
+    began: float = field(default_factory=time.perf_counter)
+
+    @property
+    def config(self) -> Any:
+        return self.run.config
+
+    @property
+    def work(self) -> Path:
+        """A folder for files that are needed only until training ends. A resume finds them again."""
+        return self.run.folder / WORK
+
+    @cached_property
+    def data(self) -> Dataset:
+        """The whole data set. A model that divides the graph among the ranks never asks for it."""
+        return Dataset.load(self.run.folder)
+
+    def train_part(self, name: str, config: ModelConfig, data: Dataset | None = None) -> Run:
+        """Train another model in the work folder, on this job's data or on `data`, and return its run.
+
+        In an update, the part starts from those of the previous run's weights whose names begin "NAME.".
+        """
+        previous = self.previous and Previous(self.previous.folder, f"{self.previous.prefix}{name}.")
+        source = self.run.folder if data is None else data
+        return train_in(self.work / name, config, source, self.group, True, self.on_epoch, previous)
+
+    def commit(self, files: dict[str, str]) -> None:
+        """Record the progress and these files. A run that replaces another takes its place once it serves."""
+        run = self.run
+        run.manifest.files = self.group.first(lambda: run.commit(files))
+        if run.folder.name == NEXT and run.progress.served:
+            self.group.first(lambda: promote(run.folder.parent))
+            run.manifest.folder = run.folder.parent
+
+    def finish(self, solve: Callable[[], Mapping[str, Any]], report: Callable[[], dict] = dict) -> None:
+        """End a training that has no epochs, with the weights that `solve` computes on rank 0.
+
+        `report` is called after it, and gives further entries for the result.
+        """
+        progress, name = self.run.progress, "checkpoints/1/weights-0.safetensors"
+
+        def store() -> tuple[dict[str, str], dict[str, Any]]:
+            weights = {key: torch.as_tensor(value).detach().cpu().numpy() for key, value in solve().items()}
+            outcome = {"valid": self._validate(weights), **report()}
+            return {name: write_tensors(self.run.folder / name, weights)}, outcome
+
+        with self.group.patiently():
+            files, outcome = self.group.first(store)
+        progress.best = progress.served = "1"
+        self.end({"epochs": 0, "best_epoch": 0, "loss": None, **outcome}, files)
+
+    def _validate(self, weights: dict[str, Any]) -> dict[str, float]:
+        return validation_metrics(self.run.spec.scorer(self.config, self.data, weights))
+
+    def end(self, result: dict[str, Any], files: dict[str, str] | None = None) -> None:
+        """Store the result, with what every result holds, and mark the run as finished."""
+        result = result | {"seconds": time.perf_counter() - self.began, "device": self.group.device.type}
+        if self.group.connected:
+            result |= {"ranks": self.group.size, "backend": self.group.backend}
+        if self.selection and (chosen := self.selection.progress.result):
+            # These weights have learned from the validation split, so the metrics are from before the refit.
+            result |= {"valid": chosen["valid"], "refit": True}
+        self.run.progress.result = result
+        history = self.group.first(lambda: checksum(self.run.folder / HISTORY))
+        self.commit({**(files or {}), HISTORY: history})
 
 
-def build_trainer(run: Run, sizes: Sizes, parts: str | None, group: Group) -> Trainer:
-    # Imported here, so that KGAT does not wait for the sampler's compiler.
-    if isinstance(run.config, KGATConfig):
-        from dglkg.training.kgat_steps import KGATTrainer
+def train_in(
+    folder: Path,
+    config: ModelConfig,
+    source: Dataset | Path,
+    group: Group,
+    resume: bool,
+    on_epoch: OnEpoch | None = None,
+    previous: Previous | None = None,
+) -> Run:
+    """Train into a folder that has been claimed already, and return the finished run."""
+    began, selection = time.perf_counter(), None
+    refit = config.refit and group.first(lambda: _has_validation(source))
+    if refit and resume and group.first(lambda: _is_finished(folder)):
+        stored = Run.open(folder)
+        stored.resumed_with(config)  # This refuses other settings.
+        config = stored.config
+    elif refit:
+        choosing = config.model_copy(update={"refit": False})
+        selection = train_in(folder / WORK / "selection", choosing, source, group, True, on_epoch, previous)
+        config = selection.config.for_refit(selection.progress.result or {})
+        config = config.model_copy(update={"refit": True})
 
-        return KGATTrainer(run.config, run.folder, sizes, parts, group)
-    from dglkg.training.kprn_steps import KPRNTrainer
-
-    return KPRNTrainer(run.config, Dataset.load(run.folder), group)
-
-
-@contextmanager
-def _arithmetic(config: Config, group: Group) -> Iterator[None]:
-    before = torch.get_num_threads()
-    # torchrun sets one thread a rank; divide the host's cores instead.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    torch.set_num_threads(
-        config.threads or (max(1, cores // group.local_size) if group.connected else before)
-    )
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+    spec = model_spec(config.model)
+    request = Request(config, source, folder, group.size, resume, refit, previous)
+    in_child = spec.prepare is not None and group.size > 1 and isinstance(source, Path)
+    with group.patiently():
+        plan = group.first(lambda: call_in_child(stage, request) if in_child else stage(request))
+    job = Job(Run.open(folder), group, plan, on_epoch, selection, previous, began)
+    group.agree(lambda: None)  # No rank may commit before all have read the manifest.
+    if not job.run.progress.result:
+        spec.fit(job)
+    return job.run
 
 
-def _check_shared(out: Path, group: Group) -> None:
-    if group.size == 1:
-        return
-    probe = out / group.first(lambda: f".draft-{secrets.token_hex(8)}")
-    group.first(probe.touch)
-    seen = group.agree(probe.exists)
-    group.first(probe.unlink)
-    if not all(seen):
-        raise DglkgError(
-            f"rank {seen.index(False)} cannot see {out}; put --out on a file system that all hosts share"
-        )
+def _has_validation(source: Dataset | Path) -> bool:
+    summary = source.summary() if isinstance(source, Dataset) else data_manifest(source).details["summary"]
+    return summary["interactions"]["valid"] > 0
+
+
+def _is_finished(folder: Path) -> bool:
+    return bool(kind_of(folder) and Run.open(folder).progress.result)

@@ -1,103 +1,108 @@
-"""The one epoch loop, for both models and any number of ranks."""
+"""The one epoch loop, for every model that has epochs and for any number of ranks."""
 
 import statistics
 import time
+from contextlib import closing
 from typing import Any
 
-from dglkg.distributed.group import Group
-from dglkg.storage import checksum
+from dglkg.training.checkpoints import Checkpoints
+from dglkg.training.job import Job
 from dglkg.training.monitor import Monitor
-from dglkg.training.run import HISTORY, Run
-from dglkg.training.shards import read_shards, write_shard
-from dglkg.training.staging import START
 from dglkg.training.trainer import Trainer
 
+Row = dict[str, Any]  # an epoch's line in history.jsonl
 
-def fit(trainer: Trainer, run: Run, group: Group, monitor: Monitor) -> dict[str, Any]:
-    config, progress, weights = run.config, run.progress, trainer.model.state_dict()
-    began, cut_short = time.perf_counter(), None
-    group.agree(lambda: _restore(trainer, run))
-    if progress.last is None:
-        for phase in trainer.warm_up():
-            monitor.run(phase, phase.steps, 0, weights)
-    trainer.refresh()
 
-    while not (cut_short or _should_stop(run)):
-        epoch, start = progress.epochs + 1, time.perf_counter()
+def run_epochs(trainer: Trainer, job: Job) -> None:
+    """Train until validation stops improving or a limit is reached, and end the job."""
+    with closing(Monitor(job.run, job.group)) as monitor:
+        _Loop(trainer, job, monitor).run()
+
+
+class _Loop:
+    def __init__(self, trainer: Trainer, job: Job, monitor: Monitor) -> None:
+        self.trainer, self.job, self.monitor = trainer, job, monitor
+        self.config, self.progress = job.config, job.run.progress
+        self.checkpoints = Checkpoints(trainer, job)
+        self.weights = trainer.model.state_dict()
+
+    def run(self) -> None:
+        trainer, progress = self.trainer, self.progress
+        self.job.group.agree(self.checkpoints.restore)
+        if progress.last is None:
+            for phase in trainer.warm_up():
+                self.monitor.run(phase, phase.steps, 0, self.weights)
+        trainer.refresh()
+
+        # An epoch that max_steps cut short is not in the history, since a resume replays it.
+        progress.served, cut_short = progress.best, None
+        while not (cut_short or self._should_stop()):
+            row, steps, finished = self._train_epoch(progress.epochs + 1)
+            cut_short = None if finished else row
+            self._record(row, steps, finished)
+            self.monitor.finish_epoch(row, trainer.goal)
+            if self.job.on_epoch:
+                self.job.on_epoch(dict(row))
+        self.job.end(self._result(cut_short))
+
+    def _should_stop(self) -> bool:
+        config, progress = self.config, self.progress
+        return (
+            progress.epochs >= config.epochs
+            or progress.epochs - progress.best_epoch >= config.patience
+            or (config.max_steps is not None and progress.steps >= config.max_steps)
+        )
+
+    def _train_epoch(self, epoch: int) -> tuple[Row, int, bool]:
+        """The epoch's row, its number of interaction steps, and whether it took all that it planned."""
+        trainer, monitor, began = self.trainer, self.monitor, time.perf_counter()
         with monitor.timing("planning"):
             interaction, *others = trainer.epoch(epoch)
-        steps = min(interaction.steps, config.max_steps - progress.steps if config.max_steps else 2**63)
+        steps = interaction.steps
+        if self.config.max_steps is not None:
+            steps = min(steps, self.config.max_steps - self.progress.steps)
         finished = steps == interaction.steps
-        row: dict[str, Any] = {"epoch": epoch, "loss": monitor.run(interaction, steps, epoch, weights)}
+
+        row: Row = {"epoch": epoch, "loss": monitor.run(interaction, steps, epoch, self.weights)}
         for phase in others if finished else []:
-            row[f"{phase.name}_loss"] = monitor.run(phase, phase.steps, epoch, weights)
+            row[f"{phase.name}_loss"] = monitor.run(phase, phase.steps, epoch, self.weights)
         with monitor.timing("refresh"):
             trainer.refresh()
         with monitor.timing("validation"):
             row |= trainer.validate()
-        row["seconds"] = time.perf_counter() - start
+        return row | {"seconds": time.perf_counter() - began}, steps, finished
 
-        # A resume replays an epoch that was cut short, so such an epoch is served but never recorded.
-        name, score = str(epoch) if finished else f"{epoch}-step-{steps}", row.get(trainer.goal)
+    def _record(self, row: Row, steps: int, finished: bool) -> None:
+        """Bring the progress up to date, and save a checkpoint if one is due."""
+        progress, epoch, score = self.progress, row["epoch"], row.get(self.trainer.goal)
+        name = self.job.run.unused_checkpoint_name(str(epoch) if finished else f"{epoch}-step-{steps}")
         improved = score is None or progress.best_score is None or score > progress.best_score
         if finished:
             progress.epochs, progress.steps, progress.last = epoch, progress.steps + steps, name
             progress.history.append(row)
             if improved:
                 progress.best, progress.best_epoch, progress.best_score = name, epoch, score
-        else:
-            cut_short = row
         progress.served = name if improved else progress.best
-        with monitor.timing("checkpoint"):
-            _save(trainer, run, group, name)
-        monitor.finish_epoch(row, trainer.goal)
 
-    rows = [*progress.history, *([cut_short] if cut_short else [])]
-    served = rows[progress.best_epoch - 1] if progress.served == progress.best else rows[-1]
-    progress.result = {
-        "epochs": len(rows),
-        "best_epoch": served["epoch"],
-        "loss": rows[-1]["loss"],
-        "valid": {name: value for name, value in served.items() if "@" in name},
-        "seconds": time.perf_counter() - began,
-        "seconds_per_step": statistics.median(monitor.step_seconds) if monitor.step_seconds else None,
-    }
-    if config.debug:
-        progress.result["seconds_by_rank"] = group.agree(lambda: monitor.breakdown)
-        progress.result["mb_sent_by_rank"] = group.agree(lambda: group.bytes_sent / 2**20)
-    group.first(lambda: run.commit({HISTORY: checksum(run.folder / HISTORY)}))
-    return progress.result
+        with self.monitor.timing("checkpoint"):
+            # Under max_steps the next epoch may be cut short, and a resume would then start from this one.
+            if self.config.max_steps or self._should_stop() or self.checkpoints.is_due():
+                self.checkpoints.save(name)
+            elif improved:
+                self.checkpoints.keep_best(name)
 
-
-def _should_stop(run: Run) -> bool:
-    config, progress = run.config, run.progress
-    return (
-        progress.epochs >= config.epochs
-        or progress.epochs - progress.best_epoch >= config.patience
-        or (config.max_steps is not None and progress.steps >= config.max_steps)
-    )
-
-
-def _restore(trainer: Trainer, run: Run) -> None:
-    last, weights = run.progress.last, trainer.model.state_dict()
-    if last is None:
-        read_shards([run.folder / START], weights, trainer.owned)
-    else:
-        read_shards(run.shards(last, "weights"), weights, trainer.owned)
-        read_shards(run.shards(last, "optimiser"), trainer.optimiser_state(), trainer.owned)
-
-
-def _save(trainer: Trainer, run: Run, group: Group, checkpoint: str) -> None:
-    def write() -> dict[str, str]:
-        files = {}
-        for kind, tensors in (
-            ("weights", trainer.model.state_dict()),
-            ("optimiser", trainer.optimiser_state()),
-        ):
-            name = f"checkpoints/{checkpoint}/{kind}-{group.rank}.safetensors"
-            write_shard(run.folder / name, tensors, trainer.owned, with_shared=group.rank == 0)
-            files[name] = checksum(run.folder / name)
-        return files
-
-    written = group.agree(write)
-    group.first(lambda: run.commit({name: sha for files in written for name, sha in files.items()}))
+    def _result(self, cut_short: Row | None) -> dict[str, Any]:
+        progress, monitor, group = self.progress, self.monitor, self.job.group
+        rows = [*progress.history, *([cut_short] if cut_short else [])]
+        served = rows[progress.best_epoch - 1] if progress.served == progress.best else rows[-1]
+        result = {
+            "epochs": len(rows),
+            "best_epoch": served["epoch"],
+            "loss": rows[-1]["loss"],
+            "valid": {name: value for name, value in served.items() if "@" in name},
+            "seconds_per_step": statistics.median(monitor.step_seconds) if monitor.step_seconds else None,
+        }
+        if self.config.debug:
+            result["seconds_by_rank"] = group.agree(lambda: monitor.breakdown)
+            result["mb_sent_by_rank"] = group.agree(lambda: group.bytes_sent / 2**20)
+        return result

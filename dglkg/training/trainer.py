@@ -7,30 +7,32 @@ from torch import Tensor, nn
 
 
 class Phase(NamedTuple):
-    """A run of steps. Drawing from `losses` takes one step, and gives its loss over all ranks."""
+    """A series of steps of one kind. Each value drawn from `losses` takes a step, and is its loss."""
 
     name: str
     steps: int
-    losses: Iterator[Tensor]
+    losses: Iterator[Tensor]  # summed over all ranks
+    rate_setting: str = "lr"  # the setting to lower if this phase diverges
 
 
 class Trainer(Protocol):
     goal: str  # the validation metric that chooses the best epoch
-    owned: Tensor  # the numbers of this rank's table rows
+    owned: Tensor  # the node numbers of this rank's rows of the table
 
     @property
     def model(self) -> nn.Module: ...
 
-    def optimiser_state(self) -> dict[str, Tensor]: ...
+    def optimiser_state(self) -> dict[str, Tensor]:
+        """The tensors, besides the weights, that a resume must restore."""
 
     def warm_up(self) -> list[Phase]:
         """What a new run does before its first epoch."""
 
     def refresh(self) -> None:
-        """Recompute whatever follows from the weights."""
+        """Recompute whatever is derived from the weights."""
 
     def epoch(self, epoch: int) -> list[Phase]:
-        """Plan the interaction phase, then any others."""
+        """Plan an epoch: the interaction phase, then any others."""
 
     def validate(self) -> dict[str, float]:
-        """The same metrics on every rank; none where there is no validation split."""
+        """The same metrics on every rank, or none if there is no validation split."""

@@ -1,10 +1,13 @@
-"""One GPU is enough for all of these."""
+"""Tests that need a real GPU. One is enough, and they use up to two."""
+
+import json
 
 import pytest
 import torch
 
 import dglkg
 from dglkg.graph.backend import dgl_has_cuda
+from tests.distributed.every_verb import REAL_COMMAND
 from tests.distributed.trainings import CASES, train_all
 from tests.support import assert_same_weights, finish, small, torchrun
 
@@ -31,11 +34,11 @@ def test_collectives_change_nothing(on_gpu, tmp_path, ranks, variables):
         assert_same_weights(tmp_path / name, on_gpu / name, 2e-3)
 
 
-def test_a_run_scores_alike_on_both_devices(model, runs):
-    cpu, gpu = (
-        dglkg.load(runs[model], device=device).recommend(k=3, explain=True) for device in ("cpu", "cuda")
-    )
-    assert gpu["score"].tolist() == pytest.approx(cpu["score"].tolist(), abs=1e-3)
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_every_model_and_verb_works_and_scores_as_on_the_cpu(ranks, tmp_path):
+    finish(torchrun(ranks, *REAL_COMMAND, tmp_path))
+    outcomes = json.loads((tmp_path / "rank-0.json").read_text())
+    assert {name: outcome["failure"] for name, outcome in outcomes.items() if "failure" in outcome} == {}
 
 
 def test_lower_precision_trains_to_a_like_loss(model, data, tmp_path):

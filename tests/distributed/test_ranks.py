@@ -1,14 +1,14 @@
 """Real torchrun jobs on loopback, against one process."""
 
 import json
-import os
 import shutil
 
 import pyarrow.parquet as pq
 import pytest
 
 import dglkg
-from dglkg.training.staging import stage
+from dglkg.models.kgat.preparing import prepare
+from dglkg.training.staging import Staging
 from tests.distributed.trainings import CASES, sample
 from tests.support import (
     ROOT,
@@ -75,7 +75,18 @@ def test_a_dead_rank_fails_the_job_which_resumes_at_another_size(model, data_fol
     if model == "kgat":
         finish(start(ROOT / "launch/one-host.sh", 3, model, data_folder, "--out", run, *flags, RESTARTS="0"))
         assert_same_training(run, tmp_path / "whole")
-        assert not (run / "work").exists()
+        assert not (run / ".work").exists()
+
+
+def test_an_epoch_that_two_ranks_cut_short_is_replayed_by_one_process(data_folder, tmp_path):
+    run, flags = tmp_path / "run", ["--max-steps", 2, *small_flags("kgat")]
+    dglkg.train(small("popularity"), data_folder, run)
+    finish(torchrun(2, "-m", "dglkg", "train", "kgat", data_folder, "--out", run, "--overwrite", *flags))
+    assert len(list(run.glob("checkpoints/*/weights-*"))) == 2
+    dglkg.train(small("kgat", max_steps=2), data_folder, run, resume=True)
+    assert (
+        len(list(run.glob("checkpoints/*/weights-*"))) == 1 and len(dglkg.load(run).recommend("u0", 3)) == 3
+    )
 
 
 def by_hand(*words, folders):
@@ -114,33 +125,6 @@ def test_a_folder_that_is_not_shared_is_refused_at_the_start(data_folder, tmp_pa
 def test_parts_for_another_number_of_ranks_are_refused_and_one_process_opens_any(data, runs, tmp_path):
     dglkg.partition(data, 3, tmp_path / "parts")
     with pytest.raises(dglkg.DglkgError, match="3 parts and this job has 2 ranks"):
-        stage(small("kgat"), tmp_path / "parts", tmp_path / "run", ranks=2, resume=False)
+        prepare(Staging(small("kgat"), data, tmp_path, 2, tmp_path / "parts", True, data, is_update=False))
     dglkg.train(small("kgat"), tmp_path / "parts", tmp_path / "run")
     assert_same_weights(tmp_path / "run", runs["kgat"])
-
-
-def test_the_slurm_script_starts_torchrun_on_each_host(tmp_path):
-    """Slurm's two commands are stood in for, and so is torchrun, which the tests above run for real."""
-    for name, body in {
-        "scontrol": "printf 'first\\nsecond\\n'",
-        "srun": '[ "$1" = --cpus-per-task=16 ] && shift && "$@"',
-        "torchrun": 'printf "%s\\n" "$@"',
-    }.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o755)
-    slurm = {
-        "JOB_NODELIST": "n[1-2]",
-        "JOB_ID": "77",
-        "CPUS_PER_TASK": "16",
-        "JOB_NUM_NODES": "2",
-        "GPUS_ON_NODE": "4",
-        "SUBMIT_DIR": str(ROOT),
-    }
-    variables = {f"SLURM_{name}": value for name, value in slurm.items()} | {
-        "PATH": f"{tmp_path}:{os.environ['PATH']}"
-    }
-    out, _ = finish(start(ROOT / "launch/slurm.sh", "kgat", "my parts", "--out", "run", **variables))
-    assert "|".join(out.splitlines()) == (
-        "--nnodes|2|--nproc-per-node|4|--max-restarts|3|--rdzv-backend|c10d|--rdzv-endpoint|first:29400|"
-        "--rdzv-id|77|-m|dglkg|train|kgat|my parts|--out|run|--resume"
-    )

@@ -1,13 +1,17 @@
 """Several trainings in one job, since starting ranks costs the most: `trainings.py FOLDER DEVICE`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import dglkg
-from dglkg.distributed.group import join
-from dglkg.sampling import finder
+from dglkg.data.splits import SPLITS
+from dglkg.distributed.group import connect
+from dglkg.paths import finder
+from tests.models import kgat_data
 from tests.support import generated, small
 
 STEADY = {"dropout": 0, "edge_dropout": 0, "precision": "float32"}
@@ -20,19 +24,43 @@ def tiny():
     return dglkg.Dataset.from_tables(liked[:2], valid=liked[2:], items=items)
 
 
+def social():
+    """Interactions have weights, and users have a fact and a friend."""
+    data, users = generated(), np.arange(30)
+    facts = [
+        np.column_stack([users, 0 * users + 1, tails])
+        for tails in (data.n_nodes - 1 - users % 3, users[::-1])
+    ]
+    triples = np.unique(np.concatenate([data.triples, *facts]), axis=0).astype(np.int32)
+    weights = {split: {"weight": np.float32(1 + getattr(data, split)[:, 1] % 4)} for split in SPLITS}
+    return replace(data, triples=triples, extras=weights)
+
+
 CASES = {
     "tuned-torch": ("kgat", generated, {**STEADY, "kernel": "torch", "cold_share": 0.2}),
     "tuned-dgl": ("kgat", generated, {**STEADY, "kernel": "dgl", "aggregator": "graphsage", "l2": 0.01}),
+    "social": ("kgat", kgat_data.social, {**STEADY, "layers": [4]}),
+    "facts-in-layers": (
+        "kgat",
+        kgat_data.social,
+        {**STEADY, "fact_weight": 0, "cold_share": 0.2, "loss": "bpr"},
+    ),
     "paper-torch": (
         "kgat",
         generated,
         {**STEADY, "recipe": "paper", "batch_size": 40, "warm_start": True, "warm_epochs": 1},
     ),
     "paper-dgl": ("kgat", generated, {**STEADY, "recipe": "paper", "batch_size": 40, "kernel": "dgl"}),
-    "empty-torch": ("kgat", tiny, {**STEADY, "kernel": "torch"}),
+    # Here the layers' gradient is nearly 0, and Adam turns its rounding into steps of the learning rate.
+    "empty-torch": ("kgat", tiny, {**STEADY, "kernel": "torch", "layer_lr": 1e-5}),
     "empty-dgl": ("kgat", tiny, {**STEADY, "kernel": "dgl", "recipe": "paper"}),
     "kprn-tuned": ("kprn", generated, {"precision": "float32"}),
-    "kprn-paper": ("kprn", generated, {"precision": "float32", "recipe": "paper", "batch_size": 60}),
+    "kprn-paper": (
+        "kprn",
+        generated,
+        {"precision": "float32", "recipe": "paper", "batch_size": 60, "scorer_dim": 16},
+    ),
+    "kprn-social": ("kprn", social, {"precision": "float32", "hard_share": 1, "cold_share": 0.1}),
     "kprn-empty": ("kprn", tiny, {"precision": "float32"}),
 }
 
@@ -54,4 +82,4 @@ if __name__ == "__main__":
     if device == "cpu":
         finder.PATHS_AT_ONCE = 1_600
         report = sample(Path(folder, "paths.parquet"), workers=2)
-        join().first(lambda: Path(folder, "paths.txt").write_text(str(report["by_pattern"])))
+        connect().first(lambda: Path(folder, "paths.txt").write_text(str(report["by_pattern"])))

@@ -138,11 +138,11 @@ def test_what_may_not_be_resumed_or_replaced_is_refused(model, data, runs, tmp_p
     run = shutil.copytree(runs[model], tmp_path / "run")
     other = "kprn" if model == "kgat" else "kgat"
     for config, source, options, message in [
-        (small(model), data, {}, "--resume.*--overwrite"),
+        (small(model), data, {}, "resume=True.*overwrite=True"),
         (small(model, dim=4), data, {"resume": True}, "dim = 8, not 4"),
         (small(model), generated(1), {"resume": True}, "other data"),
         (small(other), data, {"resume": True}, f"is a {model} run"),
-        (small(model), run, {"overwrite": True}, "holds the data"),
+        (small(model), run, {"overwrite": True}, "would replace the input"),
         (small(model), tmp_path / "absent", {"overwrite": True}, "does not exist"),
     ]:
         with pytest.raises(DglkgError, match=message):
@@ -156,12 +156,18 @@ def test_what_may_not_be_resumed_or_replaced_is_refused(model, data, runs, tmp_p
 
 def test_any_damaged_file_is_named(model, runs, tmp_path):
     run = shutil.copytree(runs[model], tmp_path / "run")
+    served = Manifest.read(run, "run").details["progress"]["served"]
     for name in [*Manifest.read(run, "run").files, "manifest.json"]:
         whole = (run / name).read_bytes()
         for damaged in (whole[:-9], whole.replace(b"e", b"f", 1) + b" "):
             (run / name).write_bytes(damaged)
             with pytest.raises(DglkgError, match=Path(name).name):
-                dglkg.load(run)
+                Manifest.read(run, "run").verify()
+            if name.startswith(("data/", "manifest", f"checkpoints/{served}/weights")):
+                with pytest.raises(DglkgError, match=Path(name).name):
+                    dglkg.load(run)
+            else:  # Serving reads nothing else.
+                assert len(dglkg.load(run).recommend("u0", 1)) == 1
         (run / name).write_bytes(whole)
     (run / "manifest.json").write_text(json.dumps({"dglkg_format": 99}))
     with pytest.raises(DglkgError, match="format version 99"):
@@ -172,12 +178,29 @@ def test_a_strangers_run_cannot_reach_outside_its_folder(data, runs, tmp_path):
     run, secret = shutil.copytree(runs["kgat"], tmp_path / "run"), tmp_path / "outside" / "secret"
     secret.parent.mkdir()
     secret.write_text("mine")
-    (run / "work").symlink_to(secret.parent)
+    (run / ".work").symlink_to(secret.parent)
     with pytest.raises(DglkgError, match="link"):
         dglkg.train(small("kgat", epochs=3), data, run, resume=True)
     manifest = Manifest.read(run, "run")
-    manifest.files["data/../../outside/secret"] = checksum(secret)
+    served = manifest.details["progress"]["served"]
+    (run / f"checkpoints/{served}/weights-1").mkdir()
+    manifest.files[f"checkpoints/{served}/weights-1/../../../../outside/secret"] = checksum(secret)
     manifest.write()
     with pytest.raises(DglkgError, match="outside"):
         dglkg.load(run)
     assert list(secret.parent.iterdir()) == [secret]
+
+
+def test_a_signal_that_arrives_in_a_finaliser_still_ends_the_command():
+    script = """
+import signal, time, dglkg.cli
+class Garbage:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+def command(prog_name):
+    Garbage()
+    time.sleep(20)
+dglkg.cli.app = command
+dglkg.cli.main()
+"""
+    assert "Traceback" not in finish(start(sys.executable, "-c", script), 128 + signal.SIGTERM)[1]

@@ -8,52 +8,55 @@ import pytest
 import torch
 
 import dglkg
-from dglkg.distributed.exchange import Exchange
-from dglkg.distributed.group import join
-from dglkg.graph.hetero import Edges
-from dglkg.graph.part import Part, Sizes
+from dglkg.distributed.group import connect
+from dglkg.models.kgat.batches import Batches
 from dglkg.training.adam import Adam
-from dglkg.training.kgat_batches import Batches
-from dglkg.training.kprn_steps import KPRNTrainer
-from dglkg.training.start import svd_embeddings
+from dglkg.training.starting_weights import svd_embeddings
+from tests.models.kgat_data import local_graph, social
 from tests.support import generated, history, hops, small, stored
 
 
 def batches_of(data):
-    items = torch.arange(data.n_items) + data.n_users
-    return Batches(
-        Part.cut(data, Edges.of(data)), Sizes.of(data), Exchange(join(), torch.zeros(data.n_nodes)), items
-    )
+    return Batches(local_graph(data), torch.tensor(data.catalogue.node_range))
 
 
 def asked(route):
     return route(route.rows)
 
 
-def test_an_epoch_of_pairwise_batches_is_each_interaction_with_an_unseen_item(data):
+def weighted_interactions(data):
+    weights = data.weights("train")
+    return np.column_stack([data.train, weights / weights.mean()])
+
+
+def test_an_epoch_of_pairwise_batches_is_each_interaction_with_an_unseen_item():
+    data = social()
     batches = batches_of(data).pairwise(16, torch.Generator())
-    rows = torch.cat([asked(batch.route).view(3, -1).T for batch in batches]).tolist()
+    rows = torch.cat(
+        [torch.stack([*asked(each.route).view(3, -1), each.weights], 1) for each in batches]
+    ).tolist()
     train = set(map(tuple, data.train.tolist()))
-    assert sorted((user, item) for user, item, _ in rows) == sorted(train)
-    assert all((user, other) not in train and data.types[other] == 1 for user, _, other in rows)
+    np.testing.assert_allclose(np.array(sorted(rows))[:, [0, 1, 3]], weighted_interactions(data), rtol=1e-5)
+    assert all((user, other) not in train and data.catalogue.holds(other) for user, _, other, _ in rows)
     assert [batch.size for batch in batches[:-1]] == [16] * (len(batches) - 1)
 
 
-def test_an_epoch_of_softmax_batches_is_each_interaction_with_one_panel(data):
-    pairs = []
+def test_an_epoch_of_softmax_batches_is_each_interaction_with_one_panel():
+    data, rows = social(), []
     for batch in batches_of(data).softmax(50, 8, 100, torch.Generator()):
-        users, items = asked(batch.route).tensor_split([len(batch.offsets) - 1])
-        pairs += torch.stack([users.repeat_interleave(batch.offsets.diff()), items[batch.liked]], 1).tolist()
-        members, negatives = (torch.cat(side) for side in zip(*batch.panels, strict=True))
-        assert sorted(members.tolist()) == list(range(len(users)))
-        assert sorted(negatives.tolist()) == list(range(data.n_items)) and len(batch.panels) == 3
-    assert sorted(pairs) == data.train.tolist()
+        offsets, columns, weights = batch.liked
+        users, items = batch.users, asked(batch.route)
+        rows += torch.stack([users.repeat_interleave(offsets.diff()), items[columns], weights], 1).tolist()
+        seats, negatives, _ = batch.panels
+        assert sorted(seats[seats >= 0].tolist()) == list(range(len(users)))
+        assert sorted(negatives.flatten().tolist()) == list(range(data.n_items)) and len(negatives) == 3
+    np.testing.assert_allclose(sorted(rows), weighted_interactions(data), rtol=1e-5)
 
 
 def test_an_epoch_of_triples_is_each_edge_with_a_tail_that_makes_no_known_triple(data):
     edges, found = hops(data), []
     for batch in batches_of(data).triples(50, 10**6, torch.Generator()):
-        relations = batch.relations.repeat_interleave(torch.tensor(batch.runs)).tolist()
+        relations = batch.relations.repeat_interleave(torch.tensor(batch.counts)).tolist()
         for (head, tail, false), relation in zip(
             asked(batch.route).view(-1, 3).tolist(), relations, strict=True
         ):
@@ -62,20 +65,12 @@ def test_an_epoch_of_triples_is_each_edge_with_a_tail_that_makes_no_known_triple
     assert sorted(found) == edges
 
 
-def test_kprn_targets_leave_the_graph_in_both_directions(data):
-    trainer = KPRNTrainer(small("kprn", hold_out=0.3), data, join())
-    targets, edges = trainer._targets(torch.Generator())
-    gone = set(hops(data)) - set(zip(*(column.tolist() for column in edges), strict=True))
-    assert len(targets) == pytest.approx(0.3 * len(data.train), abs=1)
-    assert gone == {edge for user, item in targets.tolist() for edge in [(user, 0, item), (item, 1, user)]}
-
-
 @pytest.mark.parametrize("sparse", [False, True])
 def test_adam_is_torchs(sparse):
     torch.manual_seed(0)
     ours = {"entities": torch.randn(6, 3, requires_grad=True), "w": torch.randn(3, requires_grad=True)}
     table, w = (weight.detach().clone().requires_grad_() for weight in ours.values())
-    adam = Adam(ours, 0.1, 0.01, join())
+    adam = Adam(ours, 0.1, 0.01, connect())
     theirs = (
         (torch.optim.SparseAdam if sparse else torch.optim.Adam)([table], 0.1),
         torch.optim.Adam([w], 0.01),

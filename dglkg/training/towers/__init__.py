@@ -1,0 +1,1 @@
+"""The settings, losses and trainer that MF, NFM, CKE and FMG share. Their networks are `Towers`."""
