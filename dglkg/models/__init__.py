@@ -1,1 +1,1 @@
-"""The two models. They know nothing of ranks, files or ids."""
+"""The models. Each module or package here is one, has its name, and describes itself in `SPEC`."""

@@ -1,47 +1,104 @@
-"""KGAT against dense computations written straight from the paper's formulas."""
+"""KGAT against dense computations written straight from its formulas."""
 
+from collections import Counter
+
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import leaky_relu, logsigmoid, normalize
 
-from dglkg.graph.hetero import Edges
-from dglkg.graph.part import Part, Sizes
-from dglkg.models import attention, losses
-from dglkg.models.dropout import dropout
-from dglkg.models.kgat import KGAT
-from dglkg.models.propagation import Propagation
+from dglkg.graph.kernels import Rows
+from dglkg.models.kgat import attention, losses
+from dglkg.models.kgat.network import KGAT, SCALAR_GAIN
+from dglkg.models.kgat.propagation import Propagation
+from dglkg.models.kgat.start import svd_embeddings
+from tests.models.kgat_data import local_graph, social
 from tests.support import hops, small
+
+# The tuned recipe as runs of format version 1 have it.
+OLDER = {"fact_weight": 0, "popularity": False, "cold_share": 0.2}
+
+
+@pytest.fixture(scope="module")
+def data():
+    return social()
 
 
 def build(data, **settings):
     torch.manual_seed(0)
-    model = KGAT(small("kgat", **settings), data.n_nodes, 2 * len(data.relations))
-    for weight in model.parameters():
-        torch.nn.init.normal_(weight, std=0.5)
-    propagation = Propagation(model, Part.cut(data, Edges.of(data)), Sizes.of(data))
+    model = KGAT(small("kgat", temperature=0.2, **settings), data.n_nodes, 2 * len(data.relations))
+    for name, weight in model.named_parameters():
+        torch.nn.init.normal_(weight, std=0.5 / SCALAR_GAIN if "scalars" in name else 0.5)
+    propagation = Propagation(model, local_graph(data))
     propagation.refresh()
     return model, propagation
 
 
+def scored(data):
+    return torch.arange(data.n_users + data.n_items)
+
+
+def history_lengths(data):
+    return torch.tensor(np.bincount(data.train.ravel(), minlength=data.n_nodes))
+
+
 @torch.no_grad()
-def plain_attention(model, triples):
-    e, r, w = model.entities, model.relations, model.projections.transpose(1, 2)
-    masses = [((w[k] @ e[t]) @ torch.tanh(w[k] @ e[h] + r[k])).double().exp() for h, k, t in triples]
-    totals = [
-        sum(m for m, other in zip(masses, triples, strict=True) if other[0] == h) for h in range(len(e))
-    ]
-    return torch.tensor([mass / totals[h] for mass, (h, _, _) in zip(masses, triples, strict=True)]).float()
+def plain_logits(model, data):
+    e, r, w = model.entities.clone(), model.relations, model.projections.transpose(1, 2)
+    if model.config.fact_weight:
+        e[scored(data)] *= history_lengths(data)[scored(data), None] > 0
+    return {(h, k, t): (w[k] @ e[t]) @ torch.tanh(w[k] @ e[h] + r[k]) for h, k, t in hops(data)}
 
 
-def plain_vectors(model, triples, cold=()):
-    config, e = model.config, model.entities
-    matrix = torch.zeros(len(e), len(e))
-    for weight, (h, _, t) in zip(plain_attention(model, triples), triples, strict=True):
-        matrix[h, t] += weight
-    e = torch.stack([(matrix @ e)[node] if node in cold else e[node] for node in range(len(e))])
-    outputs, source = [normalize(e) if config.cosine else e], model.entities
+def plain_softmax(logits):
+    totals = Counter()
+    for (h, _, _), logit in logits.items():
+        totals[h] = totals[h] + logit.exp()
+    return {edge: logit.exp() / totals[edge[0]] for edge, logit in logits.items()}
+
+
+def as_matrix(weights, data):
+    heads, _, tails = torch.tensor(list(weights)).T
+    empty = torch.zeros(data.n_nodes, data.n_nodes)
+    return empty.index_put((heads, tails), torch.stack(list(weights.values())), accumulate=True)
+
+
+def plain_fact_attention(model, data, removed=()):
+    logits, n_scored = plain_logits(model, data), len(scored(data))
+    facts = [(h, k, t) for h, k, t in logits if k > 1 and h < n_scored]
+    degrees = Counter(t for _, _, t in facts)
+    priors, powers = (SCALAR_GAIN * model.scalars[name] for name in ("relation_priors", "degree_powers"))
+    return plain_softmax(
+        {
+            (h, k, t): logits[h, k, t] + priors[k] + powers[k] * np.log(degrees[t])
+            for h, k, t in facts
+            if (degrees[t] > 1 or t < n_scored) and (h, k, t) not in removed
+        }
+    )
+
+
+def plain_vectors(model, data, hidden=(), removed=()):
+    """The users' and items' vectors, without the column for popularity."""
+    config, e, counts = model.config, model.entities, history_lengths(data)
+    kept = {
+        (h, k, t): logit
+        for (h, k, t), logit in plain_logits(model, data).items()
+        if (h, k, t) not in removed and (k > 1 or not {h, t} & set(hidden))
+    }
+    matrix = as_matrix(plain_softmax(kept), data)
+    if config.fact_weight:
+        own = torch.where(torch.arange(len(e)) < len(scored(data)), counts / (counts + 3), 1)
+        own[list(hidden)] = 0
+        roots = {edge: share.sqrt() for edge, share in plain_fact_attention(model, data, removed).items()}
+        fading = torch.where(torch.arange(len(e)) < data.n_users, (1 - own) ** 2, 1)
+        e = own[:, None] * e + config.fact_weight * fading[:, None] * as_matrix(roots, data) @ e
+    tails = e
+    if config.cold_share and not config.fact_weight:
+        new = [item for item in data.catalogue.node_range if not counts[item] or item in hidden]
+        e = torch.stack([(matrix @ e)[node] if node in new else e[node] for node in range(len(e))])
+    outputs = [normalize(e) if config.cosine else e]
     for layer in model.layers:
-        n = matrix @ source
+        n = matrix @ tails
         if config.aggregator == "gcn":
             e = leaky_relu((e + n) @ layer.w1, 0.2)
         elif config.aggregator == "graphsage":
@@ -49,8 +106,8 @@ def plain_vectors(model, triples, cold=()):
         else:
             e = leaky_relu((e + n) @ layer.w1, 0.2) + leaky_relu((e * n) @ layer.w2, 0.2)
         outputs.append(config.layer_weight * normalize(e))
-        source = e
-    return normalize(torch.cat(outputs, 1)) if config.cosine else torch.cat(outputs, 1)
+        tails = e
+    return (normalize(torch.cat(outputs, 1)) if config.cosine else torch.cat(outputs, 1))[scored(data)]
 
 
 def assert_same_with_gradients(found, wanted, inputs):
@@ -60,44 +117,120 @@ def assert_same_with_gradients(found, wanted, inputs):
     torch.testing.assert_close(*gradients, atol=2e-4, rtol=1e-3)
 
 
-def test_attention(data, monkeypatch):
+@pytest.mark.parametrize("kernel", ["dgl", "torch"])
+def test_attention(data, monkeypatch, kernel):
     monkeypatch.setattr(attention, "EDGES_AT_ONCE", 17)
+    monkeypatch.setitem(attention.KERNELS, "dgl", attention.KERNELS[kernel])
+    model, propagation = build(data, recipe="paper")
+    wanted = torch.stack(list(plain_softmax(plain_logits(model, data)).values()))
+    torch.testing.assert_close(propagation.shown_attention(), wanted)
+
+
+def test_the_attention_that_is_shown_includes_that_of_layer_zero(data):
     model, propagation = build(data)
-    torch.testing.assert_close(propagation.attention, plain_attention(model, hops(data)))
+    overall, on_facts = plain_softmax(plain_logits(model, data)), plain_fact_attention(model, data)
+    has_facts = {h for h, _, _ in on_facts}
+    wanted = [
+        (share + on_facts.get(edge, 0)) / (1 + (edge[0] in has_facts)) for edge, share in overall.items()
+    ]
+    torch.testing.assert_close(propagation.shown_attention(), torch.stack(wanted))
 
 
 @pytest.mark.parametrize("kernel", ["dgl", "torch"])
-@pytest.mark.parametrize("recipe", ["tuned", "paper"])
-@pytest.mark.parametrize("aggregator", ["gcn", "graphsage", "bi-interaction"])
-def test_propagation(data, kernel, recipe, aggregator):
-    model, propagation = build(data, kernel=kernel, recipe=recipe, aggregator=aggregator, layers=[8, 6, 4])
-    rows = torch.tensor([0, 31, 40] if recipe == "paper" else range(data.n_nodes))
-    wanted = plain_vectors(model, hops(data))[rows]
-    assert_same_with_gradients(propagation(rows), wanted, [model.entities, *model.layers.parameters()])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"layers": []},
+        {"layers": [4], "fact_weight": 0.7},
+        {"layers": [8, 6, 4], "aggregator": "gcn"},
+        {"layers": [8, 6, 4], "recipe": "paper"},
+        {"layers": [4], "recipe": "paper", "aggregator": "graphsage"},
+        {"layers": [4], **OLDER},
+        {"layers": [8, 4], **OLDER},
+    ],
+)
+def test_propagation(data, kernel, settings):
+    model, propagation = build(data, kernel=kernel, **{**settings, "popularity": False})
+    rows = torch.tensor([0, 31, 40]) if "recipe" in settings else scored(data)
+    inputs = [model.entities, *model.layers.parameters(), *model.scalars.values()]
+    assert_same_with_gradients(propagation(rows), plain_vectors(model, data)[rows], inputs)
 
 
-def test_a_hidden_item_is_built_from_its_facts_alone(data):
-    model, propagation = build(data, cold_share=0.2, dropout=0, edge_dropout=0)
-    item, untouched = data.n_users + 4, data.numbers(1, ["i23"])[0]
-    found = propagation.noisy(torch.arange(data.n_nodes), torch.Generator(), torch.arange(data.n_items) == 4)
-    kept = [(h, r, t) for h, r, t in hops(data) if r > 1 or item not in (h, t)]
-    assert_same_with_gradients(found, plain_vectors(model, kept, cold=(item, untouched)), [model.entities])
+@pytest.mark.parametrize("settings", [{"popularity": False, "cold_share": 0.2}, OLDER])
+def test_a_hidden_node_is_built_from_its_facts_alone(data, settings):
+    model, propagation = build(data, dropout=0, edge_dropout=0, **settings)
+    hidden = propagation.choose_hidden(torch.Generator().manual_seed(1))
+    nodes = hidden.nonzero().flatten().tolist()
+    assert any(node < data.n_users for node in nodes) == bool(model.config.fact_weight) and nodes
+    found = propagation.training_pass(scored(data), hidden, torch.Generator())
+    assert_same_with_gradients(found, plain_vectors(model, data, hidden=nodes), [model.entities])
 
 
-def test_no_layers_is_matrix_factorisation(data):
+def test_propagating_without_some_edges(data):
+    model, propagation = build(data, popularity=False)
+    removed = hops(data)[::5]
+    keep = torch.tensor([float(edge not in removed) for edge in hops(data)])
+    torch.testing.assert_close(
+        propagation.without(keep, scored(data)), plain_vectors(model, data, (), removed)
+    )
+
+
+def test_the_last_column_adds_a_learned_multiple_of_weighted_log_popularity(data):
+    model, propagation = build(data)
+    weights = data.weights("train")
+    totals = np.bincount(data.train[:, 1], weights / weights.mean(), len(scored(data)))
+    weight = model.scalars["popularity"]
+    wanted = 0.2 * SCALAR_GAIN * weight * torch.tensor(totals).log1p().float()
+    found, known = propagation(scored(data))[:, -1], totals > 0
+    assert (found[: data.n_users] == 1).all()
+    assert_same_with_gradients(found[known], wanted[known], [weight])
+
+
+def test_a_new_items_own_row_changes_neither_vectors_nor_reasons(data):
+    model, propagation = build(data)
+    before = propagation(scored(data)), propagation.embeddings(), propagation.shown_attention()
+    model.entities.data[data.numbers(1, ["i23"])] += 5
+    propagation.refresh()
+    torch.testing.assert_close(
+        (propagation(scored(data)), propagation.embeddings(), propagation.shown_attention()), before
+    )
+
+
+def test_the_papers_model_with_no_layers_is_matrix_factorisation(data):
     model, propagation = build(data, recipe="paper", layers=[])
     assert torch.equal(propagation(torch.arange(5)), model.entities[:5])
 
 
-def test_attention_alone_changes_the_scores_and_can_be_switched_off(data):
+@pytest.mark.parametrize("layers", [[], [4]])
+def test_attention_alone_changes_the_scores_and_can_be_switched_off(data, layers):
     for attends in (True, False):
-        model, propagation = build(data, attention=attends)
+        model, propagation = build(data, attention=attends, layers=layers)
         before = propagation(torch.arange(40))
-        model.projections.data *= -2  # read by nothing but attention
+        model.projections.data *= -2  # Only attention reads these.
         propagation.refresh()
         assert torch.equal(before, propagation(torch.arange(40))) != attends
-    heads = [h for h, _, _ in hops(data)]
-    torch.testing.assert_close(propagation.attention, torch.tensor([1 / heads.count(h) for h in heads]))
+
+
+def test_dropout_drops_its_share(data):
+    _, propagation = build(data, layers=[400], dropout=0.25, popularity=False)
+    vectors = propagation.training_pass(torch.arange(20), None, torch.Generator().manual_seed(0))
+    assert (vectors[:, 8:] == 0).float().mean() == pytest.approx(0.25, abs=0.02)
+
+
+def test_the_start_has_the_angles_of_an_exact_svd(data, monkeypatch):
+    monkeypatch.setattr("dglkg.models.kgat.start.SVD_ROUNDS", 150)
+    model, propagation = build(data)
+    counts, matrix = history_lengths(data), np.zeros((data.n_nodes, data.n_nodes))
+    shared = {t for _, _, t in plain_fact_attention(model, data)}
+    for h, k, t in hops(data):
+        if data.catalogue.holds(t) and counts[t] and (k <= 1 or h in shared):
+            matrix[h, t] += 1 if k <= 1 else 0.5
+    matrix /= np.sqrt(np.outer(matrix.sum(1).clip(1), matrix.sum(0).clip(1)))
+    left, values, _ = np.linalg.svd(matrix)
+    others = [node for node in range(data.n_nodes) if not data.catalogue.holds(node)]
+    exact = normalize(torch.tensor(left[others, :8] * values[:8]).float())
+    found = normalize(svd_embeddings(propagation, torch.randn(data.n_nodes, 8))[others])
+    torch.testing.assert_close(found @ found.T, exact @ exact.T, atol=0.01, rtol=0)
 
 
 def test_lower_precision_is_close(data):
@@ -131,31 +264,27 @@ def test_energy_and_graph_loss(data):
 
 
 def test_bpr_loss():
-    vectors = torch.randn(3, 5, 4, requires_grad=True)
-    wanted = sum(-logsigmoid(u @ i - u @ j) for u, i, j in vectors.unbind(1))
-    assert_same_with_gradients(losses.bpr_loss(*vectors), wanted, [vectors])
-
-
-def test_softmax_loss(monkeypatch):
-    monkeypatch.setitem(losses.LOGITS_AT_ONCE, "cpu", 4)
-    torch.manual_seed(0)
-    vectors = torch.randn(3 + 6, 4, requires_grad=True)
-    users, items = vectors.split([3, 6])
-    liked, negatives = [[0, 2], [2], [1, 4, 5]], [[0, 3, 4], [1, 2], [0, 3, 4]]
+    vectors, weights = torch.randn(3, 5, 4, requires_grad=True), torch.rand(5)
     wanted = sum(
-        (items[negatives[u]] @ users[u] / 0.3).logsumexp(0) - items[i] @ users[u] / 0.3
-        for u in range(3)
-        for i in liked[u]
+        -w * logsigmoid(u @ i - u @ j) for (u, i, j), w in zip(vectors.unbind(1), weights, strict=True)
     )
-    panels = [(torch.tensor([0, 2]), torch.tensor([0, 3, 4])), (torch.tensor([1]), torch.tensor([1, 2]))]
-    runs = torch.tensor([0, 2, 3, 6]).int(), torch.tensor([0, 2, 2, 1, 4, 5]).int()
+    assert_same_with_gradients(losses.bpr_loss(*vectors, weights), wanted, [vectors])
+
+
+@pytest.mark.parametrize("at_once", [4, 1_000])
+def test_softmax_loss(monkeypatch, at_once):
+    monkeypatch.setitem(losses.LOGITS_AT_ONCE, "cpu", at_once)
+    torch.manual_seed(0)
+    vectors, weights = torch.randn(3 + 6, 4, requires_grad=True), torch.rand(6)
+    users, items = vectors.split([3, 6])
+    pairs, negatives = [(0, 0), (0, 2), (1, 2), (2, 1), (2, 4), (2, 5)], [[0, 3, 4], [1, 2, 5], [0, 3, 4]]
+    wanted = sum(
+        w * ((items[negatives[u]] @ users[u] / 0.3).logsumexp(0) - items[i] @ users[u] / 0.3)
+        for (u, i), w in zip(pairs, weights, strict=True)
+    )
+    liked = Rows(torch.tensor([0, 2, 3, 6]).int(), torch.tensor(pairs)[:, 1].int(), weights)
+    seats = torch.tensor([[-1, -1], [1, -1], [0, 2]])  # No one sits at the first panel.
+    panels = losses.Panels(seats, torch.tensor([[3, 4, 5], negatives[1], negatives[0]]), [0, 1, 2])
     assert_same_with_gradients(
-        losses.softmax_loss(vectors, *runs, panels, 0.3, torch.float32), wanted, [vectors]
+        losses.softmax_loss(users, items, liked, panels, 0.3, torch.float32), wanted, [vectors]
     )
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_dropout_drops_its_share_and_keeps_the_mean(rate):
-    values = dropout(torch.ones(999, 101), rate, torch.Generator().manual_seed(0))
-    assert (values == 0).float().mean() == pytest.approx(rate, abs=0.01)
-    assert values.mean() == pytest.approx(1, abs=0.02)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from dglkg.evaluation.baselines import ONE_PATH, Walk
-from dglkg.graph.hetero import Edges
 from dglkg.graph.paths import Paths
-from dglkg.models import kprn, lstm
-from dglkg.training.path_scoring import PathScoring
+from dglkg.models.kprn import fused_lstm, lstm, network
+from dglkg.models.kprn.inputs import Graph
+from dglkg.models.kprn.network import KPRN, SCALAR_GAIN
+from dglkg.paths.three_hops import ONE_PATH, Walk
 from tests.support import small
 
 
@@ -16,18 +16,23 @@ def build(data, **settings):
     torch.manual_seed(0)
     plain = dict.fromkeys(["shrinkage", "degrees", "affinity", "path_weights", "walk_counts"], 0)
     config = small("kprn", **plain | settings)
-    model = kprn.KPRN(config, data.n_nodes, len(data.type_names), 2 * len(data.relations))
+    model = KPRN(config, data, data.n_nodes)
     for weight in model.parameters():
         torch.nn.init.normal_(weight, std=0.6)
-    scoring = PathScoring(model, data, Edges.of(data))
     users, items = np.repeat([0, 1, 2], 4), data.n_users + np.tile([0, 1, 2, 3], 3)
-    paths = scoring.finder(users, items)
-    return model, scoring, users, items, paths.where(paths.pairs != 5)  # one pair has no path
+    paths = Graph.of(config, data).finder(config, data)(users, items)
+    return model, users, items, paths.where(paths.pairs != 5)  # One pair has no path.
 
 
-def forward(model, scoring, users, items, paths):
-    tree = scoring.tree(users, items, paths)
-    return scoring(tree, model.entities[tree.numbers], scoring.walk_counts(users, items))
+def batch_of(model, data, users, items, paths):
+    graph = Graph.of(model.config, data)
+    counts = graph.counts(model.config, data.history, users, data.catalogue.columns(items))
+    return graph.batch(users, items, paths, counts)
+
+
+def forward(model, data, users, items, paths):
+    batch = batch_of(model, data, users, items, paths)
+    return model(batch, model.entities[batch.numbers])
 
 
 def interactions(data, node):
@@ -74,12 +79,12 @@ def plain_path_score(model, data, nodes, relations):
 )
 def test_scores_shares_and_gradients(data, monkeypatch, fused, settings):
     if not fused:
-        monkeypatch.setattr(kprn, "fused_lstm", lstm.plain_lstm)
-    model, scoring, users, items, paths = build(data, **settings)
+        monkeypatch.setattr(network, "fused_lstm", lstm.plain_lstm)
+    model, users, items, paths = build(data, **settings)
     config, wanted, wanted_shares = model.config, [], []
     assert len(set(paths.hops)) > 2
     for pair, (user, item) in enumerate(zip(users, items, strict=True)):
-        own, score = paths.of_pair(pair), kprn.BRISK * model.no_path
+        own, score = paths.of_pair(pair), SCALAR_GAIN * model.no_path
         if len(own.pairs):
             s = torch.stack(
                 [plain_path_score(model, data, *path) for path in zip(own.nodes, own.relations, strict=True)]
@@ -88,18 +93,21 @@ def test_scores_shares_and_gradients(data, monkeypatch, fused, settings):
             score = s.mean() if config.pooling == "mean" else s.exp().sum().log()
             wanted_shares.append(s.softmax(0))
         if config.walk_counts:
-            counts = [Walk(data, facts).rows(users)[pair, item - data.n_users] for facts in (False, True)]
+            counts = [
+                torch.tensor(Walk(data, facts).rows(data.history)[user, item - data.n_users])
+                for facts in (False, True)
+            ]
             evidence = (1 + torch.stack(counts) / ONE_PATH).log()
-            score = score * (kprn.BRISK * model.log_scale).exp() + kprn.BRISK * model.walk_counts @ evidence
+            score = score * (SCALAR_GAIN * model.log_scale).exp() + SCALAR_GAIN * model.walk_counts @ evidence
         if config.affinity:
             cosine = torch.cosine_similarity(model.entities[user], model.entities[item], 0)
             cosine = cosine * trust(model, data, user) * trust(model, data, item)
             popularity = np.log1p(interactions(data, item))
             weight = model.affinity[1] + model.affinity[2] * (1 - trust(model, data, user))
-            score = score + kprn.BRISK * (model.affinity[0] * cosine + weight * popularity)
+            score = score + SCALAR_GAIN * (model.affinity[0] * cosine + weight * popularity)
         wanted.append(score)
 
-    scores, shares = forward(model, scoring, users, items, paths)
+    scores, shares = forward(model, data, users, items, paths)
     torch.testing.assert_close(scores, torch.stack(wanted), atol=2e-4, rtol=1e-4)
     torch.testing.assert_close(shares, torch.cat(wanted_shares), atol=2e-4, rtol=1e-3)
     upstream, weights = torch.randn(len(users)), list(model.parameters())
@@ -111,16 +119,16 @@ def test_scores_shares_and_gradients(data, monkeypatch, fused, settings):
 
 
 def test_padding_changes_nothing(data):
-    model, scoring, users, items, paths = build(data)
+    model, users, items, paths = build(data)
     wider = (np.pad(array, ((0, 0), (0, 3)), constant_values=-1) for array in (paths.nodes, paths.relations))
     padded = Paths(paths.pairs, *wider, paths.log_weights)
     assert torch.equal(
-        forward(model, scoring, users, items, paths)[0], forward(model, scoring, users, items, padded)[0]
+        forward(model, data, users, items, paths)[0], forward(model, data, users, items, padded)[0]
     )
 
 
 def test_a_shared_prefix_is_one_step(data):
-    _, scoring, users, items, paths = build(data)
+    model, users, items, paths = build(data)
     steps = [
         list(zip(nodes, relations, strict=False))
         for nodes, relations in zip(paths.nodes, paths.relations, strict=True)
@@ -131,7 +139,7 @@ def test_a_shared_prefix_is_one_step(data):
         for length in range(1, hops + 1)
     }
     assert (
-        sum(level.going_on for level in scoring.tree(users, items, paths).levels)
+        sum(level.continuing for level in batch_of(model, data, users, items, paths).tree.levels)
         == len(prefixes)
         < paths.hops.sum()
     )
@@ -139,4 +147,18 @@ def test_a_shared_prefix_is_one_step(data):
 
 def test_the_fast_tanh_is_close_everywhere():
     points = np.linspace(-30, 30, 6001, dtype=np.float32)
-    assert np.abs([lstm._tanh(x) for x in points] - np.tanh(points)).max() < 2e-6
+    assert np.abs([fused_lstm._tanh(x) for x in points] - np.tanh(points)).max() < 2e-6
+
+
+@pytest.mark.parametrize("implementation", [fused_lstm.fused_lstm, lstm.plain_lstm])
+def test_bfloat16_rounds_the_scores_and_gradients_and_no_more(data, monkeypatch, implementation):
+    monkeypatch.setattr(network, "fused_lstm", implementation)
+    model, users, items, paths = build(data)
+    found = []
+    for model.precision in (torch.float32, torch.bfloat16):
+        scores = forward(model, data, users, items, paths).pairs
+        weights = [model.recurrent, model.inputs, model.entities]
+        found.append([scores.detach(), *torch.autograd.grad(scores.sin().sum(), weights)])
+    for exact, rounded in zip(*found, strict=True):
+        assert rounded.dtype == torch.float32
+        assert 1e-5 < (rounded - exact).norm() / exact.norm() < 2e-2

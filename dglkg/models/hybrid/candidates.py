@@ -1,0 +1,96 @@
+"""Candidates: each source proposes its best items, and reciprocal-rank fusion merges the proposals."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from dglkg.models.hybrid.evidence import BASE, Evidence
+from dglkg.paths.counts import SparseRows, excluding, follow, strongest
+from dglkg.paths.route_counts import Reach
+
+# The counts that propose. The others are near copies of these, and only inform the ranker.
+PROPOSING = ("users", "facts", "users, then facts", "links", "friends", "peers", "interests", "recent, users")
+# An item at place r of a source's list gets that source's weight ÷ (RANK_OFFSET + r).
+RANK_OFFSET = 20
+
+
+class Source(NamedTuple):
+    origin: str  # the name of a model, a count or a kind of popularity
+    part: str
+    only_new: bool = False  # it proposes only items with no interactions, which others would crowd out
+
+    @property
+    def name(self) -> str:
+        return f"{self.origin}, new items" if self.only_new else self.origin
+
+
+class Candidates:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, counts, recency = evidence, evidence.counts.counts, evidence.counts.recency
+        popularity = {"popularity": evidence.popularity, **(recency.popularity if recency else {})}
+        self._by_popularity = {name: np.argsort(-each, kind="stable") for name, each in popularity.items()}
+        self._identity = SparseRows.of(sp.eye_array(len(evidence.popularity)))
+        sources = [Source(name, name) for name in evidence.models]
+        sources += [Source(name, counts[name].part) for name in PROPOSING if name in counts]
+        if evidence.is_new.any():
+            sources += [each._replace(only_new=True) for each in sources if each.origin in ("kgat", "facts")]
+        sources += [Source(name, BASE if name == "popularity" else "time") for name in popularity]
+        self.sources = {source.name: source for source in sources}
+
+    def propose(
+        self, name: str, reach: Reach, depth: int, excluded: sp.csr_array, allowed: np.ndarray | None
+    ) -> SparseRows:
+        """One source's best `depth` items for each query, best first. Only the order has a meaning."""
+        evidence, (origin, _, only_new) = self.evidence, self.sources[name]
+        if only_new:
+            allowed = evidence.is_new if allowed is None else evidence.is_new & allowed
+        if model := evidence.models.get(origin):
+            columns, _ = model.top(reach.queries, excluded, allowed, depth).best(depth)
+            listed = (columns >= 0) & model.knows(reach.queries)[:, None]
+            return _rows_of(columns, listed, self._identity.width)
+        if origin in self._by_popularity:
+            order = self._by_popularity[origin]
+            order = (order if allowed is None else order[allowed[order]])[: depth + _longest(excluded)]
+            columns = np.tile(order, (excluded.shape[0], 1))
+            found = _rows_of(columns, columns >= 0, self._identity.width)
+        else:
+            found = reach.items(origin) if allowed is None else reach.items(origin).scaled(allowed)
+        return strongest(excluding(found, SparseRows.of(excluded)), depth)
+
+    def __call__(
+        self,
+        weights: Mapping[str, float],
+        reach: Reach,
+        depth: int,
+        excluded: sp.csr_array,
+        allowed: np.ndarray | None,
+    ) -> np.ndarray:
+        """(queries, depth) item columns, padded with -1, from the sources that have a weight."""
+        proposals = [self.propose(name, reach, depth, excluded, allowed) for name in weights]
+        rows = np.concatenate([each.rows for each in proposals])
+        columns = np.concatenate([each.columns for each in proposals])
+        votes = np.concatenate(
+            [
+                weight / (RANK_OFFSET + each.places)
+                for weight, each in zip(weights.values(), proposals, strict=True)
+            ]
+        )
+        order, offsets = np.argsort(rows, kind="stable"), np.sum([each.offsets for each in proposals], 0)
+        ballots = SparseRows(offsets, columns[order], votes[order].astype(np.float32), self._identity.width)
+        # A hop from each item to itself adds up its votes.
+        best = strongest(follow(ballots, self._identity), depth)
+        fused = np.full((excluded.shape[0], depth), -1)
+        fused[best.rows, best.places] = best.columns
+        return fused
+
+
+def _rows_of(columns: np.ndarray, listed: np.ndarray, width: int) -> SparseRows:
+    """The listed entries of a (queries, n) array of columns, all with the value 1."""
+    offsets, kept = np.append(0, listed.sum(1).cumsum()), columns[listed].astype(np.uint32)
+    return SparseRows(offsets, kept, np.ones(len(kept), np.float32), width)
+
+
+def _longest(matrix: sp.csr_array) -> int:
+    return int(np.diff(matrix.indptr).max(initial=0))

@@ -1,0 +1,115 @@
+"""A trained hybrid."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dglkg.data.dataset import Dataset
+from dglkg.models.hybrid.candidates import Candidates
+from dglkg.models.hybrid.design import FINAL_RANKER, RANKER, Design, weights_of
+from dglkg.models.hybrid.evidence import QUERIES_AT_ONCE, Evidence
+from dglkg.models.hybrid.explainer import HybridExplainer
+from dglkg.models.hybrid.parts import part_scorer
+from dglkg.models.hybrid.ranker import Ranker
+from dglkg.models.hybrid.settings import HybridConfig
+from dglkg.paths.recency import recent_popularity
+from dglkg.paths.route_counts import PathCounts, Reach
+from dglkg.registry import Weights
+from dglkg.scoring.lists import Lists, batches, rows_at_once, stack_lists
+from dglkg.scoring.queries import Queries
+from dglkg.scoring.scorer import Scorer
+
+PAIRS_IN_A_ROW = 1_024
+
+
+class HybridScorer(Scorer):
+    """Proposes candidates, gathers their evidence and ranks them. Nothing is fitted when it is made."""
+
+    def __init__(self, config: HybridConfig, data: Dataset, weights: Weights) -> None:
+        super().__init__(config, data, weights)
+        self.design = design = Design.from_weights(weights)
+        self.shortlist = config.candidates
+        self.models = {
+            name: part_scorer(design.config(name), data, weights_of(name, weights), config.device)
+            for name in design.models
+        }
+        counts = PathCounts(data, design.left_out, design.relations)
+        self.evidence = Evidence(counts, self.models, design.inputs)
+        self.candidates = Candidates(self.evidence)
+        self.sources = {
+            name: each for name, each in design.sources.items() if name in self.candidates.sources
+        }
+        if design.fallback and data.times("train") is not None:
+            self.fallback_scores = recent_popularity(data)[design.fallback]
+        self.ranker = Ranker.from_weights(weights, RANKER)
+        self.final_ranker = Ranker.from_weights(weights, FINAL_RANKER) if self.evidence.slow_models else None
+
+    @property
+    def batch_size(self) -> int:
+        return QUERIES_AT_ONCE
+
+    def knows(self, queries: Queries) -> np.ndarray:
+        return self.evidence.counts.knows(queries)
+
+    def top(self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
+        depth = min(max(k, self.shortlist or 0), self.data.n_items)
+        size = min(QUERIES_AT_ONCE, rows_at_once(depth * len(self.evidence.inputs)))
+        if len(queries) <= size:
+            return self._top(queries, excluded, allowed, k, depth)
+        work = batches(len(queries), size)
+        return stack_lists([self._top(queries[rows], excluded[rows], allowed, k, depth) for rows in work])
+
+    def _top(
+        self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int, depth: int
+    ) -> Lists:
+        reach = Reach(self.evidence.counts, queries)
+        columns = self.candidates(self.sources, reach, depth, excluded, allowed)
+        values = self.evidence.values(reach, columns)
+        scores = np.where(columns >= 0, self.ranker.scores(values), -np.inf)
+        if self.final_ranker:
+            best = np.argsort(-scores, 1, kind="stable")[:, : max(k, self.config.finalists)]
+            chosen = np.arange(len(best))[:, None], best
+            columns = columns[chosen]
+            scores = np.where(columns >= 0, self._scores(queries, columns, values[chosen]), -np.inf)
+        return Lists(columns, scores)
+
+    def _scores(self, queries: Queries, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The served scores of (queries, n) item columns, given their evidence."""
+        scores = self.ranker.scores(values)
+        if not self.final_ranker:
+            return scores
+        return self.final_ranker.scores(self.evidence.final_values(queries, columns, values, scores))
+
+    def score_pairs(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        # Lay the pairs out in a grid. A query with very many pairs takes several rows of it.
+        places = (np.arange(len(rows)) - np.searchsorted(rows, rows)) % PAIRS_IN_A_ROW
+        owners = rows[places == 0]
+        grid = np.full((len(owners), places.max(initial=0) + 1), -1)
+        grid[np.cumsum(places == 0) - 1, places] = columns
+        scores = np.empty(grid.shape, np.float32)
+        for batch in batches(len(grid), QUERIES_AT_ONCE):
+            asked = queries[owners[batch]]
+            values = self.evidence.values(Reach(self.evidence.counts, asked), grid[batch])
+            scores[batch] = self._scores(asked, grid[batch], values)
+        return scores[grid >= 0]
+
+    def similar(
+        self, columns: np.ndarray, excluded: sp.csr_array, allowed: np.ndarray | None, k: int
+    ) -> Lists:
+        return self.models["kgat"].similar(columns, excluded, allowed, k)
+
+    @cached_property
+    def explainer(self) -> HybridExplainer:
+        return HybridExplainer(self.evidence, self.ranker)
+
+    def export(self, folder: Path) -> dict[str, Any]:
+        return self.models["kgat"].export(folder)
+
+    def earlier_stages(self) -> dict[str, Scorer]:
+        return {"kgat": self.models["kgat"]}
+
+    def details(self) -> dict[str, Any]:
+        return {"left_out": self.design.left_out}

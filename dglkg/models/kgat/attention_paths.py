@@ -1,0 +1,114 @@
+"""The paths from a user to an item along which KGAT's attention is highest."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dglkg.config import MAX_HOPS
+from dglkg.data.numbering import LIKES
+from dglkg.graph.hetero import Edges
+from dglkg.graph.paths import Paths
+
+BEAM = 200_000  # About this many hops are tried from each depth, starting from the heaviest paths.
+
+
+class _Frontier(NamedTuple):
+    """Paths of one length. Each path is a column, because NumPy is slow along a short last axis."""
+
+    nodes: np.ndarray  # [hops + 1, paths]
+    relations: np.ndarray  # [hops, paths]
+    log_weights: np.ndarray  # [paths]
+
+
+class AttentionPaths:
+    """A beam search from the user. A path's weight is the product of the attention on its hops."""
+
+    def __init__(self, edges: Edges, attention: np.ndarray, n_nodes: int) -> None:
+        self.edges, self.offsets = edges, edges.offsets(n_nodes)
+        self.log_attention = np.log(np.maximum(attention, 1e-30))
+        self.by_tail = np.argsort(edges.tails, kind="stable")
+
+    def __call__(self, user: int, visit: np.ndarray, items: np.ndarray, wanted: int) -> list[Paths]:
+        """Candidates for each item: the paths of 2 and 3 hops, and longer ones while it has too few.
+
+        `user` may be the stand-in for a visitor, and `visit` holds the nodes of further items that they like.
+        """
+        first = self._first_hops(user, visit)
+        liked = first.nodes[1]
+        found: dict[int, list[Paths]] = {item: [] for item in items.tolist()}
+        # The best way to a node may pass through an item that the user has, so those are searched apart.
+        searches = [([item], item) for item in found if item in liked]
+        for targets, avoided in [*searches, ([item for item in found if item not in liked], -1)]:
+            for depth, frontier in enumerate(self._frontiers(first, avoided), 1):
+                for item in targets:
+                    found[item].append(self._finish(frontier, item))
+                if depth > 1:
+                    targets = [item for item in targets if sum(len(p.pairs) for p in found[item]) < wanted]
+                if not targets:
+                    break
+        return [_joined(found[item]) for item in items.tolist()]
+
+    def _first_hops(self, user: int, visit: np.ndarray) -> _Frontier:
+        """The user's own edges, and one with average attention to each item of the visit."""
+        own = slice(*self.offsets[user : user + 2]) if user + 1 < len(self.offsets) else slice(0)
+        tails = np.concatenate([self.edges.tails[own], visit]).astype(np.int32)
+        relations = np.concatenate([self.edges.relations[own], np.full(len(visit), LIKES, np.int32)])
+        stored = len(tails) - len(visit)
+        log_weights = np.concatenate([self.log_attention[own] + np.log(max(stored, 1)), np.zeros(len(visit))])
+        log_weights = (log_weights - np.log(max(len(tails), 1))).astype(np.float32)
+        return _Frontier(np.stack([np.full_like(tails, user), tails]), relations[None], log_weights)
+
+    def _frontiers(self, first: _Frontier, avoided: int) -> Iterator[_Frontier]:
+        """For each depth, paths from the user that repeat no node."""
+        kept = (first.nodes[1] != avoided) & (first.nodes[1] != first.nodes[0])
+        nodes, relations, weights = first.nodes[:, kept], first.relations[:, kept], first.log_weights[kept]
+        yield _Frontier(nodes, relations, weights)
+        for _ in range(MAX_HOPS - 2):
+            ends, order = nodes[-1], np.argsort(-weights, kind="stable")
+            order = order[np.sort(np.unique(ends[order], return_index=True)[1])]  # the best way to each node
+            starts, stops = self.offsets[ends[order]], self.offsets[ends[order] + 1]
+            counts = stops - starts
+            within = np.cumsum(counts) - counts < BEAM
+            rows, onward = _runs(starts[within], stops[within])
+            rows, ends = order[rows], self.edges.tails[onward]
+            simple = (ends != avoided) & (nodes.take(rows, 1) != ends).all(0)
+            rows, onward = rows[simple], onward[simple]
+            nodes = np.vstack([nodes.take(rows, 1), ends[simple]])
+            relations = np.vstack([relations.take(rows, 1), self.edges.relations[onward]])
+            weights = weights[rows] + self.log_attention[onward]
+            yield _Frontier(nodes, relations, weights)
+
+    def _finish(self, frontier: _Frontier, item: int) -> Paths:
+        """Extend to the item each path that is one hop from it."""
+        into = self._into(item)
+        sources, first, counts = np.unique(self.edges.heads[into], return_index=True, return_counts=True)
+        places = np.zeros(len(self.offsets), np.int32)  # among the sources, from 1
+        places[sources] = np.arange(1, len(sources) + 1)
+        rows = np.flatnonzero(places[frontier.nodes[-1]])
+        rows = rows[(frontier.nodes.take(rows, 1) != item).all(0)]
+        source = places[frontier.nodes[-1, rows]] - 1
+        which, last = _runs(first[source], (first + counts)[source])
+        rows, last, depth = rows[which], into[last], len(frontier.relations)
+        nodes, relations = (np.full((MAX_HOPS + more, len(rows)), -1, np.int32) for more in (1, 0))
+        nodes[: depth + 1], nodes[depth + 1] = frontier.nodes.take(rows, 1), item
+        relations[:depth], relations[depth] = frontier.relations.take(rows, 1), self.edges.relations[last]
+        weights = frontier.log_weights[rows] + self.log_attention[last]
+        return Paths(np.zeros(len(rows), np.int64), nodes.T, relations.T, weights)
+
+    def _into(self, item: int) -> np.ndarray:
+        """The edges whose tail is `item`, in order."""
+        # Every edge has its inverse, so a node has as many edges in as out.
+        return self.by_tail[self.offsets[item] : self.offsets[item + 1]]
+
+
+def _joined(parts: list[Paths]) -> Paths:
+    """Concatenate, keeping the memory layout of `_Frontier`, which makes choosing among them fast."""
+    return Paths(*(np.hstack([each.T for each in field]).T for field in zip(*parts, strict=True)))
+
+
+def _runs(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every number in each range, with the range that it belongs to."""
+    counts = stops - starts
+    rows = np.repeat(np.arange(len(counts)), counts)
+    return rows, np.arange(len(rows)) + (stops - np.cumsum(counts))[rows]

@@ -1,0 +1,63 @@
+"""KPRN's starting weights."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from dglkg.data.dataset import Dataset
+from dglkg.errors import DglkgError, option
+from dglkg.graph.randomness import generator
+from dglkg.models.kprn.network import KPRN
+from dglkg.models.kprn.settings import KPRNConfig
+from dglkg.paths.patterns import parse_patterns
+from dglkg.runs.reading import read_run
+from dglkg.runs.shards import TABLE
+from dglkg.training.staging import Staging
+from dglkg.training.starting_weights import SCALE, svd_embeddings, write_start, xavier
+
+INPUT_GAIN = 3  # An LSTM learns sooner from embeddings that are this much longer than usual.
+
+
+def prepare(staging: Staging) -> dict[str, Any]:
+    config, data = staging.config, staging.data
+    parse_patterns(config.patterns, data.relations, config.max_hops)  # A mistake in them should fail now.
+    if staging.needs_start:
+        write_start(staging.work, lambda: starting_weights(config, data))
+    return {}
+
+
+@torch.no_grad()
+def starting_weights(config: KPRNConfig, data: Dataset) -> dict[str, Tensor]:
+    network = KPRN(config, data, data.n_nodes)
+    random = generator(config.seed, "start")
+    for weight in network.parameters():
+        if weight.dim() == 2:
+            xavier(weight, random)
+    network.degree.mul_(0.2)  # It multiplies a log degree, which is often 5 or more.
+    network.bias[config.hidden : 2 * config.hidden] = 1  # The forget gate starts open.
+    if config.init:
+        network.entities.copy_(INPUT_GAIN * _embeddings_of_run(config.init, data, config.dim))
+    elif config.start == "svd":
+        network.entities.copy_(INPUT_GAIN * svd_embeddings(data, config.dim, random))
+    return network.state_dict()
+
+
+def _embeddings_of_run(folder: Path, data: Dataset, dim: int) -> Tensor:
+    """Another run's embeddings, along the `dim` principal directions of its users and items."""
+    init, name = read_run(folder), f"{option('init')} {folder}"
+    if TABLE not in init.weights:
+        raise DglkgError(f"{name} is a {init.run.config.model} run, with no embeddings; give a KGAT run")
+    # A refit trains on the other run's data with its validation split added.
+    if (
+        data.fingerprint != init.data.fingerprint
+        and data.fingerprint != init.data.merged("valid").fingerprint
+    ):
+        raise DglkgError(f"{name} was trained on other data; train both models on the same DATA")
+    table = torch.from_numpy(init.weights[TABLE])
+    ends = normalize(table[: data.n_users + data.n_items])
+    directions = torch.linalg.eigh(ends.T @ ends).eigenvectors.flip(1)[:, :dim]
+    return pad(SCALE * math.sqrt(dim) * normalize(table @ directions), (0, dim - directions.shape[1]))

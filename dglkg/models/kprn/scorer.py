@@ -1,0 +1,145 @@
+"""A trained KPRN, in one process."""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag, normalize
+
+from dglkg.data.dataset import Dataset
+from dglkg.errors import DglkgError
+from dglkg.explain.explainer import Explainer
+from dglkg.graph.devices import choose_device
+from dglkg.graph.paths import Paths
+from dglkg.models.kprn.candidates import Candidates
+from dglkg.models.kprn.inputs import Graph, pairs_at_once
+from dglkg.models.kprn.network import KPRN, Scores
+from dglkg.models.kprn.settings import KPRNConfig
+from dglkg.paths.visits import Visit
+from dglkg.registry import Weights
+from dglkg.runs.shards import load_into
+from dglkg.scoring.lists import Lists, batches
+from dglkg.scoring.queries import Queries
+from dglkg.scoring.scorer import Scorer
+from dglkg.scoring.top import best_of
+from dglkg.scoring.vectors import nearest
+
+
+class KPRNScorer(Scorer):
+    """In the methods below, pair n is the query `rows[n]` with the item `columns[n]`."""
+
+    shortlist: int = 100
+
+    def __init__(self, config: KPRNConfig, data: Dataset, weights: Weights) -> None:
+        super().__init__(config, data, weights)
+        self.device = choose_device(config.device)
+        self.network = load_into(KPRN(config, data, data.n_nodes), weights, self.device)
+        self.table: Tensor = self.network.entities
+        self.user_length = self.table[: data.n_users].norm(dim=1).mean()
+        self.graph = Graph.of(config, data)
+        self.finder = self.graph.finder(config, data)
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        return Candidates(self.data, self.graph)
+
+    @property
+    def explainer(self) -> "KPRNExplainer":
+        return KPRNExplainer(self)
+
+    def knows(self, queries: Queries) -> np.ndarray:
+        known = queries.has_history
+        return known if known.all() else known | self.candidates.has_facts(queries)
+
+    def top(self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
+        lists = best_of(self.candidates.scores(queries), excluded, allowed, max(k, self.shortlist))
+        return lists.rescored(self.score_pairs(queries, *lists.entries()))
+
+    def score_pairs(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        counts = self.graph.counts(self.config, queries.history, rows, columns)
+        self.finder.prepare(queries.users[queries.is_stored], self.data.catalogue.nodes(columns))
+        scores = np.empty(len(rows), np.float32)
+        for pairs in batches(len(rows), pairs_at_once(self.config, self.device)):
+            used, used_rows = np.unique(rows[pairs], return_inverse=True)
+            some = queries if len(used) == len(queries) else queries[used]
+            paths = self.find_paths(some, used_rows, columns[pairs])
+            scores[pairs] = (
+                self.read(some, used_rows, columns[pairs], paths, counts[pairs]).pairs.cpu().numpy()
+            )
+        return scores
+
+    def similar(
+        self, columns: np.ndarray, excluded: sp.csr_array, allowed: np.ndarray | None, k: int
+    ) -> Lists:
+        items = self.data.catalogue.rows
+        learned = self.graph.interactions[items] > 0
+        if not learned[columns].all():
+            raise DglkgError("KPRN has no vector for an item with no interactions; ask a KGAT run")
+        directions, allowed = normalize(self.table[items]), learned if allowed is None else learned & allowed
+        return nearest(directions[torch.from_numpy(columns)], directions, excluded, allowed, k)
+
+    def find_paths(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> Paths:
+        """Each pair's paths. They begin at the query's `start_nodes`."""
+        nodes = self.data.catalogue.nodes
+        if queries.is_stored.all():
+            return self.finder(queries.users[rows], nodes(columns))
+        new_items = np.split(nodes(queries.visit.indices), queries.visit.indptr[1:-1])
+        visits = list(map(Visit, queries.start_nodes(self.data), new_items))
+        return self.finder.for_visits(visits, rows, nodes(columns))
+
+    @torch.no_grad()
+    def read(
+        self, queries: Queries, rows: np.ndarray, columns: np.ndarray, paths: Paths, counts: np.ndarray
+    ) -> Scores:
+        """The network's scores for the pairs, given these paths and `Graph.counts`."""
+        n_nodes, is_guest = self.data.n_nodes, ~queries.is_stored
+        users = np.where(is_guest, n_nodes + np.cumsum(is_guest) - 1, queries.users)[rows]
+        paths = paths._replace(nodes=np.column_stack([users[paths.pairs], paths.nodes[:, 1:]]))
+        guest_interactions = np.diff(queries.history.indptr)[is_guest]
+        batch = self.graph.batch(users, self.data.catalogue.nodes(columns), paths, counts, guest_interactions)
+
+        numbers = batch.numbers.numpy()
+        embeddings = self.table[batch.numbers[batch.numbers < n_nodes].to(self.device)]
+        if len(guests := numbers[numbers >= n_nodes] - n_nodes):
+            histories = queries.history[np.flatnonzero(is_guest)[guests]]
+            embeddings = torch.cat([embeddings, self._embed(histories)])
+        return self.network(batch, embeddings)
+
+    def _embed(self, histories: sp.csr_array) -> Tensor:
+        """[histories, dim]: the weighted mean of each history's items, at the length of an average user."""
+        arrays = histories.indices.astype(np.int64), histories.indptr[:-1].astype(np.int64), histories.data
+        columns, offsets, weights = (torch.from_numpy(array).to(self.device) for array in arrays)
+        items = self.table[self.data.catalogue.rows]
+        sums = embedding_bag(columns, items, offsets, mode="sum", per_sample_weights=weights.float())
+        return self.user_length * normalize(sums)
+
+
+class KPRNExplainer(Explainer):
+    name = "kprn"
+    weight_meaning = (
+        "A KPRN path’s weight is its share of the pooled score. Paths that are not shown hold any remainder."
+    )
+
+    def __init__(self, scorer: KPRNScorer) -> None:
+        self.scorer = scorer
+
+    def paths(self, query: Queries, columns: np.ndarray, wanted: int) -> list[Paths]:
+        paths = self.scorer.find_paths(query, np.zeros_like(columns), columns)
+        shares = self._read(query, columns, paths).shares.cpu().numpy()
+        paths = paths._replace(log_weights=np.log(np.maximum(shares, 1e-30)))
+        return [paths.of_pair(pair) for pair in range(len(columns))]
+
+    def score_drop(self, query: Queries, column: int, removed: Paths) -> float:
+        """The pair keeps those of its paths that use none of the edges. New ones would only add noise."""
+        columns, gone = np.array([column]), removed.edges()
+        paths = self.scorer.find_paths(query, np.zeros_like(columns), columns)
+        edges_by_path = (paths.where(slice(row, row + 1)).edges() for row in range(len(paths.pairs)))
+        intact = paths.where(np.array([gone.isdisjoint(edges) for edges in edges_by_path], bool))
+        return float(self._read(query, columns, paths).pairs - self._read(query, columns, intact).pairs)
+
+    def _read(self, query: Queries, columns: np.ndarray, paths: Paths) -> Scores:
+        """Scores without the counts, which belong to no path, and so change no share and no difference."""
+        no_counts = np.zeros((len(columns), 2), np.float32)
+        return self.scorer.read(query, np.zeros_like(columns), columns, paths, no_counts)

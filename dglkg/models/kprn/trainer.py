@@ -1,0 +1,144 @@
+"""KPRN's training steps.
+
+The ranks divide the table of embeddings, each batch, and the work for each user. The ranks of one host share
+one copy of the graph.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from dglkg.data.dataset import Dataset
+from dglkg.distributed.exchange import Exchange
+from dglkg.distributed.group import Group
+from dglkg.distributed.host_memory import shared_on_host
+from dglkg.graph.devices import choose_precision
+from dglkg.models.kprn.epochs import choose_targets
+from dglkg.models.kprn.inputs import Batch, Graph, prefetched
+from dglkg.models.kprn.negatives import Examples, Negatives
+from dglkg.models.kprn.network import KPRN
+from dglkg.models.kprn.settings import KPRNConfig
+from dglkg.models.kprn.validation import Validation
+from dglkg.training.adam import Adam
+from dglkg.training.job import Job
+from dglkg.training.loop import run_epochs
+from dglkg.training.trainer import Phase
+
+WIDE_LSTM = 128  # the size of state from which bfloat16 is faster
+
+
+def fit(job: Job) -> None:
+    run_epochs(KPRNTrainer(job.config, job.data, job.group), job)
+
+
+class KPRNTrainer:
+    """Implements `Trainer`."""
+
+    def __init__(self, config: KPRNConfig, data: Dataset, group: Group) -> None:
+        self.config, self.data, self.group = config, data, group
+        self.exchange = Exchange(group, torch.arange(data.n_nodes) % group.size)
+        self.owned = self.exchange.owned
+        self.model = KPRN(config, data, len(self.owned)).to(group.device)
+        self.model.precision = choose_precision(config.precision, group.device, config.hidden >= WIDE_LSTM)
+        self.adam = Adam(dict(self.model.named_parameters()), config.entity_lr, config.lr, group)
+        self.negatives = Negatives(config, data)
+        self.validation = None
+        self.goal = f"ndcg@{config.validation_protocol.k}"
+        if len(data.valid) and config.valid_size:
+            self.validation = Validation(config, data, self.whole_graph, self.exchange)
+
+    @cached_property
+    def whole_graph(self) -> Graph:
+        return shared_on_host(self.group, lambda: Graph.of(self.config, self.data))
+
+    def optimiser_state(self) -> dict[str, Tensor]:
+        return self.adam.state("interaction")
+
+    def warm_up(self) -> list[Phase]:
+        return []
+
+    def refresh(self) -> None:
+        """Nothing is derived from the weights."""
+
+    def validate(self) -> dict[str, float]:
+        return self.validation.metrics(self.model) if self.validation else {}
+
+    def epoch(self, epoch: int) -> list[Phase]:
+        targets, graph = self._targets_and_graph(epoch)
+        examples = self.negatives.draw(targets, graph, epoch, self.group)
+        size = self.config.batch_size
+        # An epoch with no examples still takes one step, so that it has a loss to report.
+        steps = max(1, math.ceil(len(examples.rows) / size))
+        batches = [examples.where(slice(step * size, (step + 1) * size)) for step in range(steps)]
+        return [Phase("interaction", steps, self._steps(batches, graph, epoch))]
+
+    def _targets_and_graph(self, epoch: int) -> tuple[np.ndarray, Graph]:
+        config, data = self.config, self.data
+        if not config.hold_out:
+            return choose_targets(config, data, epoch).rows, self.whole_graph
+
+        def build() -> tuple[np.ndarray, Graph]:
+            targets = choose_targets(config, data, epoch)
+            return targets.rows, Graph.of(config, data.holding_out(targets.hidden))
+
+        return shared_on_host(self.group, build)
+
+    def _own_share(self, batch: Examples) -> Examples:
+        """This rank's part of a batch.
+
+        The parts are ranges of users, and are much the same in every batch. So a user's walks and counts
+        are mostly needed by only one rank.
+        """
+        return batch.where(np.array_split(np.argsort(batch.rows), self.group.size)[self.group.rank])
+
+    def _steps(self, batches: list[Examples], graph: Graph, epoch: int) -> Iterator[Tensor]:
+        """Find the walks and counts of all this rank's pairs now, and return the steps that use them."""
+        config, data = self.config, self.data
+        shares = [self._own_share(batch) for batch in batches]
+        columns = np.concatenate([share.columns for share in shares]).ravel()
+        users = data.train[np.concatenate([share.rows for share in shares]), 0].repeat(1 + config.negatives)
+        items = data.catalogue.nodes(columns)
+        counts = graph.counts(config, graph.history, users, columns)
+        finder = graph.finder(config, data, draw=epoch)
+        finder.prepare(users, items)
+
+        def sample(pairs: slice) -> Batch:
+            return graph.batch(users[pairs], items[pairs], finder(users[pairs], items[pairs]), counts[pairs])
+
+        ends = np.cumsum([0] + [share.columns.size for share in shares])
+        inputs = prefetched(sample, map(slice, ends[:-1], ends[1:]), self.group.device)
+        weights = data.weights("train") / data.weights("train").mean()
+        return (
+            self.step(batch, share.log_chances, weights[share.rows] / len(whole.rows), config.decay(epoch))
+            for batch, share, whole in zip(inputs, shares, batches, strict=True)
+        )
+
+    def step(self, batch: Batch, log_chances: np.ndarray, weights: np.ndarray, decay: float) -> Tensor:
+        """Take one step, and return the loss over all ranks.
+
+        Args:
+            batch: This rank's pairs: each target, followed by its negatives.
+            log_chances: [targets, 1 + negatives], as in `Examples`.
+            weights: [targets]: each target's weight in the loss.
+            decay: The factor on the learning rates.
+        """
+        config, device = self.config, self.group.device
+        route = self.exchange.route(batch.numbers)
+        own_rows = self.adam.take(route.rows)
+        scores = self.model(batch, route(own_rows)).pairs.view(log_chances.shape)
+        logits = scores - torch.from_numpy(log_chances).to(device, non_blocking=True)
+        if config.loss == "softmax":
+            losses = -logits.log_softmax(1)[:, 0]
+        else:
+            losses = (softplus(-logits[:, 0]) + softplus(logits[:, 1:]).sum(1)) / logits.shape[1]
+        loss = losses @ torch.from_numpy(weights).to(device, non_blocking=True)
+
+        # The ranks' losses are summed. A row of the table is on one rank, but a shared weight is on all.
+        shared = torch.cat([self.adam.weights[name].flatten() for name in self.adam.shared])
+        penalty = own_rows.square().sum() + shared.square().sum() / self.group.size
+        return self.adam.descend(loss + config.l2 / 2 * penalty, decay, (route.rows, own_rows))

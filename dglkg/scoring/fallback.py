@@ -1,0 +1,69 @@
+"""Popularity, and its use for the queries that a model knows nothing about."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dglkg.data.dataset import Dataset
+from dglkg.scoring.lists import Lists, batches, stack_lists
+from dglkg.scoring.queries import Queries
+from dglkg.scoring.scorer import Scorer
+
+
+class PopularityScorer(Scorer):
+    """An item's score is the total weight of its training interactions, whoever asks."""
+
+    is_personal = False
+
+    def __init__(self, config: Any, data: Dataset, weights: dict[str, np.ndarray]) -> None:
+        super().__init__(config, data, weights)
+        self.counts = data.history.sum(0, dtype=np.float64).astype(np.float32)
+
+    def scores(self, queries: Queries) -> np.ndarray:
+        return np.broadcast_to(self.counts, (len(queries), len(self.counts)))
+
+    def score_pairs(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.counts[columns]
+
+
+class WithFallback:
+    """A scorer as it is served: queries that it does not know get popular items.
+
+    Both `recommend` and `evaluate` go through this class, so that what is measured is what is served.
+    """
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer, self.data = scorer, scorer.data
+
+    @cached_property
+    def popularity(self) -> PopularityScorer:
+        popularity = PopularityScorer(None, self.data, {})
+        if self.scorer.fallback_scores is not None:
+            popularity.counts = self.scorer.fallback_scores
+        return popularity
+
+    def top(self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
+        """As `Scorer.top`."""
+        known = self.scorer.knows(queries)
+        if known.all():
+            return self.scorer.top(queries, excluded, allowed, k)
+        found, order = [], []
+        for scorer, rows in ((self.scorer, np.flatnonzero(known)), (self.popularity, np.flatnonzero(~known))):
+            for batch in batches(len(rows), scorer.batch_size):
+                found.append(scorer.top(queries[rows[batch]], excluded[rows[batch]], allowed, k))
+                order.append(rows[batch])
+        return stack_lists(found).rows(np.concatenate(order).argsort())
+
+    def score_pairs(self, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The scores of pairs of a known user and an item column, given in any order."""
+        order, scores = np.argsort(users, kind="stable"), np.empty(len(users), np.float32)
+        distinct, rows = np.unique(users[order], return_inverse=True)
+        queries = Queries.of_users(self.data, distinct)
+        known = self.scorer.knows(queries)
+        for scorer, chosen in ((self.scorer, known), (self.popularity, ~known)):
+            if chosen.any():
+                pairs, new_rows = order[chosen[rows]], (np.cumsum(chosen) - 1)[rows[chosen[rows]]]
+                scores[pairs] = scorer.score_pairs(queries[chosen], new_rows, columns[pairs])
+        return scores
