@@ -1,1 +1,1 @@
-"""Ranks of held-out items, metrics, protocols and baselines."""
+"""Protocols, ranks of held-out items, and metrics."""

@@ -1,37 +1,66 @@
-"""Ranking metrics, from the rank of each held-out item."""
+"""Ranking metrics, computed from the rank of each held-out item."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 AUTHORS_DEPTH = 100
 
 
-def ranking_metrics(
-    cases: np.ndarray, ranks: np.ndarray, ks: Sequence[int], authors_ndcg: bool = False
-) -> dict[str, float]:
-    """Means over cases. `cases` says whose each rank is: a user's, or under sampled negatives its own.
+class Ranks(NamedTuple):
+    """One entry for each held-out item. Metrics are computed for each case, and then averaged."""
 
-    The KGAT authors' NDCG builds its ideal list from the hits in the model's own top 100, not from
-    all held-out items.
+    cases: np.ndarray  # its user under full ranking; under sampled negatives, each item is its own case
+    ranks: np.ndarray  # from 1, or infinite if the item was not listed
+
+
+def metrics_by_case(found: Ranks, ks: Sequence[int], authors_ndcg: bool = False) -> dict[str, np.ndarray]:
+    """Each metric's value for each case, in ascending order of the cases.
+
+    The KGAT authors' NDCG builds its ideal list from the hits in the model's own top 100, not from all
+    held-out items.
     """
-    _, cases, held = np.unique(cases, return_inverse=True, return_counts=True)
-    first = np.full(len(held), np.inf)
+    _, cases, held = np.unique(found.cases, return_inverse=True, return_counts=True)
+    ranks, first = found.ranks, np.full(len(held), np.inf)
     np.minimum.at(first, cases, ranks)
-    ideal = np.append(0, np.cumsum(1 / np.log2(np.arange(held.max()) + 2)))
-    metrics: dict[str, float] = {}
+    ideal = np.append(0, np.cumsum(1 / np.log2(np.arange(held.max()) + 2)))  # by the number of hits
+    metrics: dict[str, np.ndarray] = {}
     for k in ks:
         hits = np.bincount(cases, ranks <= k)
         gain = np.bincount(cases, (ranks <= k) / np.log2(ranks + 1))
-        per_case = {
-            "recall": hits / held,
-            "ndcg": gain / ideal[np.minimum(held, k)],
-            "hit": hits > 0,
-            "precision": hits / k,
-            "mrr": (first <= k) / first,
+        metrics |= {
+            f"recall@{k}": hits / held,
+            f"ndcg@{k}": gain / ideal[np.minimum(held, k)],
+            f"hit@{k}": (hits > 0).astype(float),
+            f"precision@{k}": hits / k,
+            f"mrr@{k}": (first <= k) / first,
         }
         if authors_ndcg:
-            found = np.bincount(cases, ranks <= max(AUTHORS_DEPTH, k)).astype(int)
-            per_case["authors_ndcg"] = gain / ideal[found.clip(1, k)]
-        metrics |= {f"{name}@{k}": float(values.mean()) for name, values in per_case.items()}
+            listed = np.bincount(cases, ranks <= max(AUTHORS_DEPTH, k)).astype(int)
+            metrics[f"authors_ndcg@{k}"] = gain / ideal[listed.clip(1, k)]
     return metrics
+
+
+def ranking_metrics(
+    cases: np.ndarray, ranks: np.ndarray, ks: Sequence[int], authors_ndcg: bool = False
+) -> dict[str, float]:
+    """The mean of each metric over the cases. See `Ranks` for the first two arguments."""
+    by_case = metrics_by_case(Ranks(cases, ranks), ks, authors_ndcg)
+    return {name: float(values.mean()) for name, values in by_case.items()}
+
+
+def ranks_among(rows: np.ndarray, own: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The rank, from 1, of each held-out item. A tie with an item that is not held out counts against it.
+
+    Args:
+        rows: Each held-out item's row of `others`, in ascending order.
+        own: Each held-out item's score. One that is −inf or NaN gets an infinite rank.
+        others: [rows, length], the best scores among the items that are not held out. A rank is exact
+            up to that length.
+    """
+    order = np.lexsort((-own, rows))
+    ahead = np.empty(len(own))
+    ahead[order] = np.arange(len(own)) - np.searchsorted(rows, rows)  # the row's other held-out items
+    ahead += (~(others[rows] < own[:, None])).sum(1)
+    return np.where(own > -np.inf, ahead + 1, np.inf)

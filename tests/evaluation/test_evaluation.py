@@ -2,14 +2,21 @@ from math import log2
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dglkg.evaluation import ranking
-from dglkg.evaluation.baselines import Popularity, Walk, stronger_walk
+import dglkg
+from dglkg.evaluation.evaluating import Evaluation, validation_metrics
 from dglkg.evaluation.metrics import ranking_metrics
 from dglkg.evaluation.protocols import SampledNegatives, Task
+from dglkg.models.walk import WalkScorer
+from dglkg.paths.three_hops import ONE_PATH, Walk
+from dglkg.scoring import lists
+from dglkg.scoring.lists import Lists
+from dglkg.scoring.top import top_k
+from dglkg.scoring.vectors import nearest
 from tests.support import generated
 
 
@@ -53,12 +60,14 @@ def test_turning_a_miss_into_a_hit_never_lowers_a_metric(ranks):
 
 @pytest.mark.parametrize("split", ["valid", "test"])
 def test_full_ranks_are_those_of_a_sort_with_ties_against_the_held_out(data, monkeypatch, split):
-    monkeypatch.setattr(ranking, "SCORES_AT_ONCE", 100)
+    monkeypatch.setattr(lists, "SCORES_AT_ONCE", 100)
     scores = torch.randint(
         4, (data.n_users, data.n_items), generator=torch.Generator().manual_seed(0)
     ).float()
     task = Task.of(data, split)
-    cases, ranks = task.full_ranks(lambda users: scores[users.astype(int)], data.n_items)
+    scorer = dglkg.Scorer(None, data, {})
+    scorer.scores = lambda queries: scores[queries.users]
+    cases, ranks = Evaluation(task, [data.n_items]).ranks(scorer)
     assert set(task.users) == set(getattr(data, split)[:, 0])
     for case, user in enumerate(task.users):
         held = items_of(getattr(data, split), user, data)
@@ -71,11 +80,11 @@ def test_full_ranks_are_those_of_a_sort_with_ties_against_the_held_out(data, mon
         assert sorted(ranks[cases == case]) == [place for place, item in enumerate(order, 1) if item in held]
 
 
-@pytest.mark.parametrize("columns", [7, 640, 5_003])
+@pytest.mark.parametrize("columns", [7, 640, 20_003])
 def test_top_k_is_torchs(columns):
     scores = torch.randn(9, columns)
     scores[0, -1] = 9
-    for found, wanted in zip(ranking.top_k(scores, 5), scores.topk(5), strict=True):
+    for found, wanted in zip(top_k(scores, 5), scores.topk(5), strict=True):
         assert torch.equal(found, wanted)
 
 
@@ -112,18 +121,42 @@ def test_baselines_are_the_dense_formulas(data, facts, power):
     wanted = divided(liked, 1) @ divided(ties, power) @ divided(ties.T, power)
     wanted /= np.sqrt(np.maximum(ties.sum(1), 1)) ** power
     walk, (users, items) = Walk(data, facts, power), data.test[::-1].T
-    np.testing.assert_allclose(walk.rows(np.arange(data.n_users)), wanted, atol=1e-6)
-    np.testing.assert_allclose(walk.pairs(users, items), wanted[users, items - data.n_users], atol=1e-6)
-    np.testing.assert_array_equal(Popularity(data).pairs(users, items), liked.sum(0)[items - data.n_users])
+    np.testing.assert_allclose(walk.rows(data.history), wanted, atol=1e-6)
+    evidence = np.log1p(wanted[users, items - data.n_users] / ONE_PATH)
+    np.testing.assert_allclose(walk.evidence(data.history, users, items - data.n_users), evidence, atol=1e-4)
+
+
+def test_popularity_counts_training_interactions(data, runs):
+    scores = dglkg.load(runs["popularity"]).score([("u0", f"i{item}") for item in range(24)])["score"]
+    assert scores.tolist() == [
+        (data.train[:, 1] == node).sum() for node in data.numbers(1, [f"i{n}" for n in range(24)])
+    ]
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_walk_baseline_is_the_better_power_on_validation(seed):
+def test_the_walk_takes_the_better_power_on_validation(seed):
     data = generated(seed, users=60, items=80)
-    task = Task.of(data, "valid")
+    ndcg = {
+        power: validation_metrics(WalkScorer(dglkg.WalkConfig(power=power), data, {}))["ndcg@20"]
+        for power in (0.5, 1)
+    }
+    assert ndcg[0.5] != ndcg[1] and dglkg.WalkConfig().fitted_to(data).power == max(ndcg, key=ndcg.get)
 
-    def ndcg(walk):
-        return ranking_metrics(*task.full_ranks(walk.rows, 20), [20])["ndcg@20"]
 
-    both = {ndcg(Walk(data, power=power)) for power in (0.5, 1)}
-    assert len(both) == 2 and ndcg(stronger_walk(data)) == max(both)
+def test_a_held_out_item_outside_the_shortlist_is_a_miss(data):
+    task = Task.of(data, "test", limit=2)
+    first, second = (task.held[[row]].indices[0] for row in (0, 1))
+    others = [np.setdiff1d(np.arange(data.n_items), task.held[[row]].indices)[:2] for row in (0, 1)]
+    columns = np.array([[others[0][0], first, -1], [*others[1], -1]])
+    cases, ranks = task.ranks(Lists(columns, np.array([[2, 1, -np.inf]] * 2)))
+    assert second not in columns[1] and np.isinf(ranks[cases == 1]).all()
+    assert ranks[cases == 0][0] == 2 and np.isinf(ranks[cases == 0][1:]).all()
+
+
+def test_a_catalogue_taken_in_blocks_gives_the_same_lists(monkeypatch):
+    torch.manual_seed(0)
+    queries, items, allowed = torch.randn(5, 4), torch.randn(103, 4), np.arange(103) % 7 > 0
+    excluded = sp.csr_array(np.random.default_rng(0).random((5, 103)) < 0.3)
+    scores = np.where(excluded.toarray() | ~allowed, -np.inf, (queries @ items.T).numpy())
+    monkeypatch.setattr(lists, "SCORES_AT_ONCE", 100)
+    assert np.array_equal(nearest(queries, items, excluded, allowed, 6).columns, np.argsort(-scores)[:, :6])

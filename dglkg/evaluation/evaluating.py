@@ -1,0 +1,114 @@
+"""Measure scorers on a task, each as it would be served."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dglkg.evaluation.beyond_accuracy import list_metrics
+from dglkg.evaluation.metrics import AUTHORS_DEPTH, Ranks, metrics_by_case, ranking_metrics
+from dglkg.evaluation.protocols import SampledNegatives, Task
+from dglkg.progress import track
+from dglkg.scoring.fallback import WithFallback
+from dglkg.scoring.lists import Lists, batches, cells, stack_lists
+from dglkg.scoring.queries import Queries
+from dglkg.scoring.scorer import Scorer
+
+# Lists are this much longer than k, so that a tie across the k-th place counts against a held-out item.
+TIE_MARGIN = 10
+VALIDATED_USERS, VALIDATED_K = 5_000, 20
+
+
+def served_lists(scorer: Scorer, task: Task, k: int) -> Lists:
+    """At least the k best items for each of the task's users, leaving out those of their earlier splits."""
+    served, found = WithFallback(scorer), []
+    work = list(batches(len(task.users), scorer.batch_size))
+    for batch in track(work, "ranking", len(work), len(work) > 1):
+        users = task.users[batch]
+        found.append(served.top(Queries.of_users(task.data, users), task.earlier[users], task.allowed, k))
+    return stack_lists(found)
+
+
+def validation_metrics(scorer: Scorer, users: int = VALIDATED_USERS) -> dict[str, float]:
+    """Metrics at 20 under full ranking, on a sample of validation users. Empty if there are none."""
+    if not len(scorer.data.valid):
+        return {}
+    evaluation = Evaluation(Task.of(scorer.data, "valid", limit=users), [VALIDATED_K])
+    return evaluation.metrics(evaluation.ranks(scorer))
+
+
+class Evaluation:
+    """A task and a protocol: full ranking, or sampled `negatives` that every scorer meets alike."""
+
+    def __init__(
+        self,
+        task: Task,
+        ks: Sequence[int],
+        negatives: int | None = None,
+        seed: int = 0,
+        authors_ndcg: bool = False,
+    ) -> None:
+        self.task, self.ks, self.negatives, self.authors_ndcg = task, ks, negatives, authors_ndcg
+        self.sample = SampledNegatives(task, negatives, seed) if negatives else None
+        self.depth = max(*ks, AUTHORS_DEPTH if authors_ndcg else 0)
+
+    def describe(self, scorer: Scorer | None = None) -> dict[str, Any]:
+        """The protocol in words, what it measures on, and the length of the scorer's shortlist."""
+        protocol = f"{self.negatives} sampled negatives" if self.sample else "full ranking"
+        described: dict[str, Any] = {
+            "protocol": protocol + ", new items only" * (self.task.allowed is not None)
+        }
+        if scorer and scorer.shortlist and not self.sample:
+            described["shortlist"] = max(scorer.shortlist, self.depth)
+        return described | {"users": len(self.task.users), "interactions": int(self.task.held.nnz)}
+
+    def ranks(self, scorer: Scorer) -> Ranks:
+        """Where the scorer, as it is served, ranks each held-out item."""
+        if self.sample:
+            users, items = self.sample.pairs
+            columns = self.task.data.catalogue.columns(items)
+            return self.sample.ranks(WithFallback(scorer).score_pairs(users, columns))
+        return self.task.ranks(self._lists(scorer))
+
+    def measure(self, scorer: Scorer) -> tuple[Ranks, dict[str, float]]:
+        """The ranks, and the lists' coverage, novelty and diversity. Sampled negatives give no lists."""
+        if self.sample:
+            return self.ranks(scorer), {}
+        lists = self._lists(scorer)
+        return self.task.ranks(lists), list_metrics(self.task, lists, self.ks)
+
+    def _lists(self, scorer: Scorer) -> Lists:
+        return served_lists(scorer, self.task, self.depth + (0 if scorer.shortlist else TIE_MARGIN))
+
+    def metrics(self, found: Ranks) -> dict[str, float]:
+        return ranking_metrics(*found, self.ks, self.authors_ndcg)
+
+    def groups(self, found: Ranks) -> dict[str, dict[str, Any]]:
+        """The metrics for the held-out interactions of users, and of items, with and without a history."""
+        history, (rows, columns) = self.task.data.history, cells(self.task.held)
+        user_has = np.diff(history.indptr)[self.task.users[rows]] > 0
+        item_has = np.bincount(history.indices, minlength=history.shape[1])[columns] > 0
+        members = {
+            "users_with_history": user_has,
+            "users_without_history": ~user_has,
+            "items_with_history": item_has,
+            "items_without_history": ~item_has,
+        }
+        return {
+            name: {
+                "users": len(np.unique(rows[chosen])),
+                "interactions": int(chosen.sum()),
+                "metrics": self.metrics(Ranks(found.cases[chosen], found.ranks[chosen]))
+                if chosen.any()
+                else {},
+            }
+            for name, chosen in members.items()
+        }
+
+    def per_user(self, found: Ranks) -> dict[str, np.ndarray]:
+        """Each metric for each of the task's users. Under sampled negatives, the mean over their cases."""
+        by_case = metrics_by_case(found, self.ks, self.authors_ndcg)
+        if not self.sample:
+            return by_case
+        rows = self.sample.rows
+        return {name: np.bincount(rows, values) / np.bincount(rows) for name, values in by_case.items()}

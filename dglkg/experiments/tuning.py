@@ -1,0 +1,249 @@
+"""`tune`: search a model's settings on the validation split, with Optuna."""
+
+import itertools
+import json
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import optuna
+import pandas as pd
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from dglkg.config import ModelConfig, SearchSpace
+from dglkg.data.dataset import Dataset, as_dataset
+from dglkg.errors import DglkgError, option
+from dglkg.experiments.entries import given_values, settings_of, stored_values
+from dglkg.experiments.folder import Experiment, open_experiment, threads_for
+from dglkg.experiments.spaces import as_toml, draw, search_space
+from dglkg.graph.randomness import derive_seed
+from dglkg.progress import log
+from dglkg.serving.arguments import at_least_one
+from dglkg.storage import PathLike
+from dglkg.training.train import paths_in
+
+DEFAULT_TRIALS = 20
+RANDOM_TRIALS = 5  # finish before the sampler begins to follow the results
+UNPRUNED_TRIALS, UNPRUNED_EPOCHS = 3, 3
+
+
+def tune(
+    model: str | ModelConfig,
+    data: Dataset | PathLike,
+    out: PathLike,
+    *,
+    trials: int | None = None,
+    minutes: float | None = None,
+    space: Mapping[str, Any] | PathLike | None = None,
+    prune: bool = True,
+    resume: bool = True,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Search for the settings with the best validation NDCG. The first trial has the defaults.
+
+    Args:
+        model: A model's name, or its settings. Those that were given keep their values in every trial.
+        data: A `Dataset`, or a DATA folder. The trials get a copy that has no test split.
+        out: The folder for the study, `trials.csv` and `best.toml`.
+        trials: How many the study has in the end, with those of earlier calls. The default is 20, or no
+            limit if `minutes` is given.
+        minutes: Start no trial after this time, and end the running one at its next epoch. The study's
+            first trial always finishes.
+        space: A dictionary or a TOML file in place of the model's search space. For each setting it has a
+            list of choices, or a range such as {"low": 0.001, "high": 0.1, "log": True}.
+        prune: End a trial early when it is behind the median of the finished ones at the same epoch.
+        resume: Continue the study in `out`, if there is one.
+        overwrite: Replace the study in `out`.
+
+    Returns:
+        The `best` settings and their `valid` metrics, the `default` settings' metrics, and the number of
+        `trials`, with how many of them were `pruned` and `failed`.
+    """
+    at_least_one(trials=trials)
+    if minutes is not None and not (isinstance(minutes, int | float) and 0 < minutes < math.inf):
+        raise DglkgError(f"{option('minutes')} must be a number above 0, not {minutes!r}")
+    deadline = time.monotonic() + 60 * (minutes or math.inf)
+    settings_class, fixed = settings_of(model)
+    base, searched = settings_class(**fixed), search_space(settings_class, fixed, space)
+    data = _without_test(as_dataset(data))
+    if not len(data.valid):
+        raise DglkgError(
+            f"this data has no validation interactions; prepare it with a {option('split')} that has some"
+        )
+    request = json.loads(
+        json.dumps({"model": base.model, "settings": stored_values(base), "space": searched})
+    )
+    with (
+        open_experiment(
+            Path(out),
+            "study",
+            data,
+            request,
+            differences=lambda stored: [name for name in request if stored.details[name] != request[name]],
+            resume=resume,
+            overwrite=overwrite,
+            inputs=(data, space, paths_in(base)),
+        ) as experiment,
+        threads_for(base),
+        _quiet_optuna(),
+    ):
+        search = _Search(experiment, base, searched, data, prune, deadline)
+        search.run(trials or (math.inf if minutes else DEFAULT_TRIALS))
+        return {"out": str(out), **search.report()}
+
+
+def _without_test(data: Dataset) -> Dataset:
+    extras = {
+        split: {name: values[:0] if split == "test" else values for name, values in columns.items()}
+        for split, columns in data.extras.items()
+    }
+    return replace(data, test=data.test[:0], extras=extras)
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)
+
+
+class _OutOfTime(Exception):
+    """The budget in minutes ended during a trial."""
+
+
+class _Search:
+    def __init__(
+        self,
+        experiment: Experiment,
+        base: ModelConfig,
+        space: SearchSpace,
+        data: Dataset,
+        prune: bool,
+        deadline: float,
+    ) -> None:
+        self.experiment, self.base, self.space, self.deadline = experiment, base, space, deadline
+        self.data, self.metric = experiment.store("data", data), f"ndcg@{base.validation_protocol.k}"
+        journal = experiment.reserve("study.log")
+        # We hold the folder's lock, so a lock on the journal is one that a kill left behind.
+        journal.with_name("study.log.lock").unlink(missing_ok=True)
+        self.study = optuna.create_study(
+            storage=JournalStorage(JournalFileBackend(str(journal))),
+            study_name=base.model,
+            direction="maximize",
+            pruner=optuna.pruners.MedianPruner(UNPRUNED_TRIALS, UNPRUNED_EPOCHS)
+            if prune
+            else optuna.pruners.NopPruner(),
+            load_if_exists=True,
+        )
+        for interrupted in self.study.get_trials(states=[TrialState.RUNNING]):
+            self.experiment.discard(f"trial-{interrupted.number}")
+            self.study.tell(interrupted.number, state=TrialState.FAIL)
+
+    @property
+    def ended(self) -> list[FrozenTrial]:
+        """The trials that count. One that was interrupted has failed with no error, and is made up for."""
+        return [
+            trial
+            for trial in self.study.get_trials(deepcopy=False)
+            if trial.state in (TrialState.COMPLETE, TrialState.PRUNED) or "error" in trial.user_attrs
+        ]
+
+    def run(self, trials: float) -> None:
+        while len(self.ended) < trials and not self._is_late():
+            # Each trial has a seed of its own, so that a resumed study does not repeat its first draws.
+            seed = derive_seed(self.base.seed, len(self.ended))
+            self.study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+            self._try(self.study.ask())
+            self.report()
+
+    def _is_late(self) -> bool:
+        return bool(self.ended) and time.monotonic() > self.deadline
+
+    def _try(self, trial: optuna.Trial) -> None:
+        name, epochs, began, number = (
+            f"trial-{trial.number}",
+            itertools.count(1),
+            time.monotonic(),
+            len(self.ended),
+        )
+        drawn = draw(trial, self.space) if number else {}
+        trial.set_user_attr("settings", drawn)
+
+        def on_epoch(row: dict[str, Any]) -> None:
+            if self.metric in row:
+                trial.report(row[self.metric], next(epochs))
+            if trial.should_prune():
+                raise optuna.TrialPruned
+            if self._is_late():
+                raise _OutOfTime
+
+        try:
+            # A refit reports the metrics from before it, so it would only cost time.
+            settings: dict[str, Any] = {**given_values(self.base), **drawn, "refit": False}
+            config = type(self.base)(**settings)
+            run = self.experiment.train(name, config, self.data, on_epoch)
+            valid = (run.progress.result or {})["valid"]
+            if self.metric not in valid:
+                raise DglkgError(f"with these settings {config.model} does not measure {self.metric}")
+        except _OutOfTime:
+            self.study.tell(trial, state=TrialState.FAIL)
+        except optuna.TrialPruned:
+            trial.set_user_attr("seconds", time.monotonic() - began)
+            self.study.tell(trial, state=TrialState.PRUNED)
+            log.info(f"trial {number}: pruned, with {drawn}")
+        except (DglkgError, MemoryError, RuntimeError) as error:
+            if not number:  # If the defaults fail, the cause is not in the search.
+                raise
+            trial.set_user_attr("error", str(error))
+            self.study.tell(trial, state=TrialState.FAIL)
+            log.warning(f"trial {number} failed, with {drawn}: {error}")
+        else:
+            # The run has filled in the defaults that depend on the data.
+            trial.set_user_attr("settings", run.config.model_dump(mode="json", include=set(self.space)))
+            trial.set_user_attr("valid", valid)
+            trial.set_user_attr("seconds", time.monotonic() - began)
+            self.study.tell(trial, valid[self.metric])
+            log.info(
+                f"trial {number}: {self.metric} {valid[self.metric]:.4f}, with {drawn or 'the defaults'}"
+            )
+        finally:
+            self.experiment.discard(name)
+
+    def report(self) -> dict[str, Any]:
+        """The result so far, which is also written to `best.toml` and `trials.csv`."""
+        ended, best = self.ended, self.study.best_trial
+        settings = stored_values(self.base) | best.user_attrs["settings"]
+        self.experiment.write_text("best.toml", as_toml(settings))
+        rows = [
+            {
+                "trial": number,
+                "state": trial.state.name.lower(),
+                self.metric: trial.value,
+                "epochs": len(trial.intermediate_values),
+                "seconds": trial.user_attrs.get("seconds"),
+                **{
+                    f"setting_{name}": json.dumps(value)
+                    for name, value in trial.user_attrs["settings"].items()
+                },
+            }
+            for number, trial in enumerate(ended)
+        ]
+        self.experiment.write_text("trials.csv", pd.DataFrame(rows).to_csv(index=False))
+        return {
+            "model": self.base.model,
+            "metric": self.metric,
+            "best": settings,
+            "valid": best.user_attrs["valid"],
+            "default": ended[0].user_attrs["valid"],
+            "trials": len(ended),
+            "pruned": sum(trial.state == TrialState.PRUNED for trial in ended),
+            "failed": sum(trial.state == TrialState.FAIL for trial in ended),
+        }
