@@ -9,14 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dglkg.explain import charts
 from dglkg.explain.drawing import draw
-from dglkg.explain.records import Explanation, Reason
-from dglkg.explain.sentences import sentence
+from dglkg.explain.records import Explanation
 
 
-def explanation_page(explanation: Explanation, *, show_users: bool = False) -> str:
-    """One recommendation's reasons, in words and as a graph."""
-    page = _templates().get_template("explanation.html")
-    return page.render(explanation=explanation, show_users=show_users)
+def explanation_page(explanation: Explanation) -> str:
+    """One recommendation's reasons, in words and as a graph. Other users are named only if the sentences
+    name them."""
+    return _templates().get_template("explanation.html").render(explanation=explanation)
 
 
 def report_page(
@@ -30,7 +29,18 @@ def report_page(
     evaluation: dict[str, Any] | None,
     samples: dict[str, list[Explanation]],
 ) -> str:
-    """A run's metrics, learning curves, sample recommendations, data and settings."""
+    """A page about one run.
+
+    Args:
+        title: The page's heading.
+        model: The model's name.
+        settings: The run's settings.
+        data: The data set's summary.
+        history: A row for each epoch, with its losses and validation metrics.
+        best_epoch: The epoch whose weights are served.
+        evaluation: The result of `evaluate`, or None if nothing is held out.
+        samples: For a few users, the explanations of their best items.
+    """
     page = _templates().get_template("report.html")
     return page.render(
         title=title,
@@ -43,9 +53,11 @@ def report_page(
         best_epoch=best_epoch,
         curves=charts.learning_curves(history, best_epoch),
         evaluation=evaluation,
-        scores=_scores(evaluation) if evaluation else {},
+        metric_rows=_metric_rows(evaluation) if evaluation else {},
         samples=samples,
-        weighed_by=sorted({each.model for top in samples.values() for each in top if each.paths}),
+        weight_meanings=sorted(
+            {each.weight_meaning for top in samples.values() for each in top if each.paths}
+        ),
     )
 
 
@@ -59,36 +71,40 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(draw=draw, plot=charts)
-    templates.filters.update(sentence=_sentence, number=_number, px=lambda length: f"{length:.1f}")
+    templates.filters.update(sentence=_as_sentence, number=_number, px="{:.1f}".format)
     return templates
 
 
-def _sentence(path: Reason, show_users: bool) -> str:
-    # Worded afresh, since the stored sentence may name users whom this page must not show.
-    text = sentence(path.names, path.types, path.relations, path.inverse, show_users=show_users)
-    return text[0].upper() + text[1:] + ("" if text.endswith((".", "!", "?")) else ".")
+def _as_sentence(text: str) -> str:
+    """The text with a capital letter and a full stop, unless it already ends a sentence."""
+    return text[:1].upper() + text[1:] + ("" if text.endswith(tuple(".!?。！？")) else ".")
 
 
-def _scores(evaluation: Mapping[str, Any]) -> dict[str, list[float | None]]:
+def _metric_rows(evaluation: Mapping[str, Any]) -> dict[str, list[float | None]]:
     """For each metric, the value of the model or of each of its stages, and then each baseline's."""
     stages = evaluation.get("stages", {"model": evaluation["metrics"]})
     columns = [*stages.values(), *evaluation.get("baselines", {}).values()]
     return {metric: [column.get(metric) for column in columns] for metric in evaluation["metrics"]}
 
 
-def _number(value: object, digits: int = 4) -> str:
+def _number(value: object) -> str:
+    """A number to about four digits, and never with an exponent. Anything else is left as text."""
     if isinstance(value, Integral):
         return f"{value:,}"
-    return f"{value:#.{digits}g}".rstrip(".") if isinstance(value, Real) else str(value)
+    if not isinstance(value, Real):
+        return str(value)
+    size = abs(float(value))
+    return f"{value:,.{4 if size < 1 else 3 if size < 10 else 2 if size < 1000 else 0}f}"
 
 
 def _duration(seconds: float) -> str:
     if seconds < 120:
-        return f"{seconds:.3g} s"
+        return f"{seconds:.1f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The entries of nested tables, each named by its path, such as "interactions: train"."""
     for key, value in table.items():
         if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}: ")

@@ -2,61 +2,86 @@
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from dglkg.explain.choosing import choose
+from dglkg.explain.choosing import SHORT
+from dglkg.explain.explainer import Explainer
+from dglkg.explain.options import ReasonOptions
+from dglkg.explain.reasons import Reasons
 from dglkg.graph.paths import Paths
+from dglkg.scoring.queries import Queries
 
-FAITHFULNESS_PAIRS = 200  # each costs KGAT two passes over the graph
-
-
-class Explainer(Protocol):
-    def paths(self, user: int, items: np.ndarray, wanted: int) -> list[Paths]:
-        """The candidate paths to each item. Their weights are the ones that a reader sees."""
-
-    def support(self, paths: Paths) -> np.ndarray | float:
-        """How much each path speaks for its pair beyond what its weight says, in log weight."""
-
-    def fall(self, user: int, item: int, removed: Paths) -> float:
-        """How far the pair's score falls without the edges of these paths."""
+FAITHFULNESS_PAIRS = 200  # Each one may cost a model two passes over the whole graph.
 
 
 def measure(
-    model: Explainer, lists: Sequence[tuple[int, np.ndarray]], count: int, seed: int
+    reasons: Reasons,
+    explainer: Explainer | None,
+    lists: Sequence[tuple[Queries, np.ndarray]],
+    count: int,
+    seed: int,
 ) -> dict[str, Any]:
-    """Over each user's list of recommended items, with `count` paths shown for each."""
-    random, total = np.random.default_rng(seed), sum(len(items) for _, items in lists)
-    probed = set(random.permutation(total)[:FAITHFULNESS_PAIRS].tolist())
-    found = (
-        (user, *each)
-        for user, items in lists
-        for each in zip(items, model.paths(user, items, count), strict=True)
-    )
-    shown, falls = [], []
-    for place, (user, item, paths) in enumerate(found):
-        if not len(paths.pairs):
-            continue
-        shown.append(paths.where(choose(paths, count, model.support(paths))))
-        if place in probed and len(paths.pairs) > count:
-            others = paths.where(random.choice(len(paths.pairs), count, replace=False))
-            falls.append([model.fall(user, item, removed) for removed in (shown[-1], others)])
+    """Measure the explanations that `recommend` would give.
 
-    patterns = [{tuple(row) for row in paths.relations.tolist()} for paths in shown]
-    between = [[set(row[1:hops]) for row, hops in zip(p.nodes.tolist(), p.hops, strict=True)] for p in shown]
-    overlaps = [bool(one & other) for sets in between for one, other in combinations(sets, 2)]
-    of_shown, of_random = np.mean(falls, 0).tolist() if falls else (None, None)
+    Args:
+        reasons: What makes the reasons for this data set.
+        explainer: The model's own, if it has one. Faithfulness is measured only on its paths.
+        lists: Each user's query, and the columns of the items recommended to them.
+        count: The most reasons in one explanation.
+        seed: The seed of the pairs that are probed, and of the random paths that they are compared with.
+    """
+    random, total = np.random.default_rng(seed), sum(len(columns) for _, columns in lists)
+    probed = set(random.permutation(total)[:FAITHFULNESS_PAIRS].tolist())
+    recommendations = (
+        (query, column, shown)
+        for query, columns in lists
+        for column, shown in zip(
+            columns, reasons.for_items(explainer, query, columns, ReasonOptions(count)), strict=True
+        )
+    )
+    explained, drops = [], []
+    for place, (query, column, shown) in enumerate(recommendations):
+        if not shown.reasons:
+            continue
+        explained.append(shown.paths)
+        candidates = len(shown.candidates.pairs)
+        if place in probed and shown.explainer is explainer and candidates > count:
+            # Only the one path that a reason shows is removed, so that both sides lose about as many edges.
+            others = shown.candidates.where(random.choice(candidates, count, replace=False))
+            drops.append([explainer.score_drop(query, column, paths) for paths in (shown.paths, others)])
     return {
         "recommendations": total,
-        "coverage": len(shown) / max(total, 1),
-        "patterns": len(set().union(*patterns)),
-        "patterns_per_explanation": float(np.mean([len(each) for each in patterns])) if shown else None,
-        "shared_entities": float(np.mean(overlaps)) if overlaps else None,
-        "faithfulness": {
-            "pairs": len(falls),
-            "fall_shown": of_shown,
-            "fall_random": of_random,
-            "ratio": of_shown / of_random if of_shown is not None and of_random and of_random > 0 else None,
-        },
+        "coverage": len(explained) / max(total, 1),
+        "short_first": _mean([paths.hops[0] <= SHORT for paths in explained]),
+        **_variety(explained),
+        "faithfulness": _faithfulness(drops),
     }
+
+
+def _variety(explained: list[Paths]) -> dict[str, Any]:
+    """How many sequences of relations are shown, and how often two paths of one explanation meet."""
+    patterns = [set(map(tuple, paths.relations.tolist())) for paths in explained]
+    overlaps = []
+    for paths in explained:
+        inner_nodes = [set(row[1:hops]) for row, hops in zip(paths.nodes.tolist(), paths.hops, strict=True)]
+        overlaps += [bool(one & other) for one, other in combinations(inner_nodes, 2)]
+    return {
+        "patterns": len(set().union(*patterns)),
+        "patterns_per_explanation": _mean([len(each) for each in patterns]),
+        "shared_entities": _mean(overlaps),
+    }
+
+
+def _faithfulness(drops: list[list[float]]) -> dict[str, Any]:
+    """`drops` holds each probed score's drop without the shown paths, and without random ones."""
+    if not drops:
+        return {"pairs": 0, "fall_shown": None, "fall_random": None, "ratio": None}
+    of_shown, of_random = np.mean(drops, 0).tolist()
+    ratio = of_shown / of_random if of_random > 0 else None
+    return {"pairs": len(drops), "fall_shown": of_shown, "fall_random": of_random, "ratio": ratio}
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return float(np.mean(values)) if values else None

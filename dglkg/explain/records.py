@@ -1,48 +1,98 @@
-"""The one kind of explanation that both models give."""
+"""The one kind of explanation that every model gives."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
 _TEXTS = pa.list_(pa.string())
-_REASON = {
+_REASON_TYPES = {
     "weight": pa.float64(),
     **dict.fromkeys(("nodes", "types", "names", "relations"), _TEXTS),
     "inverse": pa.list_(pa.bool_()),
     "sentence": pa.string(),
+    "count": pa.int64(),
+    "share": pa.float64(),
+    **dict.fromkeys(("captions", "labels"), _TEXTS),
 }
 # The columns that explanations add to a table.
-TABLE_TYPES = {"reason": pa.string(), "paths": pa.list_(pa.struct(_REASON))}
+TABLE_TYPES = {"reason": pa.string(), "paths": pa.list_(pa.struct(_REASON_TYPES))}
 
 
 @dataclass(frozen=True)
 class Reason:
-    """One path from the user to the item. `relations` and `inverse` have an entry a hop."""
+    """A real path from the user to the item. It also stands for the paths that read the same."""
 
-    weight: float  # KPRN: its share of the pooled score. KGAT: the product of its attention
+    weight: float
+    """The sum of the weights of the model's paths that differ from this one only in their other users."""
     nodes: list[str]
+    """The id of each node, from the user to the item."""
     types: list[str]
-    names: list[str]  # the id where a node has no name
+    names: list[str]
+    """Each node's name, or its id where it has none."""
     relations: list[str]
-    inverse: list[bool]  # the stored triple is (next node, relation, this node)
+    """The relation of each hop."""
+    inverse: list[bool]
+    """For each hop, whether the stored triple is (next node, relation, this node)."""
     sentence: str
+    count: int
+    """How many paths of the graph this one stands for, itself included."""
+    share: float
+    """`weight` as a share, from 0 to 1, of the weight of all the paths that were found for the item."""
+    captions: list[str]
+    """What to call each node in a drawing, such as "you", "Alien" and "42 people"."""
+    labels: list[str]
+    """What to write on each hop's arrow, such as "bought" and "director"."""
+
+    @property
+    def percent(self) -> str:
+        """`share` as a reader would like it, such as "12%"."""
+        return "<1%" if self.share < 0.01 else f"{self.share:.0%}"
+
+    def anonymous(self) -> "Reason":
+        """This reason with each other user's id and name replaced by their caption."""
+        is_other = [place > 0 and node_type == "user" for place, node_type in enumerate(self.types)]
+
+        def hidden(texts: list[str]) -> list[str]:
+            return [self.captions[place] if is_other[place] else text for place, text in enumerate(texts)]
+
+        return replace(self, nodes=hidden(self.nodes), names=hidden(self.names))
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """Why `item` suits `user`. `paths` is empty where none joins them, and `text` then says so."""
+    """Why an item suits a user."""
 
     user: str
     item: str
-    name: str  # the item's
+    name: str
+    """The item's name."""
     score: float
-    model: str  # whose paths these are: "kgat" or "kprn"
+    model: str
+    """The model whose paths these are."""
     paths: list[Reason]
+    """The reasons, the most telling first."""
+    weight_meaning: str = ""
+    """A sentence on what the paths' weights are."""
+    fallback: bool = False
+    """The model knows nothing about the user, who got a popular item."""
+    borrowed: bool = False
+    """The paths are evidence from the graph, and did not come from the model that gave the score."""
+    note: str = ""
+    """What is said in place of reasons when `paths` is empty."""
 
     @property
     def text(self) -> str:
-        return "; ".join(path.sentence for path in self.paths) or "no path joins this user to this item"
+        """The whole explanation as one line."""
+        return "; ".join(path.sentence for path in self.paths) or self.note
+
+    def anonymous(self) -> "Explanation":
+        """This explanation without other users' ids in `nodes` and `names`, to pass on to an end user.
+
+        It hides nothing if it was made with `show_users`.
+        """
+        return replace(self, paths=[path.anonymous() for path in self.paths])
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "text": self.text}
+        """The fields and `text`, ready for JSON."""
+        return {**vars(self), "paths": [dict(vars(path)) for path in self.paths], "text": self.text}

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import dglkg
 from dglkg.explain.charts import BOTTOM, TOP, learning_curves
 from dglkg.explain.drawing import draw
 from dglkg.explain.pages import explanation_page, report_page
 from dglkg.explain.records import Explanation, Reason
-from dglkg.explain.sentences import sentence
 
 MARKUP = [
     "<script>alert(1)</script>",
@@ -51,8 +51,14 @@ def reason(weight: float, names: list[str], types: list[str], relations: list[st
     inverse = [
         types[hop + 1] == "user" if name == "interact" else hop % 2 == 0 for hop, name in enumerate(relations)
     ]
-    text = sentence(names, types, relations, inverse, show_users=True)
-    return Reason(weight, names, types, names, relations, inverse, text)
+    captions = [
+        "you",
+        *("3 people" if kind == "user" else name for name, kind in zip(names[1:], types[1:], strict=True)),
+    ]
+    text = f"you liked {names[1]}, and so on"
+    return Reason(
+        weight * 1e-6, names, types, names, relations, inverse, text, 3, weight, captions, relations
+    )
 
 
 def example(model: str = "kprn") -> Explanation:
@@ -95,7 +101,7 @@ def pages_where_everything_is(name: str) -> list[str]:
     path = reason(1.0, [name] * 4, ["user", "item", name, "other"], ["interact", name, name])
     explanation = Explanation(name, name, name, 1.0, name, [path])
     return [
-        explanation_page(explanation, show_users=True),
+        explanation_page(explanation),
         report(
             title=name,
             model=name,
@@ -108,29 +114,30 @@ def pages_where_everything_is(name: str) -> list[str]:
     ]
 
 
-def test_explanation_shows_sentences_weights_and_a_merged_graph() -> None:
+def test_explanation_shows_sentences_shares_and_a_merged_graph() -> None:
     page = Page(explanation_page(example()))
-    assert "60.0% You liked Alien, directed by Ridley Scott, who also directed Blade Runner." in page.text
+    assert "60% You liked Alien, and so on. 30% You liked" in page.text and "e-0" not in page.text
     assert "score 2.500" in page.text
     assert (page.count("node"), page.count("arrow")) == (5, 5)
 
 
-def test_each_model_says_what_its_weights_mean() -> None:
-    assert "share of the pooled score" in explanation_page(example("kprn"))
-    assert "not a decomposition of the score" in explanation_page(example("kgat"))
+def test_each_model_says_what_its_weights_mean(runs, model):
+    explanation = dglkg.load(runs[model]).explain("u0", "i5")
+    assert model.upper() in explanation.weight_meaning
+    assert explanation.weight_meaning in Page(explanation_page(explanation)).text
 
 
 def test_a_pair_with_no_path_says_so() -> None:
-    unjoined = replace(example(), paths=[])
+    unjoined = replace(example(), paths=[], note="no path was found")
     for html in (explanation_page(unjoined), report(samples={"u1": [unjoined]})):
-        assert "No path joins" in Page(html).text
+        assert "No path was found" in Page(html).text
         assert Page(html).count("graph") == 0
 
 
-def test_other_users_are_hidden_even_if_the_stored_sentence_names_them() -> None:
-    assert "neighbour-77" in example().text
+def test_pages_do_not_hold_other_users_ids() -> None:
+    assert "neighbour-77" in example().paths[1].nodes
     assert "neighbour" not in explanation_page(example()) + report()
-    assert "neighbour-77" in explanation_page(example(), show_users=True)
+    assert "3 people" in Page(explanation_page(example())).text
 
 
 @pytest.mark.parametrize("name", MARKUP)

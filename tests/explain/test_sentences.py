@@ -2,14 +2,33 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dglkg.explain.sentences import relation_label, sentence
+from dglkg import DglkgError
+from dglkg.explain.events import event_phrase
+from dglkg.explain.grammar import relation_label
+from dglkg.explain.phrases import Phrases
+from dglkg.explain.sentences import sentence
+from dglkg.explain.steps import Node, Step
 
 FREEBASE = "http://rdf.freebase.com/ns/"
 
 
-def through(relation: str, inverse: tuple[bool, bool]) -> str:
-    types = ["user", "item", "entity", "item"]
-    return sentence(["u1", "A", "X", "B"], types, ["interact", relation, relation], [False, *inverse])
+YOU, A, B, X = Node("you", "user"), Node("A", "item"), Node("B", "item"), Node("X", "entity")
+ONE, MANY, NAMED = Node("someone", "user", 1), Node("42 people", "user", 42), Node("user u2", "user")
+
+
+def say(*path, phrases=None):
+    """The sentence for alternating nodes and hops. "<" marks an inverse hop, and "!" an event."""
+    steps = []
+    for source, hop, target in zip(path[::2], path[1::2], path[2::2], strict=False):
+        name = hop.lstrip("<!")
+        relation, event = ("interact", name) if "!" in hop[:2] else (name, None)
+        steps.append(Step(source, relation, hop.startswith("<"), target, event))
+    return sentence(steps, Phrases.of(phrases))
+
+
+def through(relation, inverse):
+    facts = [Step(A, relation, inverse[0], X), Step(X, relation, inverse[1], B)]
+    return sentence([Step(YOU, "interact", False, A, "interact"), *facts], Phrases())
 
 
 @pytest.mark.parametrize(
@@ -58,36 +77,135 @@ def test_an_entity_that_points_at_both_items(relation: str, expected: str) -> No
     assert through(relation, (True, False)) == f"you liked A, {expected}"
 
 
-def test_other_users_are_named_only_on_request() -> None:
-    path = (
-        ["u1", "A", "u2", "B", "u3", "C"],
-        ["user", "item"] * 3,
-        ["interact"] * 5,
-        [False, True] * 2 + [False],
-    )
-    assert (
-        sentence(*path)
-        == "you liked A, as did someone who also liked B, as did someone else who also liked C"
-    )
-    assert sentence(*path, show_users=True) == (
-        "you liked A, as did user u2, who also liked B, as did user u3, who also liked C"
-    )
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ((A, "<!interact", MANY, "!interact", B), "42 people who liked A also liked B"),
+        ((A, "<!view", ONE, "!cart", B), "someone who viewed A also added B to the cart"),
+        ((A, "<!buy", NAMED, "!buy", B), "you viewed A, and user u2, who bought it, also bought B"),
+        ((A, "sequel", B), "you viewed A, whose sequel is B"),
+        (
+            (A, "author", X, "<written_by", A, "<!buy", MANY, "!buy", B),
+            "you viewed A, whose author is X, who wrote A, and 42 people who bought it also bought B",
+        ),
+        (
+            (A, "<!view", MANY, "<friend", ONE, "!buy", B),
+            "you viewed A, as did 42 people who are friends with someone who bought B",
+        ),
+    ],
+)
+def test_paths_that_begin_with_an_interaction(path, expected):
+    assert say(YOU, "!view", *path) == expected
 
 
-def test_six_hops_of_mixed_relations() -> None:
-    names = ["u1", "Alien", "Aliens", "James Cameron", "Titanic", "u2", "Avatar"]
-    types = ["user", "item", "item", "person", "item", "user", "item"]
-    relations = ["interact", "sequel", "Director", "written_by", "interact", "interact"]
-    assert sentence(names, types, relations, [False, False, False, True, True, False]) == (
-        "you liked Alien, whose sequel is Aliens, whose director is James Cameron, who wrote Titanic, "
-        "liked by someone who also liked Avatar"
-    )
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        (("friend", MANY), "42 of your friends bought B"),
+        (("<friend", ONE), "one of your friends bought B"),
+        (("friend", NAMED), "your friend user u2 bought B"),
+        (("friend", ONE, "<friend", MANY), "42 friends of your friends bought B"),
+        (("follows", MANY), "42 people linked to you by “follows” bought B"),
+        (("Age", X, "<Age", MANY), "42 people who share your age (X) bought B"),
+        (("hobbies", X, "<hobbies", ONE), "someone who shares one of your hobbies (X) bought B"),
+        (("lives_in", X, "<lives_in", MANY), "42 people who, like you, live in X bought B"),
+        (("born_in", X, "<born_in", ONE), "someone who, like you, was born in X bought B"),
+        (("city", X, "<birthplace", MANY), "your city is X, the birthplace of 42 people who bought B"),
+    ],
+)
+def test_paths_through_people_like_the_user(path, expected):
+    assert say(YOU, *path, "!buy", B) == expected
+
+
+def test_a_fact_that_the_user_shares_with_the_item():
+    assert say(YOU, "city", X, "<city", B) == "your city is X, also the city of B"
+    assert say(YOU, "lives_in", X, "<located_in", B) == "you live in X, which B is located in"
+
+
+@pytest.mark.parametrize(
+    ("event", "expected"),
+    [
+        ("PageView", "viewed {item}"),
+        ("purchased", "bought {item}"),
+        ("add_to_cart", "added {item} to the cart"),
+        ("downloads", "downloaded {item}"),
+        ("printed", "printed {item}"),
+        ("remove_from_cart", "interacted with {item} (remove_from_cart)"),
+        ("{item}3", "interacted with {item} ((item)3)"),
+    ],
+)
+def test_an_event_gets_its_verb(event, expected):
+    assert event_phrase(event) == expected
+
+
+GERMAN = {
+    "sentences": {
+        "you_did": "Sie haben {did}",
+        "many_also_did": "{count} Leute haben {did} und auch {also_did}",
+        "other_did": "{who} hat {did}",
+        "separator": ", und ",
+    },
+    "events": {"buy": "{item} gekauft", "view": "{item} angesehen"},
+    "relations": {
+        "Director": {"fact": "{head} ist von {tail}", "shared": "{value} drehte auch {second}"},
+        "Cast": "zeigt",
+        "friend": {"one": "Ein Freund hat {did}", "many": "{count} Freunde haben {did}"},
+        "city": {"many": "{count} Leute aus {value} haben {did}"},
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        (("!buy", A, "Director", X, "<Director", B), "Sie haben A gekauft, und X drehte auch B"),
+        (("!buy", A, "Director", X, "<Cast", B), "Sie haben A gekauft, und A ist von X, und B zeigt X"),
+        (("!buy", A, "<!view", MANY, "!buy", B), "42 Leute haben A angesehen und auch B gekauft"),
+        (
+            ("!buy", A, "<!buy", NAMED, "!buy", B),
+            "Sie haben A gekauft, und user u2 hat A gekauft, und user u2 hat B gekauft",
+        ),
+        (("friend", ONE, "!buy", B), "Ein Freund hat B gekauft"),
+        (("<friend", MANY, "!buy", B), "42 Freunde haben B gekauft"),
+        (("city", X, "<city", MANY, "!view", B), "42 Leute aus X haben B angesehen"),
+        (("!buy", A, "sequel", B), "Sie haben A gekauft, und the sequel of A is B"),
+    ],
+)
+def test_phrases_in_another_language(path, expected):
+    assert say(YOU, *path, phrases=GERMAN) == expected
+
+
+def test_a_verb_of_ones_own_keeps_the_english_sentence():
+    said = say(YOU, "!buy", A, "made_by", X, "<made_by", B, phrases={"events": {"buy": "ordered"}})
+    assert said == "you ordered A, made by X, who also made B"
+
+
+def test_names_and_phrases_are_never_interpreted():
+    odd = Node(r"{tail} \1 {count} %s", "item")
+    said = say(YOU, "!buy", odd, "r", B, phrases={"relations": {"r": "{head.__class__} {} {head} > {tail}"}})
+    assert said == f"you bought {odd.caption}, and {{head.__class__}} {{}} {odd.caption} > B"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[relation]", "unknown entry 'relation'; the entries are sentences, events, relations"),
+        ("[events]\nbuy = '{thing}'", "events.buy has the unknown placeholder {thing}; it may use {item}"),
+        ("[events]\nbuy = 3", "events.buy must be text"),
+        ("[relations]\nfilm.genre = 'x'", "relations.film has an unknown entry 'genre'.*in quotes"),
+        ("events = 'x'", "events must be a table"),
+        ("buy = ", "is not TOML"),
+    ],
+)
+def test_a_mistake_in_a_phrases_file_is_named(text, message, tmp_path):
+    (tmp_path / "f.toml").write_text(text)
+    with pytest.raises(DglkgError, match=message):
+        Phrases.of(tmp_path / "f.toml")
 
 
 def test_labels_read_from_head_to_tail() -> None:
-    relations = ["interact", "hasGenre", FREEBASE + "film.film.directed_by", "film.director.film"]
+    relations = ["hasGenre", FREEBASE + "film.film.directed_by", "film.director.film"]
     assert [relation_label(name) for name in relations] == [
-        "liked",
         "has genre",
         "directed by",
         "director of",

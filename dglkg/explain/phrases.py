@@ -1,0 +1,136 @@
+"""The user's own wording for reasons, read from a TOML file.
+
+A phrase is text with placeholders such as {item}. Filling one only substitutes text, in a single pass,
+so neither a phrase nor a name from the data is ever interpreted.
+"""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dglkg.errors import DglkgError, option
+from dglkg.storage import PathLike
+
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+class Slot(NamedTuple):
+    """A phrase that a file may give: its English default, and the placeholders that it may use."""
+
+    default: str
+    placeholders: tuple[str, ...] = ()
+
+
+# The entries of [sentences]. {did} and {also_did} are event phrases with their items filled in.
+SENTENCES = {
+    "you_did": Slot("you {did}", ("did",)),
+    "one_also_did": Slot("someone who {did} also {also_did}", ("did", "also_did")),
+    "many_also_did": Slot("{count} people who {did} also {also_did}", ("count", "did", "also_did")),
+    "other_did": Slot("{who} {did}", ("who", "did")),
+    "you": Slot("you"),
+    "someone": Slot("someone"),
+    "people": Slot("{count} people", ("count",)),
+    "user": Slot("user {name}", ("name",)),
+    "separator": Slot(", and "),
+    "popular": Slot("popular with other people"),
+    "no_path": Slot("no path was found from this user to this item"),
+    "no_reason": Slot("there is no reason to show for this item"),
+}
+# The entries of [relations.NAME], with their placeholders.
+RELATION_PHRASES = {
+    "fact": ("head", "tail"),
+    "shared": ("first", "value", "second"),
+    "one": ("value", "did"),
+    "many": ("count", "value", "did"),
+    "label": (),
+}
+
+
+@dataclass(frozen=True)
+class Phrases:
+    """What a phrases file holds. Whatever it leaves out is worded in English."""
+
+    sentences: Mapping[str, str] = field(default_factory=dict)
+    events: Mapping[str, str] = field(default_factory=dict)  # a verb phrase with {item}, by event name
+    relations: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: "Phrases | Mapping[str, Any] | PathLike | None") -> "Phrases":
+        """Read and check a TOML file, or a mapping with the same tables."""
+        if source is None or isinstance(source, Phrases):
+            return source or cls()
+        if isinstance(source, Mapping):
+            return _parse(source, option("phrases"))
+        try:
+            tables = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise DglkgError(f"cannot read the phrases in {source}: {error.strerror}") from None
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise DglkgError(f"{source} is not TOML in UTF-8: {error}") from None
+        return _parse(tables, str(source))
+
+    def say(self, sentence: str, **values: str) -> str:
+        """One of `SENTENCES`, in the user's wording if they gave one."""
+        return fill(self.sentences.get(sentence, SENTENCES[sentence].default), **values)
+
+
+def fill(phrase: str, **values: str) -> str:
+    """The phrase with each placeholder replaced by its value."""
+    pieces = PLACEHOLDER.split(phrase)  # Text and the names of placeholders alternate.
+    pieces[1::2] = [values[name] for name in pieces[1::2]]
+    return "".join(pieces)
+
+
+def _parse(tables: Mapping[str, Any], source: str) -> Phrases:
+    _check_table(tables, source, ["sentences", "events", "relations"])
+    sentences = _check_table(tables.get("sentences", {}), f"{source}: sentences", list(SENTENCES))
+    for name, phrase in sentences.items():
+        _check_phrase(phrase, f"{source}: sentences.{name}", SENTENCES[name].placeholders)
+
+    events = {}
+    for name, phrase in _check_table(tables.get("events", {}), f"{source}: events").items():
+        _check_phrase(phrase, f"{source}: events.{name}", ("item",))
+        events[name] = phrase if PLACEHOLDER.search(phrase) else phrase + " {item}"
+
+    relations = {
+        name: _parse_relation(entry, f"{source}: relations.{name}")
+        for name, entry in _check_table(tables.get("relations", {}), f"{source}: relations").items()
+    }
+    return Phrases(dict(sentences), events, relations)
+
+
+def _parse_relation(entry: Any, where: str) -> dict[str, str]:
+    """A relation's table. Text alone stands for its `fact`, and plain words go between head and tail."""
+    phrases = (
+        {"fact": entry} if isinstance(entry, str) else dict(_check_table(entry, where, RELATION_PHRASES))
+    )
+    for name, phrase in phrases.items():
+        _check_phrase(phrase, f"{where}.{name}", RELATION_PHRASES[name])
+    if "fact" in phrases and not PLACEHOLDER.search(phrases["fact"]):
+        phrases.setdefault("label", phrases["fact"])
+        phrases["fact"] = "{head} " + phrases["fact"] + " {tail}"
+    return phrases
+
+
+def _check_table(table: Any, where: str, allowed: Any = None) -> Mapping[str, Any]:
+    if not isinstance(table, Mapping):
+        raise DglkgError(f"{where} must be a table, not {table!r}. Put a name with a dot in quotes")
+    for name in table:
+        if allowed is not None and name not in allowed:
+            raise DglkgError(
+                f"{where} has an unknown entry {name!r}; the entries are {', '.join(allowed)}. "
+                "Put a name with a dot in quotes"
+            )
+    return table
+
+
+def _check_phrase(phrase: Any, where: str, placeholders: tuple[str, ...]) -> None:
+    if not isinstance(phrase, str):
+        raise DglkgError(f"{where} must be text, not {phrase!r}")
+    for name in PLACEHOLDER.findall(phrase):
+        if name not in placeholders:
+            allowed = ", ".join("{" + each + "}" for each in placeholders) or "none"
+            raise DglkgError(f"{where} has the unknown placeholder {{{name}}}; it may use {allowed}")
