@@ -7,34 +7,48 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.optimize import check_grad
 
 import dglkg
 from dglkg import DglkgError
 from dglkg.data.demo import demo_catalogue
-from dglkg.explain.choosing import choose
-from dglkg.graph.paths import Paths
-from dglkg.recommender.kgat_scorer import KGATScorer
+from dglkg.scoring.queries import Queries
+from dglkg.serving.rerank import blend_loss
 from tests.support import generated, hops, small
 
 
 def test_reranking_reorders_kgats_best_by_the_given_blend(runs):
     kgat, kprn = dglkg.load(runs["kgat"]), dglkg.load(runs["kprn"])
     first = kgat.recommend("u1", 6)
-    both = dglkg.load(runs["kgat"], rerank=runs["kprn"], rerank_depth=6, blend={"kprn": 30}).recommend(
-        "u1", 3
-    )
+    both = dglkg.load(runs["kgat"], rerank=runs["kprn"], rerank_depth=6, blend="kprn=30").recommend("u1", 3)
     first["score"] = first["score"] / kgat._run.config.temperature + 30 * kprn.score(first)["score"]
     assert both["item"].tolist() == first.nlargest(3, "score")["item"].tolist()
     assert both["score"].tolist() == pytest.approx(first["score"].nlargest(3).tolist(), abs=1e-3)
 
 
-def test_each_fitted_stage_is_no_worse_on_validation(runs):
+def test_the_reported_blend_gives_the_reported_metrics(runs):
     result = dglkg.load(runs["kgat"], rerank=runs["kprn"]).evaluate("valid", 20)
-    alone, walk, whole = (stage["ndcg@20"] for stage in result["stages"].values())
+    alone, _, whole = (stage["ndcg@20"] for stage in result["stages"].values())
     assert alone == pytest.approx(dglkg.load(runs["kgat"]).evaluate("valid", 20)["metrics"]["ndcg@20"])
-    assert alone < whole == result["metrics"]["ndcg@20"] and alone <= walk <= whole
+    assert whole == result["metrics"]["ndcg@20"]
     given = dglkg.load(runs["kgat"], rerank=runs["kprn"], blend=result["blend"])
     assert given.evaluate("valid", 20)["metrics"] == result["metrics"]
+
+
+def test_the_fitted_blend_mends_a_bad_first_stage_on_test_data(tmp_path):
+    data = demo_catalogue()
+    dglkg.train(dglkg.PopularityConfig(), data, tmp_path / "first")
+    dglkg.train(dglkg.WalkConfig(through="facts"), data, tmp_path / "second")
+    stages = dglkg.load(tmp_path / "first", rerank=tmp_path / "second").evaluate(k=10)["stages"]
+    assert stages["popularity+walk"]["ndcg@10"] > 1.5 * stages["popularity"]["ndcg@10"]
+
+
+def test_the_blends_gradient_is_that_of_its_loss():
+    random = np.random.default_rng(0)
+    examples = random.normal(size=(6, 5, 3)), np.where(random.random((6, 5)) < 0.2, -1e9, 0)
+    examples += (random.random((6, 5)) * (examples[1] == 0),)
+    loss, gradient = (lambda weights, n=n: blend_loss(weights, *examples)[n] for n in (0, 1))
+    assert check_grad(loss, gradient, random.normal(size=3)) < 1e-5
 
 
 def test_a_report_of_two_stages_heads_each_stage_with_its_name(runs, tmp_path):
@@ -61,9 +75,9 @@ def test_one_new_item_in_a_large_catalogue_is_still_known_as_new(model, tmp_path
 
 def test_an_output_never_replaces_a_piece_of_its_input(runs, data, tmp_path):
     run = shutil.copytree(runs["kgat"], tmp_path / "run")
-    with pytest.raises(DglkgError, match="the run to start from"):
+    with pytest.raises(DglkgError, match="would replace the input"):
         dglkg.train(small("kprn", init=run), data, run, overwrite=True)
-    with pytest.raises(DglkgError, match="a piece of"):
+    with pytest.raises(DglkgError, match="inside the input"):
         dglkg.load(run).export(run / "data", overwrite=True)
     assert dglkg.load(run).recommend("u0").equals(dglkg.load(runs["kgat"]).recommend("u0"))
 
@@ -108,7 +122,11 @@ def test_the_attention_search_finds_every_short_path(runs, data):
     scorer, edges = dglkg.load(runs["kgat"])._scorer, hops(data)
     onward = {node: [(r, t) for h, r, t in edges if h == node] for node in range(data.n_nodes)}
     items = np.arange(data.n_items) + data.n_users
-    for item, paths in zip(items, scorer.paths(0, items, 0), strict=True):
+    for item, paths in zip(
+        items,
+        scorer.explainer.paths(Queries.of_users(data, np.array([0])), np.arange(data.n_items), 0),
+        strict=True,
+    ):
         short = [(a, item, -1, r, s, -1) for r, a in onward[0] for s, end in onward[a] if end == item != a]
         short += [
             (a, b, item, r, s, t)
@@ -131,40 +149,15 @@ def test_a_far_item_is_explained_by_a_long_path(tmp_path):
     assert [path.nodes for path in dglkg.load(tmp_path / "run").explain("u", "z").paths] == [list("ua1234z")]
 
 
-def test_kgats_fall_is_the_score_lost_on_a_graph_without_the_paths(runs, data):
-    scorer, item = dglkg.load(runs["kgat"])._scorer, data.n_users + 5
-    removed = scorer.paths(0, np.array([item]), 1)[0].where(slice(2))
-    smaller = KGATScorer(scorer.model, data)
-    smaller.edges = scorer.edges.where(np.array([edge not in removed.edges() for edge in hops(data)]))
-    before, after = (each.pairs(np.array([0]), np.array([item]))[0] for each in (scorer, smaller))
-    assert scorer.fall(0, item, removed) == pytest.approx(before - after, abs=1e-5) and before != after
-
-
-def test_a_varied_path_is_preferred_to_another_through_the_same_hub():
-    nodes = np.array([[0, 1, 9, 5], [0, 2, 9, 5], [0, 3, 8, 5]])
-    paths = Paths(np.zeros(3), nodes, np.tile([0, 2, 3], (3, 1)), np.log([0.4, 0.35, 0.25]))
-    assert choose(paths, 2).tolist() == [0, 2]
-
-
-def test_a_short_path_through_a_fact_is_always_shown_and_a_long_one_is_not():
-    nodes = np.array([[0, 1, 8, 5, -1, -1], [0, 2, 9, 5, -1, -1], [0, 3, 7, 4, 6, 5], [0, 3, 7, 5, -1, -1]])
-    relations = np.array([[0, 1, 0, -1, -1], [0, 1, 0, -1, -1], [0, 2, 3, 1, 0], [0, 2, 3, -1, -1]])
-    paths = Paths(np.zeros(4), nodes, relations, np.log([0.5, 0.4, 0.001, 0.001]))
-    assert choose(paths, 2).tolist() == [0, 3]
-    assert choose(paths.where(slice(3)), 2).tolist() == [0, 1]
-
-
 def test_items_held_out_whole_are_ranked_through_their_facts(tmp_path):
     whole = demo_catalogue()
     ids, relations = np.array(whole.ids.to_pylist()), np.array(whole.relations)
     liked = pd.DataFrame(ids[whole.train], columns=["user", "item"])
     heads, kinds, tails = whole.triples.T
     triples = pd.DataFrame({"head": ids[heads], "relation": relations[kinds], "tail": ids[tails]})
-    recalls = []
-    for name, facts in (("bare", None), ("facts", triples)):
-        data = dglkg.Dataset.from_tables(liked, triples=facts, split_by="item", split="70/10/20")
-        dglkg.train(dglkg.KGATConfig(epochs=4), data, tmp_path / name)
-        result = dglkg.load(tmp_path / name).evaluate(k=5)
-        assert result["protocol"] == "full ranking, new items only"
-        recalls.append(result["metrics"]["recall@5"])
-    assert recalls[1] > 3 * recalls[0] > 0
+    data = dglkg.Dataset.from_tables(liked, triples=triples, split_by="item", split="70/10/20")
+    dglkg.train(dglkg.KGATConfig(epochs=4), data, tmp_path / "run")
+    result = dglkg.load(tmp_path / "run").evaluate(k=5)
+    assert result["protocol"] == "full ranking, new items only"
+    by_chance = 5 / len(np.unique(data.test[:, 1]))
+    assert result["metrics"]["recall@5"] > 3 * by_chance

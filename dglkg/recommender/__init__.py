@@ -1,1 +1,0 @@
-"""A loaded run: recommend, score, explain, evaluate, export."""

@@ -1,0 +1,1 @@
+"""A loaded run: loading it, and answering in the user's own ids."""

@@ -1,0 +1,38 @@
+"""Checks and conversions for the arguments of a loaded run's methods."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+from dglkg.errors import DglkgError, option
+
+# One id, or several. Ids are text; a number stands for its text, so 7 and 7.0 both find "7".
+Ids = str | int | float | Iterable[Any]
+
+
+def is_one_id(ids: Ids) -> bool:
+    return isinstance(ids, str) or not isinstance(ids, Iterable)
+
+
+def id_list(ids: Any) -> list[Any]:
+    return [ids] if is_one_id(ids) else list(ids)
+
+
+def at_least_one(**options: Any) -> None:
+    """Refuse any of these options that is given and is not a whole number of 1 or more."""
+    for name, value in options.items():
+        if value is not None and not isinstance(value, Integral):
+            raise DglkgError(f"{option(name)} must be a whole number, not {value!r}")
+        if value is not None and int(value) < 1:
+            raise DglkgError(f"{option(name)} must be at least 1, not {value}")
+
+
+def list_lengths(k: int | str | Iterable[int]) -> list[int]:
+    """The values of k for an evaluation, from one number, several, or text such as "10,20"."""
+    try:
+        lengths = [int(each) for each in k.split(",")] if isinstance(k, str) else id_list(k)
+    except ValueError:
+        raise DglkgError(f"{option('k')} is {k!r}; give whole numbers, such as 10,20") from None
+    for length in lengths or [0]:
+        at_least_one(k=length)
+    return [int(length) for length in lengths]

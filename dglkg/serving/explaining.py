@@ -1,0 +1,74 @@
+"""The explanations of a loaded run, in the user's own ids and names."""
+
+from functools import cached_property
+
+import numpy as np
+
+from dglkg.config import MAX_HOPS
+from dglkg.explain.options import PhrasesSource, ReasonOptions, RelationNames, phrases_for, relation_numbers
+from dglkg.explain.reasons import Reasons
+from dglkg.explain.records import Explanation
+from dglkg.scoring.queries import VISITOR, VISITOR_ID, Queries
+from dglkg.scoring.scorer import Scorer
+from dglkg.serving.arguments import at_least_one
+
+BORROWED = "These paths are evidence from the graph, and do not come from the model that gave the score."
+
+
+class Explaining:
+    """Explains one scorer's recommendations. Threads may share it."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer, self.data = scorer, scorer.data
+
+    @cached_property
+    def reasons(self) -> Reasons:
+        """It measures the data, so it is made only when the first explanation is asked for."""
+        return Reasons(self.data)
+
+    def options(
+        self,
+        paths: int = 3,
+        show_users: bool = False,
+        hide_relations: RelationNames | None = None,
+        max_hops: int | None = None,
+        phrases: PhrasesSource | None = None,
+    ) -> ReasonOptions:
+        """Check a request's options, which `Recommender.recommend` describes."""
+        at_least_one(paths=paths, max_hops=max_hops)
+        hidden = relation_numbers(self.data, hide_relations)
+        return ReasonOptions(paths, show_users, hidden, max_hops or MAX_HOPS, phrases_for(self.data, phrases))
+
+    def explain(
+        self, query: Queries, columns: np.ndarray, scores: np.ndarray, options: ReasonOptions
+    ) -> list[Explanation]:
+        """An explanation of each of these items, for a batch of one query."""
+        data, scorer, nodes = self.data, self.scorer, self.data.catalogue.nodes(columns)
+        user = VISITOR_ID if query.users[0] == VISITOR else data.ids[query.users[0]].as_py()
+        items = list(zip(data.ids.take(nodes).to_pylist(), data.labels(nodes), scores.tolist(), strict=True))
+
+        is_fallback = not scorer.knows(query)[0]
+        if is_fallback or not scorer.is_personal or not items:
+            note = options.phrases.say("popular")
+            return [
+                Explanation(user, *item, model="popularity", paths=[], fallback=is_fallback, note=note)
+                for item in items
+            ]
+
+        explainer, explanations = scorer.explainer, []
+        for item, shown in zip(
+            items, self.reasons.for_items(explainer, query, columns, options), strict=True
+        ):
+            borrowed = shown.explainer is not explainer
+            note = "no_reason" if len(shown.candidates.pairs) else "no_path"
+            explanation = Explanation(
+                user,
+                *item,
+                model=shown.explainer.name,
+                paths=shown.reasons,
+                weight_meaning=f"{BORROWED} " * borrowed + shown.explainer.weight_meaning,
+                borrowed=borrowed,
+                note="" if shown.reasons else options.phrases.say(note),
+            )
+            explanations.append(explanation)
+        return explanations

@@ -1,0 +1,143 @@
+"""The bodies of requests and answers. FastAPI checks requests against them, and writes /openapi.json."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+    model_validator,
+)
+
+from dglkg.serving.http import limits
+
+Id = StrictStr | StrictInt | StrictFloat
+Relation = Annotated[str, Field(max_length=limits.RELATION_CHARACTERS)]
+ListLength = Annotated[int, Field(ge=1, le=limits.K, description="The length of a list.")]
+PathCount = Annotated[int, Field(ge=1, le=limits.PATHS, description="The most paths in an explanation.")]
+
+
+def ids(most: int, description: str) -> Any:
+    # Without fail_fast, a long list of wrong things would be answered with an error for each of them.
+    return Field(max_length=most, fail_fast=True, description=description)
+
+
+Candidates = Annotated[list[Id], ids(limits.LISTED_ITEMS, "The only items to choose from.")]
+Wanted = Id | Annotated[list[Id], ids(limits.RULE_VALUES, "An item needs one of these values.")]
+
+
+class Request(BaseModel):
+    # This also refuses the Python arguments that name a file or show other users.
+    model_config = ConfigDict(extra="forbid")
+
+
+class WithReasons(Request):
+    paths: PathCount = 3
+    hide_relations: Annotated[list[Relation], ids(limits.HIDDEN_RELATIONS, "Left out of reasons.")] = []
+    max_hops: PositiveInt | None = None
+
+
+class RecommendRequest(WithReasons):
+    user: Annotated[Id, Field(description="A user of the data. Leave it out for a visitor.")] | None = None
+    liked: Annotated[list[Id], ids(limits.LIKED, "The items of this visit.")] | None = None
+    k: ListLength = 10
+    exclude: Annotated[list[Id], ids(limits.LISTED_ITEMS, "Items to leave out.")] | None = None
+    candidates: Candidates | None = None
+    where: Annotated[dict[Relation, Wanted], Field(max_length=limits.RULE_RELATIONS)] | None = None
+    max_per: Annotated[dict[Relation, PositiveInt], Field(max_length=limits.RULE_RELATIONS)] | None = None
+    include_seen: bool = False
+    explain: bool = False
+    skip_unknown: bool = True
+
+    @model_validator(mode="after")
+    def _limit_reasons(self) -> Self:
+        if self.explain and self.k > limits.K_WITH_REASONS:
+            raise ValueError(f"with explain, k can be at most {limits.K_WITH_REASONS}")
+        return self
+
+
+class SimilarRequest(Request):
+    items: Id | Annotated[list[Id], ids(limits.SIMILAR_ITEMS, "The items to find neighbours for.")]
+    k: ListLength = 10
+    candidates: Candidates | None = None
+    skip_unknown: bool = True
+
+
+class ScoreRequest(Request):
+    pairs: Annotated[list[tuple[Id, Id]], ids(limits.PAIRS, "Each pair is a user and an item.")]
+    skip_unknown: bool = True
+
+
+class ExplainRequest(WithReasons):
+    user: Id
+    item: Id
+
+
+class Item(BaseModel):
+    item: str
+    name: str
+
+
+class Recommendation(Item):
+    user: str
+    rank: int
+    score: float
+    fallback: bool
+    reason: str | None = None
+    paths: list[dict[str, Any]] | None = None
+
+
+class Neighbour(Item):
+    query: str
+    rank: int
+    score: float
+
+
+class Score(BaseModel):
+    user: str
+    item: str
+    score: float
+
+
+class Recommendations(BaseModel):
+    recommendations: list[Recommendation]
+    unknown: list[str]
+
+
+class Neighbours(BaseModel):
+    similar: list[Neighbour]
+    unknown: list[str]
+
+
+class Scores(BaseModel):
+    scores: list[Score]
+    unknown: list[str]
+
+
+class Explained(Item):
+    user: str
+    score: float
+    model: str
+    text: str
+    paths: list[dict[str, Any]]
+
+
+class Items(BaseModel):
+    items: list[Item]
+
+
+class Health(BaseModel):
+    status: str
+    run: Annotated[str, Field(description="The name of the RUN folder, after following links.")]
+    id: Annotated[str, Field(description="A checksum of the run's data, settings and weights.")]
+    model: str
+    users: int
+    items: int
+
+
+class Problem(BaseModel):
+    detail: str

@@ -1,0 +1,128 @@
+"""A run as the server holds it. Its methods give the bodies of the answers."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dglkg.data.dataset import Dataset
+from dglkg.data.ids import id_text
+from dglkg.errors import DglkgError
+from dglkg.explain.options import RelationNames, phrases_for, relation_numbers
+from dglkg.explain.records import Reason
+from dglkg.serving.http import schemas
+from dglkg.serving.loading import open_run
+from dglkg.serving.recommender import Recommender
+from dglkg.storage import PathLike
+from dglkg.storage.manifest import digest
+
+Body = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The server's own choices for reasons. A request can hide more, but cannot show what these hide."""
+
+    hide_relations: RelationNames | None = None
+    max_hops: int | None = None
+    phrases: PathLike | None = None
+
+
+class ServedRun:
+    def __init__(self, folder: Path, wording: Wording) -> None:
+        run, scorer = open_run(folder, "cpu")
+        data, self.wording = scorer.data, wording
+        self.model, self.search = Recommender(run, scorer, (folder,)), ItemSearch(data)
+        self.phrases = phrases_for(data, wording.phrases)
+        self.hidden = [data.relations[number] for number in relation_numbers(data, wording.hide_relations)]
+        self.identity = {
+            "run": folder.name,
+            "id": digest([run.manifest.details["config"], run.manifest.files])[:16],
+            "model": run.config.model,
+            "users": data.n_users,
+            "items": data.n_items,
+        }
+        self._warm_up(data)
+
+    def _warm_up(self, data: Dataset) -> None:
+        """Answer one request of each kind.
+
+        That shows that the run works. It also compiles code and builds the indexes that wait for their first
+        use, so that the workers share them and no customer waits for them.
+        """
+        user, item = data.ids.take(data.train[0]).to_pylist()
+        for who in ({"user": user}, {"liked": [item]}, {"user": user, "liked": [item]}, {}):
+            rows = self.recommend(schemas.RecommendRequest(**who, k=3, explain=True))["recommendations"]
+            if not np.isfinite([row["score"] for row in rows]).all():
+                raise DglkgError(f"{self.identity['run']} gives scores that are not numbers; train it again")
+        self.similar(schemas.SimilarRequest(items=item))
+        with suppress(DglkgError):  # The index of all facts is built even if no item has this relation.
+            self.recommend(schemas.RecommendRequest(max_per={data.relations[-1]: 1}))
+
+    def recommend(self, request: schemas.RecommendRequest) -> Body:
+        frame = self.model.recommend(
+            request.user,
+            request.k,
+            liked=request.liked or [],  # In Python, giving neither a user nor items means all users.
+            exclude=request.exclude,
+            candidates=request.candidates,
+            where=request.where,
+            max_per=request.max_per,
+            include_seen=request.include_seen,
+            skip_unknown=request.skip_unknown,
+            explain=request.explain,
+            **self._reason_options(request),
+        )
+        body = _body("recommendations", frame)
+        for row in body["recommendations"] if request.explain else ():
+            row["paths"] = [vars(Reason(**path).anonymous()) for path in row["paths"]]
+        return body
+
+    def similar(self, request: schemas.SimilarRequest) -> Body:
+        return _body("similar", self.model.similar(**vars(request)))
+
+    def score(self, request: schemas.ScoreRequest) -> Body:
+        return _body("scores", self.model.score(**vars(request)))
+
+    def explain(self, request: schemas.ExplainRequest) -> Body:
+        user, item = id_text(request.user), id_text(request.item)
+        return self.model.explain(user, item, **self._reason_options(request)).anonymous().to_dict()
+
+    def _reason_options(self, request: schemas.WithReasons) -> dict[str, Any]:
+        return {
+            "paths": request.paths,
+            "hide_relations": [*self.hidden, *request.hide_relations],
+            "max_hops": min(filter(None, (self.wording.max_hops, request.max_hops)), default=None),
+            "phrases": self.phrases,
+        }
+
+
+def _body(name: str, frame: pd.DataFrame) -> Body:
+    unknown = frame.attrs.pop("unknown", [])  # pandas would copy this list for each column that we read.
+    columns = {heading: column.tolist() for heading, column in frame.items()}
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return {name: rows, "unknown": unknown}
+
+
+class ItemSearch:
+    """Finds items by words in their names or ids, the most popular first."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+        self.nodes = data.catalogue.nodes(np.argsort(-data.history.sum(0), kind="stable"))
+        names, ids = (column.take(self.nodes).cast(pa.large_string()) for column in (data.names, data.ids))
+        space = pa.scalar(" ", pa.large_string())
+        self.texts = pc.utf8_lower(pc.binary_join_element_wise(names.fill_null(""), ids, space))
+
+    def __call__(self, text: str, k: int) -> Body:
+        nodes, texts = self.nodes, self.texts
+        for word in set(pc.utf8_lower(text).as_py().split()):
+            matches = pc.match_substring(texts, word)
+            nodes, texts = nodes[matches.to_numpy(zero_copy_only=False)], texts.filter(matches)
+        found = zip(self.data.ids.take(nodes[:k]).to_pylist(), self.data.labels(nodes[:k]), strict=True)
+        return {"items": [{"item": item, "name": name} for item, name in found]}

@@ -1,0 +1,80 @@
+"""From whom a request is for to their lists of items, a batch at a time."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from dglkg.data.splits import SPLITS
+from dglkg.errors import DglkgError, option
+from dglkg.evaluation.protocols import items_in
+from dglkg.progress import track
+from dglkg.scoring.fallback import WithFallback
+from dglkg.scoring.lists import Lists, batches, stack_lists
+from dglkg.scoring.queries import VISITOR, VISITOR_ID, Queries, one_item_each, take_rows
+from dglkg.scoring.scorer import Scorer
+from dglkg.serving.arguments import Ids, id_list, is_one_id
+from dglkg.serving.lookup import Lookup
+from dglkg.serving.rules import Rules
+
+
+class ListMaker:
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer, self.data, self.served = scorer, scorer.data, WithFallback(scorer)
+
+    def queries(self, lookup: Lookup, users: Ids | None, liked: Ids | None) -> Iterator[Queries]:
+        """The request as batches of queries. There is always at least one batch, which may be empty."""
+        if liked is not None or (users is not None and is_one_id(users)):
+            yield self._single_query(lookup, users, liked)
+            return
+        numbers = np.arange(self.data.n_users) if users is None else lookup.users(users)
+        work = list(batches(max(len(numbers), 1), self.scorer.batch_size))
+        for batch in track(work, "recommending", len(work)) if len(work) > 1 else work:
+            yield Queries.of_users(self.data, numbers[batch])
+
+    def _single_query(self, lookup: Lookup, users: Ids | None, liked: Ids | None) -> Queries:
+        """One person, who is a visitor if no user is given or the user is skipped as unknown."""
+        ids = [] if users is None else id_list(users)
+        if users is not None and len(ids) != 1:
+            raise DglkgError(f"{option('liked')} goes with either no user or exactly one")
+        numbers, columns = lookup.users(ids), lookup.columns([] if liked is None else liked)
+        if len(numbers) and not len(columns):
+            return Queries.of_users(self.data, numbers)
+        return Queries.of_visit(self.data, columns, numbers[0] if len(numbers) else VISITOR)
+
+    def user_ids(self, queries: Queries) -> list[str]:
+        ids = self.data.ids
+        return [VISITOR_ID if user == VISITOR else ids[user].as_py() for user in queries.users.tolist()]
+
+    def best(self, queries: Queries, rules: Rules, k: int, include_seen: bool) -> Lists:
+        """Each query's k best items that obey the rules, in order."""
+        if not len(queries):
+            return Lists.empty(0, 0)
+        excluded = sp.csr_array(queries.history.shape) if include_seen else self._seen_by(queries)
+
+        def top(rows: slice | None, allowed: np.ndarray | None, depth: int) -> Lists:
+            if rows is None:
+                return self.served.top(queries, excluded, allowed, depth)
+            return self.served.top(queries[rows], excluded[rows], allowed, depth)
+
+        return rules.best(top, k)
+
+    def similar(self, columns: np.ndarray, allowed: np.ndarray | None, k: int) -> Lists:
+        """For each of these items, the k others that are most like it, in order."""
+        found = [Lists.empty(0, 0)]
+        for batch in batches(len(columns), self.scorer.batch_size):
+            itself = one_item_each(columns[batch], self.data.n_items)
+            found.append(self.scorer.similar(columns[batch], itself, allowed, k).best(k))
+        return stack_lists(found)
+
+    @cached_property
+    def _seen(self) -> sp.csr_array:
+        return items_in(self.data, SPLITS)
+
+    def _seen_by(self, queries: Queries) -> sp.csr_array:
+        """The items that each query's user has in any split, and those of the visit."""
+        if queries.users[0] == VISITOR:  # A visitor is always alone in the batch.
+            return queries.visit
+        seen = take_rows(self._seen, queries.users)
+        return seen + queries.visit if queries.visit.nnz else seen

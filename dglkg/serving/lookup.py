@@ -1,0 +1,90 @@
+"""Between the user's own ids and the numbers that a model works with."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from dglkg.data.dataset import Dataset
+from dglkg.data.numbering import ITEM, USER
+from dglkg.errors import DglkgError, option
+from dglkg.scoring.lists import Lists
+from dglkg.serving.arguments import Ids, id_list
+
+# The type that this version of pandas gives to a column of text.
+_TEXT = pd.Series([], dtype=str).dtype
+
+
+class Lookup:
+    """Finds the ids of one request. An unknown id is an error, or is skipped and kept in `unknown`."""
+
+    def __init__(self, data: Dataset, skip_unknown: bool) -> None:
+        self.data, self.skip_unknown = data, skip_unknown
+        self._unknown: list[str] = []
+
+    @property
+    def unknown(self) -> list[str]:
+        """The skipped ids, each once, in the order in which they were met."""
+        return list(dict.fromkeys(self._unknown))
+
+    def users(self, ids: Ids) -> np.ndarray:
+        """The numbers of these users."""
+        return self.find(USER, ids)[0]
+
+    def columns(self, ids: Ids) -> np.ndarray:
+        """The columns of these items."""
+        return self.data.catalogue.columns(self.find(ITEM, ids)[0])
+
+    def mask(self, ids: Ids) -> np.ndarray:
+        """For each item of the catalogue, whether it is one of these."""
+        mask = np.zeros(self.data.n_items, bool)
+        mask[self.columns(ids)] = True
+        return mask
+
+    def find(self, node_type: int, ids: Ids) -> tuple[np.ndarray, np.ndarray]:
+        """The node numbers of the known ids, and for each id given whether it is known."""
+        numbers, known, unknown = self.data.find(node_type, id_list(ids))
+        if unknown:
+            more = f" (and {len(unknown) - 1:,} more)" if len(unknown) > 1 else ""
+            advice = f"; for someone new, give their items with {option('liked')}" * (node_type == USER)
+            kind = self.data.type_names[node_type]
+            self.skip(unknown, f"{kind} {unknown[0]!r}{more} is not in the data{advice}")
+        return numbers, known
+
+    def skip(self, unknown: list[str], problem: str) -> None:
+        """Note that these ids are unknown, or raise `problem` if the request does not allow that."""
+        if not self.skip_unknown:
+            raise DglkgError(f"{problem}; {option('skip_unknown', True)} goes on without what is unknown")
+        self._unknown += unknown
+
+
+def list_columns(data: Dataset, heading: str, askers: list[str], lists: Lists) -> dict[str, object]:
+    """The columns of a table with a row for each entry. The first, `heading`, says whose list it is."""
+    rows, places = (lists.columns >= 0).nonzero()
+    # For a short list, reading the texts one by one is faster than Arrow's `take`.
+    nodes = data.catalogue.nodes(lists.columns[rows, places]).tolist()
+    ids, names = ([texts[node].as_py() for node in nodes] for texts in (data.ids, data.names))
+    return {
+        heading: pd.array([askers[row] for row in rows.tolist()], _TEXT),
+        "rank": places + 1,
+        "item": pd.array(ids, _TEXT),
+        "name": pd.array(
+            [item if name is None else name for item, name in zip(ids, names, strict=True)], _TEXT
+        ),
+        "score": lists.scores[rows, places].astype(np.float64),
+    }
+
+
+def table(columns: dict[str, object], lookup: Lookup) -> pd.DataFrame:
+    """A data frame of these columns, with the skipped ids in `attrs["unknown"]` if skipping was asked for."""
+    # Working out the type of the headings is most of the cost of a small frame, so that is done only once.
+    frame = pd.DataFrame(dict(enumerate(columns.values())), copy=False)
+    frame.columns = _headings(*columns).view()
+    if lookup.skip_unknown:
+        frame.attrs["unknown"] = lookup.unknown
+    return frame
+
+
+@cache
+def _headings(*names: str) -> pd.Index:
+    return pd.Index(names)

@@ -1,0 +1,287 @@
+"""A loaded run. Its methods take and give the user's own ids; node numbers stay inside."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dglkg.data.numbering import ITEM, USER
+from dglkg.data.output import check_table, write_table
+from dglkg.data.queries import read_pairs
+from dglkg.evaluation.evaluating import Evaluation
+from dglkg.evaluation.protocols import Task
+from dglkg.explain.options import PhrasesSource, RelationNames
+from dglkg.explain.pages import explanation_page, report_page
+from dglkg.explain.records import Explanation
+from dglkg.progress import log
+from dglkg.runs.run import Run
+from dglkg.scoring.queries import Queries
+from dglkg.scoring.scorer import Scorer
+from dglkg.serving.arguments import Ids, at_least_one, list_lengths
+from dglkg.serving.explaining import Explaining
+from dglkg.serving.list_maker import ListMaker
+from dglkg.serving.lookup import Lookup, list_columns, table
+from dglkg.serving.measuring import EXPLAINED_USERS, measure_explanations, measure_run
+from dglkg.serving.rules import RuleBook
+from dglkg.storage import Manifest, PathLike, check_file, checksums, new_file, new_folder
+
+REPORTED_USERS, REPORTED_ITEMS, REPORT_SAMPLE = 3, 5, 5_000
+
+
+class Recommender:
+    """A trained model, as `dglkg.load` returns it. It never changes, so threads may share it."""
+
+    def __init__(self, run: Run, scorer: Scorer, sources: tuple[Path, ...]) -> None:
+        self._run, self._scorer, self._data, self._sources = run, scorer, scorer.data, sources
+        self._list_maker, self._rule_book = ListMaker(scorer), RuleBook(scorer.data)
+        self._explaining = Explaining(scorer)
+
+    def recommend(
+        self,
+        users: Ids | None = None,
+        k: int = 10,
+        *,
+        liked: Ids | None = None,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        where: Mapping[str, Ids] | None = None,
+        max_per: Mapping[str, int] | None = None,
+        include_seen: bool = False,
+        skip_unknown: bool = False,
+        explain: bool = False,
+        paths: int = 3,
+        show_users: bool = False,
+        hide_relations: RelationNames | None = None,
+        max_hops: int | None = None,
+        phrases: PhrasesSource | None = None,
+    ) -> pd.DataFrame:
+        """The k best items for each user.
+
+        Args:
+            users: One id or several. With neither this nor `liked`, every user in the data.
+            k: The length of each list.
+            liked: The items of a visit: someone new, or with one id in `users`, that user's latest items.
+                Someone new with no items gets popular ones.
+            candidates: The only items to choose from.
+            exclude: Items to leave out.
+            where: Values that an item must have, by relation, such as {"Genre": ["Comedy", "Drama"]}. It
+                needs one of the values of each relation. A value is given by its id or its name.
+            max_per: The most items in a list that share a value, by relation, such as {"Director": 2}.
+            include_seen: Allow items that the user has already.
+            skip_unknown: Go on without ids and values that are not in the data, and list them in the
+                result's `attrs["unknown"]`. An unknown user in a list of users gets no rows. One who is
+                given alone, or with `liked`, is served as someone new.
+            explain: Add the columns `reason` and `paths`.
+            paths: The most paths in one explanation.
+            show_users: Name other users in the sentences, which otherwise say "someone".
+            hide_relations: Relations that no reason may use. "interact" hides other people's interactions.
+            max_hops: The most hops in a reason.
+            phrases: Your own wording for the reasons: a TOML file, or its tables as a mapping.
+
+        Returns:
+            A row for each item: user, rank, item, name, score, and fallback, which marks a user who got
+            popular items because the model knows nothing about them.
+        """
+        frames = self.recommend_in_batches(
+            users,
+            k,
+            liked=liked,
+            candidates=candidates,
+            exclude=exclude,
+            where=where,
+            max_per=max_per,
+            include_seen=include_seen,
+            skip_unknown=skip_unknown,
+            explain=explain,
+            paths=paths,
+            show_users=show_users,
+            hide_relations=hide_relations,
+            max_hops=max_hops,
+            phrases=phrases,
+        )
+        first, *others = frames
+        return pd.concat([first, *others], ignore_index=True) if others else first
+
+    def recommend_in_batches(
+        self,
+        users: Ids | None = None,
+        k: int = 10,
+        *,
+        liked: Ids | None = None,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        where: Mapping[str, Ids] | None = None,
+        max_per: Mapping[str, int] | None = None,
+        include_seen: bool = False,
+        skip_unknown: bool = False,
+        explain: bool = False,
+        paths: int = 3,
+        show_users: bool = False,
+        hide_relations: RelationNames | None = None,
+        max_hops: int | None = None,
+        phrases: PhrasesSource | None = None,
+    ) -> Iterator[pd.DataFrame]:
+        """The rows of `recommend`, a batch of users at a time, for more users than fit in memory."""
+        at_least_one(k=k)
+        options = self._explaining.options(paths, show_users, hide_relations, max_hops, phrases)
+        lookup, fallbacks = Lookup(self._data, skip_unknown), 0
+        rules = self._rule_book.rules(lookup, candidates, exclude, where, max_per)
+        for queries in self._list_maker.queries(lookup, users, liked):
+            lists = self._list_maker.best(queries, rules, k, include_seen)
+            is_fallback = ~self._scorer.knows(queries)
+            fallbacks += int(is_fallback.sum())
+            columns = list_columns(self._data, "user", self._list_maker.user_ids(queries), lists)
+            columns["fallback"] = is_fallback[lists.entries()[0]]
+            if explain:
+                found = [
+                    explanation
+                    for row, (items, scores) in enumerate(zip(*lists, strict=True))
+                    for explanation in self._explaining.explain(
+                        queries[[row]], items[items >= 0], scores[items >= 0], options
+                    )
+                ]
+                columns["reason"] = pd.Series([each.text for each in found], dtype=object)
+                columns["paths"] = pd.Series([each.to_dict()["paths"] for each in found], dtype=object)
+            yield table(columns, lookup)
+        if fallbacks and liked is None:
+            log.warning(f"{fallbacks:,} users have no history; they get popular items, marked `fallback`")
+
+    def similar(
+        self, items: Ids, k: int = 10, *, candidates: Ids | None = None, skip_unknown: bool = False
+    ) -> pd.DataFrame:
+        """The k items most like each of `items`, among `candidates` if those are given.
+
+        A model with item vectors compares them by their cosine. Any other gives what it would recommend to
+        someone who liked only that item. The columns are query, rank, item, name and score. `skip_unknown`
+        works as in `recommend`.
+        """
+        at_least_one(k=k)
+        data, lookup = self._data, Lookup(self._data, skip_unknown)
+        columns, allowed = lookup.columns(items), None if candidates is None else lookup.mask(candidates)
+        lists = self._list_maker.similar(columns, allowed, k)
+        asked = data.ids.take(data.catalogue.nodes(columns)).to_pylist()
+        return table(list_columns(data, "query", asked, lists), lookup)
+
+    def score(self, pairs: Any, *, skip_unknown: bool = False) -> pd.DataFrame:
+        """A table of user, item and score, for a data frame, file or list of (user, item) pairs.
+
+        With `skip_unknown`, a pair with an unknown id is left out, and the id is listed as in `recommend`.
+        """
+        frame, lookup = read_pairs(pairs), Lookup(self._data, skip_unknown)
+        users, has_user = lookup.find(USER, frame["user"])
+        nodes, has_item = lookup.find(ITEM, frame["item"])
+        columns = self._data.catalogue.columns(nodes[has_user[has_item]])
+        scores = self._list_maker.served.score_pairs(users[has_item[has_user]], columns)
+        known = frame[has_user & has_item].reset_index(drop=True)
+        return table({"user": known["user"], "item": known["item"], "score": scores.astype(float)}, lookup)
+
+    def explain(
+        self,
+        user: str | int,
+        item: str | int,
+        paths: int = 3,
+        *,
+        show_users: bool = False,
+        hide_relations: RelationNames | None = None,
+        max_hops: int | None = None,
+        phrases: PhrasesSource | None = None,
+        html: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> Explanation:
+        """The pair's score, and up to `paths` paths that speak for it.
+
+        `html` is a page to write, which draws the paths. The other options are those of `recommend`.
+        """
+        options = self._explaining.options(paths, show_users, hide_relations, max_hops, phrases)
+        data = self._data
+        users, columns = data.numbers(USER, [user]), data.catalogue.columns(data.numbers(ITEM, [item]))
+        query, scores = Queries.of_users(data, users), self._list_maker.served.score_pairs(users, columns)
+        explanation = self._explaining.explain(query, columns, scores, options)[0]
+        if html is not None:
+            with new_file(html, overwrite, (self._sources, phrases)) as draft:
+                draft.write_text(explanation_page(explanation), encoding="utf-8")
+        return explanation
+
+    def evaluate(
+        self,
+        split: str = "test",
+        k: int | str | Sequence[int] = (10, 20),
+        *,
+        negatives: int | None = None,
+        baselines: bool = False,
+        new_items: bool | None = None,
+        explanations: bool = False,
+        authors_ndcg: bool = False,
+        sample: int | None = None,
+        seed: int = 0,
+        per_user: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> dict[str, Any]:
+        """Measure, on held-out interactions, the lists that `recommend` serves.
+
+        Args:
+            split: "test" or "valid".
+            k: One list length or several.
+            negatives: Rank each held-out item against this many unseen items, not the whole catalogue.
+            baselines: Also measure popularity and the walk.
+            new_items: Whether to rank only items with no training interaction. By default, only if all
+                held-out items are such.
+            explanations: Also measure the explanations.
+            authors_ndcg: Also give NDCG as the KGAT authors' code computes it.
+            sample: Evaluate a fixed sample of this many users.
+            seed: The seed of the negatives.
+            per_user: A .parquet, .csv or .jsonl file for each user's metrics.
+            overwrite: Replace that file if it exists.
+
+        Returns:
+            `metrics`, the same for `groups` of users and items with and without a history, and `baselines`.
+        """
+        ks = list_lengths(k)
+        at_least_one(negatives=negatives, sample=sample)
+        if per_user is not None:
+            check_table(per_user, overwrite, self._sources)
+        task = Task.of(self._data, split, new_items, sample)
+        result, of_users = measure_run(
+            self._scorer, Evaluation(task, ks, negatives, seed, authors_ndcg), baselines
+        )
+        if explanations:
+            task = Task.of(self._data, split, new_items, min(len(task.users), EXPLAINED_USERS))
+            result["explanations"] = measure_explanations(self._scorer, task, min(ks), seed)
+        if per_user is not None:
+            write_table([of_users], per_user, overwrite)
+        return {"split": split, **result}
+
+    def export(self, out: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
+        """Write the folder `out`, with user and item vectors whose inner product is the score.
+
+        KGAT adds its attention. Returns the numbers of users, items and dimensions.
+        """
+        with new_folder(out, "export", overwrite, self._sources) as draft:
+            summary = self._scorer.export(draft)
+            Manifest(draft, "export", self._run.manifest.fingerprint, summary, checksums(draft)).write()
+        return summary
+
+    def report(self, out: PathLike, *, overwrite: bool = False) -> None:
+        """Write the HTML page `out`: metrics, learning curves, and recommendations with reasons."""
+        check_file(out, overwrite, self._sources)
+        data, run = self._data, self._run
+        split = "test" if len(data.test) else "valid" if len(data.valid) else None
+        active = np.random.default_rng(0).permutation(np.unique(data.train[:, 0]))[:REPORTED_USERS]
+        samples = {
+            user: [self.explain(user, item) for item in self.recommend(user, REPORTED_ITEMS)["item"]]
+            for user in data.ids.take(active).to_pylist()
+        }
+        page = report_page(
+            title=run.folder.resolve().name,
+            model=run.config.model,
+            settings=run.config.model_dump(mode="json"),
+            data=data.summary(),
+            history=run.progress.history,
+            best_epoch=run.progress.best_epoch,
+            evaluation=self.evaluate(split, baselines=True, sample=REPORT_SAMPLE) if split else None,
+            samples=samples,
+        )
+        with new_file(out, overwrite, self._sources) as draft:
+            draft.write_text(page, encoding="utf-8")

@@ -1,0 +1,124 @@
+"""The rules of a request. They apply before the cut to k, so a list is short only if nothing else passes."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dglkg.data.dataset import Dataset
+from dglkg.data.ids import id_text
+from dglkg.errors import DglkgError, option
+from dglkg.scoring.lists import Lists, stack_lists
+from dglkg.serving.arguments import Ids, at_least_one, id_list
+from dglkg.serving.item_values import ItemValues, Values
+from dglkg.serving.lookup import Lookup
+
+# Gives the best items for some rows of a batch (None for all), among the allowed items, to a given depth.
+Top = Callable[[slice | None, np.ndarray | None, int], Lists]
+# Under `max_per`, we rank this many items beyond twice k, so that one ranking is nearly always enough.
+SPARE_ITEMS = 30
+
+
+class Cap(NamedTuple):
+    """A list may have at most `most` items with any one of these values."""
+
+    values: Values
+    most: int
+
+
+class Rules(NamedTuple):
+    n_items: int
+    allowed: np.ndarray | None  # a mask of the items that may be listed, or None for all
+    caps: list[Cap]
+
+    def best(self, top: Top, k: int) -> Lists:
+        """For every row of a batch, its k best items that obey the rules, in order."""
+        if not self.caps:
+            return top(None, self.allowed, k).best(k)
+        depth = 2 * k + SPARE_ITEMS
+        ranked = top(None, self.allowed, depth)
+        rows = [slice(row, row + 1) for row in range(len(ranked.columns))]
+        return stack_lists([self._capped(top, row, ranked.rows(row), depth, k) for row in rows])
+
+    def _capped(self, top: Top, row: slice, ranked: Lists, depth: int, k: int) -> Lists:
+        """Go down one query's ranking, and keep each item that no cap forbids."""
+        kept: dict[int, float] = {}
+        counts: list[Counter[int]] = [Counter() for _ in self.caps]
+        allowed = self.allowed
+        while True:
+            ranked = ranked.best(ranked.columns.shape[1])
+            columns, scores = (grid[ranked.columns >= 0].tolist() for grid in ranked)
+            for column, score in zip(columns, scores, strict=True):
+                if len(kept) < k and self._admit(column, counts):
+                    kept[column] = score
+            if len(kept) == k or len(columns) < depth:
+                return Lists(np.array([list(kept)], int), np.array([list(kept.values())], np.float32)).best(k)
+            # Rank again, without the items that we have met and those that can no longer be admitted.
+            allowed = np.ones(self.n_items, bool) if allowed is None else allowed.copy()
+            allowed[np.concatenate([columns, *self._blocked(counts)])] = False
+            ranked = top(row, allowed, depth)
+
+    def _admit(self, column: int, counts: list[Counter[int]]) -> bool:
+        """Count this item's values and return True, unless one of them has reached its cap."""
+        values = [cap.values.of_item(column) for cap in self.caps]
+        for cap, count, nodes in zip(self.caps, counts, values, strict=True):
+            if any(count[node] >= cap.most for node in nodes):
+                return False
+        for count, nodes in zip(counts, values, strict=True):
+            count.update(set(nodes))
+        return True
+
+    def _blocked(self, counts: list[Counter[int]]) -> list[np.ndarray]:
+        """For each cap, the columns of the items with a value that has reached it."""
+        return [
+            cap.values.items_with([node for node, times in count.items() if times >= cap.most])
+            for cap, count in zip(self.caps, counts, strict=True)
+        ]
+
+
+class RuleBook:
+    """Turns the arguments of a request into its rules."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+
+    @cached_property
+    def values(self) -> ItemValues:
+        return ItemValues(self.data)
+
+    def rules(
+        self,
+        lookup: Lookup,
+        candidates: Ids | None,
+        exclude: Ids | None,
+        where: Mapping[str, Ids] | None,
+        max_per: Mapping[str, int] | None,
+    ) -> Rules:
+        masks = [self._having(lookup, *condition) for condition in _by_relation("where", where, "'Comedy'")]
+        if candidates is not None:
+            masks.append(lookup.mask(candidates))
+        if exclude is not None:
+            masks.append(~lookup.mask(exclude))
+        caps = []
+        for relation, most in _by_relation("max_per", max_per, "2"):
+            at_least_one(max_per=0 if most is None else most)
+            caps.append(Cap(self.values.under(relation), most))
+        return Rules(self.data.n_items, np.logical_and.reduce(masks) if masks else None, caps)
+
+    def _having(self, lookup: Lookup, relation: str, wanted: Ids) -> np.ndarray:
+        """A mask of the items that have any of the wanted values under this relation."""
+        by_text, texts = self.values.nodes_by_text(relation), [id_text(each) for each in id_list(wanted)]
+        if unknown := [text for text in texts if text not in by_text]:
+            lookup.skip(unknown, f"no item has {unknown[0]!r} as its {relation}")
+        mask = np.zeros(self.data.n_items, bool)
+        nodes = [node for text in texts for node in by_text.get(text, ())]
+        mask[self.values.under(relation).items_with(nodes)] = True
+        return mask
+
+
+def _by_relation(name: str, given: Mapping[str, Any] | None, example: str) -> list[tuple[str, Any]]:
+    if given is not None and not isinstance(given, Mapping):
+        raise DglkgError(f"{option(name)} takes a dictionary by relation, such as {{'Genre': {example}}}")
+    return list((given or {}).items())

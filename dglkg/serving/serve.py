@@ -1,0 +1,97 @@
+"""`serve`: check where the server may listen, open its socket, and start it."""
+
+import ipaddress
+import os
+import socket
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from dglkg.errors import DglkgError, option
+from dglkg.progress import log
+from dglkg.serving.arguments import at_least_one
+from dglkg.storage import PathLike
+
+TOKEN_VARIABLE = "DGLKG_TOKEN"
+
+
+def serve(
+    run: PathLike,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    workers: int = 1,
+    allow_no_token: bool = False,
+    hide_relations: str | Sequence[str] | None = None,
+    max_hops: int | None = None,
+    phrases: PathLike | None = None,
+    on_ready: Callable[[dict[str, Any]], None] | None = None,
+) -> None:
+    """Answer HTTP requests with a run, until the process gets SIGTERM or SIGINT.
+
+    If the environment variable DGLKG_TOKEN is set, requests must carry it as a bearer token.
+
+    Args:
+        run: A RUN folder, or a link to one. When the link is repointed, and on SIGHUP, the server loads it
+            again and switches over. If that fails, it keeps the run that it has.
+        host: The address to listen on. Any but a loopback address needs a token, or `allow_no_token`.
+        port: The port to listen on, or 0 for any that is free.
+        workers: How many processes answer. Each uses one core, and they share one copy of the run.
+        allow_no_token: Listen on any address without a token.
+        hide_relations: Relations that no reason may cite.
+        max_hops: The most hops in a reason.
+        phrases: A TOML file with your own wording for reasons. It is read again at each switch.
+        on_ready: Called once the server answers, with its `url`, its `pid` and the fields of /health.
+    """
+    at_least_one(workers=workers, max_hops=max_hops)
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    family, address = _address(host, port)
+    if token is None and not allow_no_token and not ipaddress.ip_address(address[0]).is_loopback:
+        raise DglkgError(
+            f"other machines could reach {host!r} and read any user's recommendations; put a secret token in "
+            f"the environment variable {TOKEN_VARIABLE}, or give {option('allow_no_token', True)}"
+        )
+    if not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise DglkgError("serving needs FastAPI and uvicorn; install them with: pip install 'dglkg[serve]'")
+
+    # asyncio turns off Nagle's algorithm only for sockets that name their protocol. With it on, each
+    # answer on a kept connection would wait 40 ms.
+    with socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
+        url = _bind(listener, address)
+
+        def announce(identity: dict[str, Any]) -> None:
+            log.info(f"serving {identity['run']} at {url} (process {os.getpid()})")
+            if on_ready:
+                on_ready({"url": url, "pid": os.getpid(), **identity})
+
+        from dglkg.serving.http.served_run import Wording
+        from dglkg.serving.http.supervisor import Supervisor
+
+        wording = Wording(hide_relations, max_hops, phrases)
+        Supervisor(Path(run), wording, workers, listener).serve(token, announce)
+
+
+def _address(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...]]:
+    if not 0 <= port <= 65_535:
+        raise DglkgError(f"{option('port')} must be from 0 to 65535, not {port}")
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (socket.gaierror, UnicodeError) as error:
+        raise DglkgError(f"{option('host')} is {host!r}, which is not an address ({error})") from None
+    family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+    return family, address
+
+
+def _bind(listener: socket.socket, address: tuple[Any, ...]) -> str:
+    """Take the port before the slow load, so that a busy one is reported at once. Returns the URL."""
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind(address)
+    except OSError as error:
+        raise DglkgError(
+            f"cannot listen on {address[0]}, port {address[1]}: {error.strerror}; "
+            f"choose another {option('host')} or {option('port')}"
+        ) from None
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

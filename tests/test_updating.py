@@ -1,0 +1,118 @@
+"""`update`, for every model."""
+
+import json
+import logging
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import dglkg
+from dglkg import DglkgError
+from dglkg.data.demo import demo_catalogue
+from dglkg.registry import built_in_models
+from dglkg.runs.run import Run
+from dglkg.storage import checksums
+from dglkg.training.adam import Adam
+from tests.support import ROOT, assert_same_weights, finish, small, start, torchrun
+
+# "a0" sorts before every known id, so the numbers of the old nodes change.
+LIKED = pd.DataFrame([("a0", "i1"), ("a0", "i2"), ("a0", "fresh"), ("u3", "fresh")], columns=["user", "item"])
+FACTS = pd.DataFrame(
+    [("fresh", "a new relation", "e1"), ("i1", "r0", "new")], columns=["head", "relation", "tail"]
+)
+
+
+def rows_by_id(run):
+    data, table = dglkg.Dataset.load(run), Run.open(run).weights()["entities"]
+    return dict(zip(data.ids.to_pylist(), table, strict=False))
+
+
+@pytest.mark.parametrize("model", built_in_models())
+def test_an_update_serves_new_users_and_items_and_forgets_others(model, runs, tmp_path):
+    before, out = checksums(runs[model]), tmp_path / "new"
+    result = dglkg.update(runs[model], out, interactions=LIKED, triples=FACTS, forget_users=["u17"], epochs=1)
+    assert checksums(runs[model]) == before and not (out / ".work").exists()
+    assert result["valid_before"].keys() == result["valid"].keys() != set()
+    loaded = dglkg.load(out)
+    top = loaded.recommend("a0", 100, include_seen=True)
+    assert "fresh" in set(top["item"]) and not top["fallback"].any() and np.isfinite(top["score"]).all()
+    with pytest.raises(DglkgError, match="'u17' is not in the data"):
+        loaded.recommend("u17")
+    assert "u17" not in pd.read_parquet(out / "data/nodes.parquet")["id"].tolist()
+
+
+def test_rows_carry_over_by_id_and_a_new_user_starts_beside_their_items(model, runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(Adam, "_step", lambda *_: None)
+    dglkg.update(
+        runs[model], tmp_path / "new", interactions=LIKED, triples=FACTS, forget_users=["u0"], epochs=1
+    )
+    old, new = rows_by_id(runs[model]), rows_by_id(tmp_path / "new")
+    assert old.keys() - new.keys() == {"u0"} and new.keys() - old.keys() == {"a0", "fresh", "new"}
+    assert all(np.array_equal(new[name], row) for name, row in old.items() if name != "u0")
+    mean = sum(old[item] / np.linalg.norm(old[item]) for item in ("i1", "i2"))
+    np.testing.assert_allclose(new["a0"] / np.linalg.norm(new["a0"]), mean / np.linalg.norm(mean), atol=1e-5)
+
+    old, new = (Run.open(run).weights()["relations"] for run in (runs[model], tmp_path / "new"))
+    kept = 2 * len(dglkg.Dataset.load(runs[model]).relations)
+    assert np.array_equal(np.delete(new, [kept, kept + 1], 0), old)
+
+
+def test_folding_in_learns_from_every_split_and_later_updates_are_still_validated(tmp_path):
+    data = demo_catalogue()
+    pairs = pd.DataFrame(np.array(data.ids.to_pylist())[data.train], columns=["user", "item"])
+    late = pairs.sample(frac=0.2, random_state=0)
+    first = dglkg.Dataset.from_tables(pairs.drop(late.index))
+    trained = dglkg.train(small("kgat", epochs=4), first, tmp_path / "first")
+    folded = dglkg.update(tmp_path / "first", tmp_path / "folded", fold_in=True)
+    later = dglkg.update(tmp_path / "folded", tmp_path / "later", interactions=late)
+    assert folded["valid_before"] == trained["valid"] and later["valid_before"]["ndcg@20"] > 0
+    assert later["valid"]["ndcg@20"] == pytest.approx(later["valid_before"]["ndcg@20"], rel=0.5)
+    counts = dglkg.Dataset.load(tmp_path / "later").summary()["interactions"]
+    assert counts == {"train": len(pairs), "valid": 0, "test": 0}
+
+
+def test_a_bad_update_is_seen(tmp_path, caplog):
+    data, random = demo_catalogue(), np.random.default_rng(0)
+    ids = np.array(data.ids.to_pylist())
+    noise = pd.DataFrame({"user": random.choice(ids[: data.n_users], 30_000)})
+    noise["item"] = random.choice(ids[data.catalogue.rows], len(noise))
+    dglkg.train(dglkg.WalkConfig(), data, tmp_path / "old")
+    with caplog.at_level(logging.WARNING, "dglkg"):
+        result = dglkg.update(tmp_path / "old", tmp_path / "new", interactions=noise)
+    assert result["valid"]["ndcg@20"] < 0.8 * result["valid_before"]["ndcg@20"] and "fell from" in caplog.text
+
+
+def test_mistakes_write_nothing(runs, tmp_path):
+    for out, changes, message in [
+        (tmp_path / "new", {}, "nothing to update"),
+        (runs["kgat"], {"interactions": LIKED, "overwrite": True}, "would replace the input"),
+        (tmp_path / "new", {"interactions": tmp_path / "absent.csv"}, "absent.csv"),
+    ]:
+        with pytest.raises(DglkgError, match=message):
+            dglkg.update(runs["kgat"], out, **changes)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_killed_update_resumes_and_two_ranks_agree_with_one(data, tmp_path):
+    dglkg.train(small("kgat", dropout=0, edge_dropout=0), data, tmp_path / "old")
+    LIKED.to_csv(tmp_path / "liked.csv", index=False)
+    before = checksums(tmp_path / "old")
+    dglkg.update(tmp_path / "old", tmp_path / "whole", interactions=tmp_path / "liked.csv", threads=1)
+    command = [
+        "update",
+        tmp_path / "old",
+        "--interactions",
+        tmp_path / "liked.csv",
+        "--out",
+        tmp_path / "new",
+    ]
+    finish(
+        start(sys.executable, ROOT / "tests/faulty.py", "kill-in-step", 0, tmp_path / "struck", *command), -9
+    )
+    out, _ = finish(torchrun(2, "-m", "dglkg", *command, "--resume", "--json"))
+    assert json.loads(out)["ranks"] == 2 and checksums(tmp_path / "old") == before
+    assert_same_weights(tmp_path / "new", tmp_path / "whole", 1e-4)
+    assert not torch.equal(*(torch.tensor(rows_by_id(tmp_path / run)["u1"]) for run in ("old", "new")))
