@@ -1,5 +1,7 @@
 import json
+import shutil
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -8,7 +10,8 @@ import torch
 import dglkg
 from dglkg.cli import main
 from dglkg.progress import log
-from tests.support import generated, small
+from dglkg.registry import load_plugins
+from tests.support import ROOT, generated, small
 
 collect_ignore = ["benchmarks"]
 torch.set_num_threads(1)
@@ -28,11 +31,28 @@ def data_folder(data, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def runs(data, tmp_path_factory):
-    """A trained run of each model. Tests must not change them."""
+    """`runs[model]` is a run of any registered model, trained when first asked for. Do not change it."""
     folder = tmp_path_factory.mktemp("runs")
-    for model in ("kgat", "kprn"):
-        dglkg.train(small(model), data, folder / model)
-    return {model: folder / model for model in ("kgat", "kprn")}
+
+    class Runs(dict):
+        def __missing__(self, model):
+            dglkg.train(small(model), data, folder / model)
+            return self.setdefault(model, folder / model)
+
+    return Runs()
+
+
+@pytest.fixture(scope="session")
+def example_plugin(tmp_path_factory):
+    """Installs the manual's example model with pip, and gives the folder that it is in."""
+    folder = tmp_path_factory.mktemp("plugin")
+    source, site = shutil.copytree(ROOT / "examples/cooccurrence", folder / "source"), folder / "site"
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", site, source], check=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        load_plugins.cache_clear()
+        yield site
 
 
 @pytest.fixture(params=["kgat", "kprn"])

@@ -10,11 +10,11 @@ import sys
 from pathlib import Path
 
 from dglkg.cli import main
-from dglkg.training import adam, loop
+from dglkg.training import adam, checkpoints
 
 fault, rank, marker = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 del sys.argv[1:4]
-write_shard, descend = loop.write_shard, adam.Adam.descend
+write_shard, descend = checkpoints.write_shard, adam.Adam.descend
 saved = []
 
 
@@ -28,11 +28,12 @@ def strikes(kind):
 def faulty_write(path, *arguments, **options):
     if strikes("full-disk"):
         resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
-    write_shard(path, *arguments, **options)
+    checksum = write_shard(path, *arguments, **options)
     if strikes("kill-in-checkpoint"):
         os.truncate(path, 100)
         os.kill(os.getpid(), signal.SIGKILL)
     saved.append(path)
+    return checksum
 
 
 def faulty_descend(self, loss, *arguments):
@@ -41,5 +42,5 @@ def faulty_descend(self, loss, *arguments):
     return descend(self, loss * float("nan") if strikes("nan") else loss, *arguments)
 
 
-loop.write_shard, adam.Adam.descend = faulty_write, faulty_descend
+checkpoints.write_shard, adam.Adam.descend = faulty_write, faulty_descend
 main()

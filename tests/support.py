@@ -15,6 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 import dglkg
+from dglkg.registry import model_spec
 
 ROOT = Path(__file__).parent.parent
 ENVIRONMENT = {
@@ -35,15 +36,29 @@ SMALL = {
     },
     "kprn": {"dim": 8, "hidden": 8, "scorer_dim": 4, "walks": 32, "per_pair": 6, "batch_size": 16},
 }
-CONFIGS = {"kgat": dglkg.KGATConfig, "kprn": dglkg.KPRNConfig}
+SMALL["hybrid"] = {"part_settings": dict(SMALL), "ranker_steps": 30}
+SMALL |= {model: {"dim": 6, "batches": 3, "negatives": 4} for model in ("mf", "nfm", "cke", "fmg")}
+SMALL["cke"] |= {"relation_dim": 5, "graph_batch_size": 32}
+SMALL["fmg"] |= {"rank": 4}
 
 
 def small(model, **settings):
-    return CONFIGS[model](**{**SMALL[model], "epochs": 2, "threads": 1, "device": "cpu", **settings})
+    """Settings under which any registered model trains on the generated data in a moment."""
+    config = model_spec(model).config
+    brief = {"epochs": 2} if "epochs" in config.model_fields else {}
+    return config(**{**brief, **SMALL.get(model, {}), "threads": 1, "device": "cpu", **settings})
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name} = {toml(each)}" for name, each in value.items()) + "}"
+    return json.dumps(value)
 
 
 def small_flags(model):
-    sets = [word for name, value in SMALL[model].items() for word in ("--set", f"{name}={value}")]
+    sets = [
+        word for name, value in SMALL.get(model, {}).items() for word in ("--set", f"{name}={toml(value)}")
+    ]
     return [*sets, "--threads", "1", "--device", "cpu"]
 
 

@@ -10,9 +10,11 @@ import pandas as pd
 import pytest
 
 import dglkg
-from tests.support import CONFIGS, ROOT, small
+from dglkg.registry import built_in_models, model_spec
+from tests import reference
+from tests.support import ROOT, small
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # These need the network, or what it brings.
 PUBLIC_DATA = re.compile("ml-100k|amazon-book|ml-1m|last-fm")
 
@@ -43,13 +45,15 @@ def home(tmp_path_factory):
     )
     rows = [(user, item, 4) for user in ["ada", *range(20)] for item in random.choice(ids, 10, replace=False)]
     pd.DataFrame(rows, columns=["user", "item", "rating"]).to_csv(folder / "ratings.csv", index=False)
+    (folder / "today.csv").write_text("user,item,rating\nbo,alien,5\nbo,film-3,4\n")
     (folder / "pairs.csv").write_text("user,item\nada,alien\n")
-    shutil.copytree(ROOT / "launch", folder / "launch")
+    for name in ("launch", "examples"):
+        shutil.copytree(ROOT / name, folder / name)
     data = dglkg.Dataset.from_tables(
         folder / "ratings.csv", items=folder / "films.csv", attributes="Genre,Director"
     )
     data.save(folder / "data/films")
-    for model in CONFIGS:
+    for model in ("kgat", "kprn"):
         dglkg.train(small(model), data, folder / "runs" / model)
     return folder
 
@@ -81,6 +85,14 @@ def test_links_lead_somewhere(page):
         ]
 
 
+@pytest.mark.parametrize("model", built_in_models())
 def test_every_setting_is_described(model):
-    text = (ROOT / f"docs/{model}.md").read_text()
-    assert [name for name in CONFIGS[model].model_fields if f"`{name}`" not in text] == ["recipe"]
+    own = ROOT / f"docs/{model}.md"
+    text = (own if own.exists() else ROOT / "docs/baselines.md").read_text() + (
+        ROOT / "docs/training.md"
+    ).read_text()
+    assert [name for name in model_spec(model).config.model_fields if f"`{name}`" not in text] == []
+
+
+def test_the_python_reference_is_up_to_date():
+    assert reference.PAGE.read_text() == reference.page(), "run python -m tests.reference"

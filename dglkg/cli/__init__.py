@@ -1,18 +1,31 @@
 """The command line: parse, call one function, print. Heavy imports wait inside the commands."""
 
+import io
 import logging
+import os
 import signal
 import sys
+import threading
 
 import typer
 
-from dglkg.cli import data_commands, demo, graph_commands, inspect_commands, serve_commands, train_commands
+from dglkg.cli import (
+    data_commands,
+    demo,
+    evaluate_commands,
+    experiment_commands,
+    graph_commands,
+    inspect_commands,
+    serve_commands,
+    train_commands,
+    update_commands,
+)
 from dglkg.cli.console import Stderr, is_first_rank
-from dglkg.errors import DglkgError, RankLost
+from dglkg.errors import DglkgError, RankLost, on_command_line
 from dglkg.progress import log
 
 app = typer.Typer(
-    help="Train explainable knowledge-graph recommenders (KGAT and KPRN) on DGL.",
+    help="Train explainable knowledge-graph recommenders on DGL.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -23,13 +36,17 @@ for command in (
     data_commands.prepare,
     graph_commands.partition,
     graph_commands.paths,
-    serve_commands.evaluate,
+    evaluate_commands.evaluate,
+    experiment_commands.compare,
+    experiment_commands.tune,
     serve_commands.recommend,
     serve_commands.similar,
     serve_commands.score,
     serve_commands.explain,
     serve_commands.report,
     serve_commands.export,
+    serve_commands.serve,
+    update_commands.update,
     inspect_commands.info,
     inspect_commands.doctor,
 ):
@@ -37,11 +54,24 @@ for command in (
 app.add_typer(train_commands.app, name="train")
 
 
+def _repeat_lost_signal(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that a signal raises inside a finaliser, so send the signal again soon."""
+    if number := {SystemExit: signal.SIGTERM, KeyboardInterrupt: signal.SIGINT}.get(lost.exc_type):
+        threading.Timer(0.05, os.kill, (os.getpid(), number)).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
+    # Where the terminal's encoding lacks a character of some name, print it as an escape.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     log.handlers, log.propagate = [Stderr()], False
     log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
-    # Like Ctrl-C, it unwinds, so that drafts are removed and the lock is released.
+    # Make SIGTERM raise an exception, as Ctrl-C does, so that drafts are removed and the lock is released.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    usual_hook, sys.unraisablehook = sys.unraisablehook, _repeat_lost_signal
+    before = on_command_line.set(True)
     try:
         app(prog_name="dglkg")
     except (DglkgError, OSError) as error:
@@ -57,3 +87,6 @@ def main() -> None:
         if isinstance(cause, SystemExit):
             sys.exit(cause.code)
         raise
+    finally:
+        on_command_line.reset(before)
+        sys.unraisablehook = usual_hook

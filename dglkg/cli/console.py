@@ -24,6 +24,10 @@ def is_first_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def has_several_ranks() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
 def plain(text: Any) -> str:
     """Users' text cannot steer the terminal: control characters are shown as escapes."""
     return "".join(repr(char)[1:-1] if unicodedata.category(char) == "Cc" else char for char in str(text))

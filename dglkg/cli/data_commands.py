@@ -1,17 +1,22 @@
 """The commands that get data in: `fetch` and `prepare`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from dglkg.cli.console import Json, Overwrite, emit
+from dglkg.cli.console import Json, Overwrite, emit, plain
 from dglkg.errors import DglkgError
-from dglkg.storage import check_folder
+
+Paths = list[Path] | None
+Texts = list[str] | None
+Text = str | None
 
 
 def _table(text: str) -> Any:
-    return typer.Option(help=text, metavar="FILE", rich_help_panel="Tables (CSV, TSV or Parquet)")
+    panel = "Tables (CSV, Parquet, JSON Lines, workbooks or RDF; a file, folder or pattern; repeatable)"
+    return typer.Option(help=text, metavar="FILE", rich_help_panel=panel)
 
 
 def _keeping(text: str, metavar: str) -> Any:
@@ -24,69 +29,115 @@ def _reading(text: str, metavar: str | None, *flags: str) -> Any:
 
 def prepare(
     out: Annotated[Path, typer.Option(help="The DATA folder to write.", metavar="DATA")],
-    folder: Annotated[Path | None, typer.Argument(help="A folder in KGAT's or RecBole's layout.")] = None,
-    interactions: Annotated[Path | None, _table("user, item; optional rating or label, timestamp.")] = None,
-    valid: Annotated[Path | None, _table("Your own validation interactions.")] = None,
-    test: Annotated[Path | None, _table("Your own test interactions.")] = None,
-    triples: Annotated[Path | None, _table("head, relation, tail.")] = None,
-    links: Annotated[Path | None, _table("item, entity: which entity each item is.")] = None,
-    entities: Annotated[Path | None, _table("id; optional type, name.")] = None,
-    items: Annotated[Path | None, _table("The item's id first, then its name and attributes.")] = None,
-    item_name: Annotated[str | None, _reading("The items table's column of names.", "COLUMN")] = None,
-    attributes: Annotated[str, _reading("Its columns that become relations.", "COLUMN[:TYPE],...")] = "",
+    folder: Annotated[
+        Paths, typer.Argument(help="A folder in KGAT's, RecBole's or OpenKE's layout.", metavar="[FOLDER]")
+    ] = None,
+    interactions: Annotated[
+        Paths, _table("user, item; optional rating, label, weight, event, timestamp.")
+    ] = None,
+    valid: Annotated[Paths, _table("Your own validation interactions.")] = None,
+    test: Annotated[Paths, _table("Your own test interactions.")] = None,
+    triples: Annotated[Paths, _table("head, relation, tail.")] = None,
+    links: Annotated[Paths, _table("item, entity: which entity each item is.")] = None,
+    entities: Annotated[Paths, _table("id; optional type, name.")] = None,
+    items: Annotated[Paths, _table("The item's id, its name and its attributes.")] = None,
+    users: Annotated[Paths, _table("The user's id and attributes.")] = None,
+    friends: Annotated[Paths, _table("Two columns of users.")] = None,
+    item_name: Annotated[Text, _reading("The items table's column of names.", "COLUMN")] = None,
+    attributes: Annotated[Texts, _reading("Its columns that become relations.", "COLUMN[:TYPE],...")] = None,
+    user_attributes: Annotated[Texts, _reading("The same for the users table.", "COLUMN[:TYPE],...")] = None,
     column: Annotated[
-        list[str] | None, _reading("An unusual heading, such as user=Account. Repeatable.", "ROLE=HEADING")
+        Texts,
+        _reading("A column's heading or position, as in user=Account or item=3. Repeatable.", "ROLE=HEADING"),
     ] = None,
     no_header: Annotated[
         bool, _reading("Read files with no header by position.", None, "--no-header")
     ] = False,
+    separator: Annotated[Text, _reading("The text between cells, if it is unusual.", "TEXT")] = None,
+    value_separator: Annotated[
+        Texts, _reading("The text between a cell's values, in place of |.", "TEXT")
+    ] = None,
+    flags: Annotated[Texts, _reading("The attributes in which only a yes is a fact.", "COLUMN,...")] = None,
+    missing: Annotated[Texts, _reading("The texts that stand for no value.", "TEXT,...")] = None,
     encoding: Annotated[str, _reading("The encoding of text files.", "NAME")] = "utf-8",
-    date_format: Annotated[str | None, _reading("How dates are written, such as %d/%m/%Y.", "FORMAT")] = None,
+    date_format: Annotated[Text, _reading("How dates are written, such as %d/%m/%Y.", "FORMAT")] = None,
     split: Annotated[str, _keeping("Shares of training, validation and test.", "T/V/T")] = "80/10/10",
     split_by: Annotated[
-        str, _keeping("Hold out random interactions, each user's latest, or whole items.", "random|time|item")
+        str,
+        _keeping(
+            "Hold out random interactions, each user's latest, all after a date, or whole items.",
+            "random|time|date|item",
+        ),
     ] = "random",
     seed: Annotated[int, _keeping("The seed of the split.", "S")] = 0,
+    event_weights: Annotated[
+        Texts,
+        _keeping("Each event's weight. 0 ignores it; below 0 it cancels earlier events.", "NAME=WEIGHT,..."),
+    ] = None,
     min_rating: Annotated[float | None, _keeping("Keep ratings of at least this.", "R")] = None,
     min_count: Annotated[
         int, _keeping("Keep users and items with K interactions or more (k-core).", "K")
     ] = 0,
+    memory: Annotated[
+        Text,
+        typer.Option(help="Work in this much memory, such as 2GB, with the rest on disk.", metavar="SIZE"),
+    ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Turn your tables, or a KGAT or RecBole folder, into a DATA folder to train on."""
-    tables = {
-        "interactions": interactions,
-        "valid": valid,
-        "test": test,
-        "triples": triples,
-        "links": links,
-        "entities": entities,
-        "items": items,
-    }
-    options: dict[str, Any] = {
-        "item_name": item_name,
+    """Turn your tables, or a benchmark's folder, into a DATA folder to train on."""
+    from dglkg.data import preparing
+
+    tables = dict(
+        zip(
+            preparing.TABLES,
+            (interactions, valid, test, triples, links, entities, items, users, friends),
+            strict=True,
+        )
+    )
+    given: dict[str, Any] = {name: list(paths) for name, paths in tables.items() if paths}
+    lists = {
         "attributes": attributes,
-        "columns": dict(map(_role_and_heading, column or [])),
-        "no_header": no_header,
-        "encoding": encoding,
-        "date_format": date_format,
-        "split": split,
-        "split_by": split_by,
-        "seed": seed,
-        "min_rating": min_rating,
-        "min_count": min_count,
+        "user_attributes": user_attributes,
+        "flags": flags,
+        "missing": missing,
+        "event_weights": event_weights,
     }
-    if folder and (given := [name for name, path in tables.items() if path]):
-        raise DglkgError(f"FOLDER ({folder}) and --{given[0]} cannot go together; give one or the other")
-    for source in (folder, *tables.values()):
-        check_folder(out, overwrite, source)
+    summary = preparing.prepare(
+        _folder_among(folder or [], given),
+        out=out,
+        overwrite=overwrite,
+        item_name=item_name,
+        columns=dict(map(_role_and_heading, column or [])),
+        no_header=no_header,
+        separator=separator,
+        value_separator=value_separator,
+        encoding=encoding,
+        date_format=date_format,
+        split=split,
+        split_by=split_by,
+        seed=seed,
+        min_rating=min_rating,
+        min_count=min_count,
+        memory=memory,
+        **given | {name: ",".join(texts) for name, texts in lists.items() if texts},
+    )
+    preview = [plain(line) for line in summary.pop("preview").split("\n")]
+    print(*preview, "", sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
+    emit(summary, as_json)
 
-    from dglkg.data.dataset import Dataset
 
-    data = Dataset.from_folder(folder, **options) if folder else Dataset.from_tables(**tables, **options)
-    data.save(out, overwrite=overwrite)
-    emit(data.summary(), as_json)
+def _folder_among(arguments: list[Path], tables: dict[str, list[Path]]) -> Path | None:
+    """FOLDER, if given. A pattern that the shell expanded leaves files here, which join their table."""
+    if len(arguments) <= 1 and not (tables and any(path.is_file() for path in arguments)):
+        return arguments[0] if arguments else None
+    if len(tables) != 1:
+        raise DglkgError(
+            f"it is not clear which table {arguments[-1]} belongs to; put a pattern in quotes, as in "
+            "--interactions 'parts/*.csv', or give the flag before each file"
+        )
+    next(iter(tables.values())).extend(arguments)
+    return None
 
 
 def _role_and_heading(text: str) -> tuple[str, str]:

@@ -16,13 +16,29 @@ def partition(
     data: Data,
     parts: Annotated[int, Option(help="As many as there will be ranks.")],
     out: Annotated[Path, Option(help="The PARTS folder to write.")],
-    method: Annotated[str, Option(help="metis, or random for comparison.")] = "metis",
-    seed: Annotated[int, Option(help="The seed of the random method.", min=0)] = 0,
+    method: Annotated[
+        str, Option(help="stream, metis or random. auto keeps the better of stream and, if it fits, metis.")
+    ] = "auto",
+    memory: Annotated[str | None, Option(help="The budget above an idle process, such as 2GB.")] = None,
+    format: Annotated[str, Option(help="dglkg to train on, or distdgl for DGL's own tools.")] = "dglkg",
+    threads: Annotated[int | None, Option(help="By default, one for each core.")] = None,
+    seed: Annotated[int, Option(help="For the random choices of stream and random.", min=0)] = 0,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Divide the graph among the ranks of a training."""
-    emit(dglkg.partition(data, parts, out, method=method, seed=seed, overwrite=overwrite), as_json)
+    report = dglkg.partition(
+        data,
+        parts,
+        out,
+        method=method,
+        memory=memory,
+        format=format,
+        threads=threads,
+        seed=seed,
+        overwrite=overwrite,
+    )
+    emit(report, as_json)
 
 
 def paths(

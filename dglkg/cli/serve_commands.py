@@ -1,113 +1,115 @@
 """The commands that use a trained run."""
 
-import csv
+import json
+from collections import deque
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import dglkg
-from dglkg.cli.console import Encoding, Json, Overwrite, emit, plain, print_table
+from dglkg.cli.console import (
+    Encoding,
+    Json,
+    Overwrite,
+    emit,
+    has_several_ranks,
+    is_first_rank,
+    plain,
+    print_table,
+)
+from dglkg.cli.rule_flags import caps_of, split_ids, values_by_relation
+from dglkg.cli.run_options import Blend, Depth, Device, Rerank, Run, Threads
 from dglkg.errors import DglkgError
-from dglkg.storage import check_file, check_folder, new_file
+from dglkg.progress import log
+from dglkg.storage import check_file, check_folder
 
-Run = Annotated[Path, Argument(help="A RUN folder.")]
-Rerank = Annotated[
-    Path | None, Option(help="A KPRN run that reorders this KGAT run's best.", metavar="KPRN_RUN")
-]
-Depth = Annotated[int, Option(help="How many candidates KPRN scores for each user.")]
-Blend = Annotated[str | None, Option(help="Such as walk=0.5,kprn=0.2. Fitted on validation if not given.")]
-Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+UNKNOWN_SHOWN = 10
+
 Table = Annotated[Path | None, Option(help="A .parquet, .csv or .jsonl file to write.")]
 Candidates = Annotated[Path | None, Option(help="A list of the only items to choose from.")]
+SkipUnknown = Annotated[bool, Option("--skip-unknown", help="List unknown ids and go on without them.")]
 PathCount = Annotated[int, Option(help="The most paths in an explanation.")]
 ShowUsers = Annotated[bool, Option("--show-users", help="Name other users in the sentences.")]
-
-
-def evaluate(
-    run: Run,
-    split: Annotated[str, Option(help="test or valid.")] = "test",
-    k: Annotated[str, Option(help="List lengths, separated by commas.")] = "10,20",
-    negatives: Annotated[int | None, Option(help="Rank against this many unseen items, not all.")] = None,
-    baselines: Annotated[bool, Option("--baselines", help="Also popularity and the three-hop walk.")] = False,
-    new_items: Annotated[
-        bool | None, Option("--new-items/--all-items", help="Only items with no training interactions.")
-    ] = None,
-    explanations: Annotated[bool, Option("--explanations", help="Also measure the explanations.")] = False,
-    authors_ndcg: Annotated[bool, Option("--authors-ndcg", help="Also the KGAT authors' NDCG.")] = False,
-    sample: Annotated[int | None, Option(help="Evaluate this many users, not all.")] = None,
-    seed: Annotated[int, Option(help="The seed of the negatives.", min=0)] = 0,
-    rerank: Rerank = None,
-    rerank_depth: Depth = 100,
-    blend: Blend = None,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Measure a run on held-out interactions."""
-    try:
-        ks = [int(each) for each in k.split(",")]
-    except ValueError:
-        raise DglkgError(f"--k is {k!r}; give whole numbers, such as 10,20") from None
-    result = _load(run, rerank, rerank_depth, blend, device).evaluate(
-        split,
-        ks,
-        negatives=negatives,
-        baselines=baselines,
-        new_items=new_items,
-        explanations=explanations,
-        authors_ndcg=authors_ndcg,
-        sample=sample,
-        seed=seed,
-    )
-    if as_json:
-        emit(result, True)
-    else:
-        print_evaluation(result)
-
-
-def print_evaluation(result: dict[str, Any]) -> None:
-    print(f"{result['split']}, {result['protocol']}, {result['users']:,} users")
-    columns = result.get("stages", {"model": result["metrics"]}) | result["baselines"]
-    print_table(
-        ["", *columns], ([name, *(each[name] for each in columns.values())] for name in result["metrics"])
-    )
-    emit({name: result.get(name) for name in ("shortlist", "blend", "explanations")}, False)
+HideRelations = Annotated[str | None, Option(help="Relations that no reason may use.", metavar="NAME,...")]
+MaxHops = Annotated[int | None, Option(help="The most hops in a reason.")]
+PhrasesFile = Annotated[Path | None, Option(help="Your own wording for the reasons.", metavar="F.toml")]
 
 
 def recommend(
     run: Run,
-    user: Annotated[str | None, Option(help="One user's id.")] = None,
+    user: Annotated[list[str] | None, Option(help="A user's id. Repeatable.")] = None,
     users: Annotated[Path | None, Option(help="A list of users.")] = None,
     all_users: Annotated[bool, Option("--all-users", help="Every user in the data.")] = False,
-    liked: Annotated[str | None, Option(help='Someone new, by their items: a,b,"c, with a comma".')] = None,
+    liked: Annotated[
+        list[str] | None, Option(help='The items of a visit: a,b,"c, with a comma".', metavar="ID,...")
+    ] = None,
     k: Annotated[int, Option(help="Items for each user.")] = 10,
     candidates: Candidates = None,
+    exclude: Annotated[list[str] | None, Option(help="Items to leave out.", metavar="ID,...")] = None,
+    where: Annotated[
+        list[str] | None,
+        Option(
+            help="Only items with this value. Repeat it for further relations, or for alternatives in one.",
+            metavar="RELATION=VALUE",
+        ),
+    ] = None,
+    max_per: Annotated[
+        list[str] | None,
+        Option(help="At most N items in a list share a value. Repeatable.", metavar="RELATION=N"),
+    ] = None,
     include_seen: Annotated[bool, Option("--include-seen", help="Allow items that the user has.")] = False,
+    skip_unknown: SkipUnknown = False,
     explain: Annotated[bool, Option("--explain", help="Give the reasons.")] = False,
     paths: PathCount = 3,
     show_users: ShowUsers = False,
+    hide_relations: HideRelations = None,
+    max_hops: MaxHops = None,
+    phrases: PhrasesFile = None,
     rerank: Rerank = None,
-    rerank_depth: Depth = 100,
+    rerank_depth: Depth = None,
     blend: Blend = None,
     device: Device = "auto",
+    threads: Threads = None,
     encoding: Encoding = "utf-8",
     out: Table = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """List the best items for users, or for someone new."""
-    if (user is not None) + (users is not None) + all_users + (liked is not None) != 1:
-        raise DglkgError("give one of --user, --users, --all-users and --liked")
-    _check_table(out, overwrite)
-    who, allowed = _ids(users, "user", encoding) if users else user, _ids(candidates, "item", encoding)
-    items = (
-        None
-        if liked is None
-        else [each.strip() for row in csv.reader(liked.splitlines(), skipinitialspace=True) for each in row]
+    if (user is not None or liked is not None) + (users is not None) + all_users != 1:
+        raise DglkgError("give one of --user, --users, --all-users and --liked, or --user with --liked")
+    _check_table(out, overwrite, (run, rerank, users, candidates, phrases))
+    who = user[0] if user and len(user) == 1 else user or _ids(users, "user", encoding)
+    allowed, wanted, caps = _ids(candidates, "item", encoding), values_by_relation(where), caps_of(max_per)
+    model = dglkg.load(
+        run,
+        rerank=rerank,
+        rerank_depth=rerank_depth,
+        blend=blend,
+        device=device,
+        threads=threads,
+        across_ranks=has_several_ranks(),
     )
-    model = _load(run, rerank, rerank_depth, blend, device)
-    frames = model._recommend(who, k, items, allowed, include_seen, paths if explain else None, show_users)
+    frames = model.recommend_in_batches(
+        who,
+        k,
+        liked=split_ids(liked),
+        candidates=allowed,
+        exclude=split_ids(exclude),
+        where=wanted,
+        max_per=caps,
+        include_seen=include_seen,
+        skip_unknown=skip_unknown,
+        explain=explain,
+        paths=paths,
+        show_users=show_users,
+        hide_relations=hide_relations,
+        max_hops=max_hops,
+        phrases=phrases,
+    )
     _deliver("recommendations", frames, out, overwrite, as_json)
 
 
@@ -116,22 +118,28 @@ def similar(
     item: Annotated[list[str], Option(help="An item's id. Repeatable.")],
     k: Annotated[int, Option(help="Neighbours for each item.")] = 10,
     candidates: Candidates = None,
+    skip_unknown: SkipUnknown = False,
     device: Device = "auto",
+    threads: Threads = None,
     encoding: Encoding = "utf-8",
     out: Table = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """List the items most like an item."""
-    _check_table(out, overwrite)
-    frame = dglkg.load(run, device=device).similar(item, k, candidates=_ids(candidates, "item", encoding))
+    _check_table(out, overwrite, (run, candidates))
+    frame = dglkg.load(run, device=device, threads=threads).similar(
+        item, k, candidates=_ids(candidates, "item", encoding), skip_unknown=skip_unknown
+    )
     _deliver("similar", [frame], out, overwrite, as_json)
 
 
 def score(
     run: Run,
     pairs: Annotated[Path, Option(help="A table of user, item.")],
+    skip_unknown: SkipUnknown = False,
     device: Device = "auto",
+    threads: Threads = None,
     encoding: Encoding = "utf-8",
     out: Table = None,
     overwrite: Overwrite = False,
@@ -140,9 +148,10 @@ def score(
     """Score given pairs, in their order."""
     from dglkg.data.queries import read_pairs
 
-    _check_table(out, overwrite)
+    _check_table(out, overwrite, (run, pairs))
     queries = read_pairs(pairs, encoding)
-    _deliver("scores", [dglkg.load(run, device=device).score(queries)], out, overwrite, as_json)
+    frame = dglkg.load(run, device=device, threads=threads).score(queries, skip_unknown=skip_unknown)
+    _deliver("scores", [frame], out, overwrite, as_json)
 
 
 def explain(
@@ -151,26 +160,38 @@ def explain(
     item: Annotated[str, Option(help="The item's id.")],
     paths: PathCount = 3,
     show_users: ShowUsers = False,
+    hide_relations: HideRelations = None,
+    max_hops: MaxHops = None,
+    phrases: PhrasesFile = None,
     html: Annotated[Path | None, Option(help="Also write a page that draws the paths.")] = None,
     device: Device = "auto",
+    threads: Threads = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Say why an item suits a user."""
     if html:
-        check_file(html, overwrite)
-    explanation = dglkg.load(run, device=device).explain(user, item, paths, show_users=show_users)
-    if html:
-        from dglkg.explain.pages import explanation_page
-
-        with new_file(html, overwrite) as draft:
-            draft.write_text(explanation_page(explanation, show_users=show_users), encoding="utf-8")
+        check_file(html, overwrite, (run, phrases))
+    model = dglkg.load(run, device=device, threads=threads)
+    explanation = model.explain(
+        user,
+        item,
+        paths,
+        show_users=show_users,
+        hide_relations=hide_relations,
+        max_hops=max_hops,
+        phrases=phrases,
+        html=html,
+        overwrite=overwrite,
+    )
     if as_json:
         emit(explanation.to_dict(), True)
         return
     print(plain(f"{explanation.name}, for {explanation.user}: score {explanation.score:.4f}"))
-    for line in [f"{path.weight:9.3g}  {path.sentence}" for path in explanation.paths] or [explanation.text]:
+    for line in [f"{path.percent:>6}  {path.sentence}" for path in explanation.paths] or [explanation.text]:
         print(plain(line))
+    if explanation.borrowed:
+        print(explanation.weight_meaning)
 
 
 def report(
@@ -180,12 +201,13 @@ def report(
     ] = None,
     rerank: Rerank = None,
     device: Device = "auto",
+    threads: Threads = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a page of learning curves, metrics and sample recommendations."""
     out = out or Path(f"{run.resolve()}.html")
-    dglkg.load(run, rerank=rerank, device=device).report(out, overwrite=overwrite)
+    dglkg.load(run, rerank=rerank, device=device, threads=threads).report(out, overwrite=overwrite)
     emit({"out": str(out)}, as_json)
 
 
@@ -193,26 +215,45 @@ def export(
     run: Run,
     out: Annotated[Path, Option(help="The folder to write.")],
     device: Device = "auto",
+    threads: Threads = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Write KGAT's vectors, ready for a vector index, and its attention."""
-    check_folder(out, overwrite, source=run)
-    emit({"out": str(out), **dglkg.load(run, device=device).export(out, overwrite=overwrite)}, as_json)
+    """Write the user and item vectors, ready for a vector index, and KGAT's attention."""
+    check_folder(out, "export", overwrite, inputs=run)
+    model = dglkg.load(run, device=device, threads=threads, across_ranks=has_several_ranks())
+    emit({"out": str(out), **model.export(out, overwrite=overwrite)}, as_json)
 
 
-def _load(run: Path, rerank: Path | None, depth: int, blend: str | None, device: str) -> Any:
-    weights = None
-    if blend is not None:
-        try:
-            weights = {
-                name.strip(): float(weight) for name, weight in (each.split("=") for each in blend.split(","))
-            }
-        except ValueError:
-            raise DglkgError(
-                f"--blend is {blend!r}; give NAME=WEIGHT pairs, such as walk=0.5,kprn=0.2"
-            ) from None
-    return dglkg.load(run, rerank=rerank, rerank_depth=depth, blend=weights, device=device)
+def serve(
+    run: Annotated[Path, Argument(help="A RUN folder, or a link to one.")],
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="The port to listen on, or 0 for any that is free.")] = 8000,
+    workers: Annotated[int, Option(help="Processes that answer. They share one copy of the run.")] = 1,
+    allow_no_token: Annotated[
+        bool, Option("--allow-no-token", help="Listen on any address without a token.")
+    ] = False,
+    hide_relations: HideRelations = None,
+    max_hops: MaxHops = None,
+    phrases: PhrasesFile = None,
+    as_json: Json = False,
+) -> None:
+    """Answer HTTP requests, with a page for trying them at /.
+
+    Requests must carry the bearer token in the environment variable DGLKG_TOKEN, if that is set. The server
+    switches runs when the link RUN is repointed, and on SIGHUP.
+    """
+    dglkg.serve(
+        run,
+        host=host,
+        port=port,
+        workers=workers,
+        allow_no_token=allow_no_token,
+        hide_relations=hide_relations,
+        max_hops=max_hops,
+        phrases=phrases,
+        on_ready=(lambda server: print(json.dumps(server), flush=True)) if as_json else None,
+    )
 
 
 def _ids(path: Path | None, role: str, encoding: str) -> list[str] | None:
@@ -221,23 +262,33 @@ def _ids(path: Path | None, role: str, encoding: str) -> list[str] | None:
     return read_ids(path, role, encoding) if path else None
 
 
-def _check_table(out: Path | None, overwrite: bool) -> None:
+def _check_table(out: Path | None, overwrite: bool, inputs: object) -> None:
     from dglkg.data.output import check_table
 
     if out:
-        check_table(out, overwrite)
+        check_table(out, overwrite, inputs)
 
 
 def _deliver(name: str, frames: Iterable[Any], out: Path | None, overwrite: bool, as_json: bool) -> None:
     from dglkg.data.output import write_table
     from dglkg.explain.records import TABLE_TYPES
 
+    if not is_first_rank():
+        deque(frames, maxlen=0)  # The other ranks only help to compute them.
+        return
+    frames = iter(frames)
+    first = next(frames)
+    frames, unknown = chain([first], frames), first.attrs.get("unknown", [])
+    if unknown:
+        more = ", ..." if len(unknown) > UNKNOWN_SHOWN else ""
+        log.warning(f"skipped as unknown ({len(unknown):,}): {', '.join(unknown[:UNKNOWN_SHOWN])}{more}")
+    listed = first.attrs if as_json else {}
     if out:
-        emit({"out": str(out), "rows": write_table(frames, out, overwrite, TABLE_TYPES)}, as_json)
+        emit({"out": str(out), "rows": write_table(frames, out, overwrite, TABLE_TYPES), **listed}, as_json)
         return
     rows = [row for frame in frames for row in frame.to_dict("records")]
     if as_json:
-        emit({name: rows}, True)
+        emit({name: rows, **listed}, True)
     else:
         print_rows(rows)
 

@@ -1,102 +1,114 @@
-"""`train kgat` and `train kprn`. A flag that is not given leaves the recipe's or the file's value."""
+"""`train MODEL`, with a subcommand for each registered model. Its flags come from the model's settings."""
 
+import inspect
 import tomllib
+from collections.abc import MutableMapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from typer import Argument, Option, Typer
+from typer.core import TyperGroup
+from typer.main import get_command
 
 import dglkg
 from dglkg.cli.console import Json, Overwrite, emit
 
-app = Typer(help="Train a model, alone or under torchrun.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from dglkg.config import ModelConfig
 
+Data = Annotated[Path, Argument(help="A DATA or PARTS folder.")]
 Out = Annotated[Path, Option(help="The RUN folder to write.")]
-Recipe = Annotated[str | None, Option(help="tuned (the default) or paper.")]
 File = Annotated[Path | None, Option("--config", help="A TOML file of settings.")]
-Set = Annotated[list[str] | None, Option("--set", help="Any setting, as NAME=VALUE. Repeatable.")]
-Epochs = Annotated[int | None, Option(help="A ceiling; training stops early on validation.")]
-MaxSteps = Annotated[int | None, Option(help="Stop after this many interaction steps.")]
-Device = Annotated[str | None, Option(help="auto, cpu or cuda.")]
-Threads = Annotated[int | None, Option(help="For each process.")]
+Set = Annotated[list[str] | None, Option("--set", help="Any setting. Repeatable.", metavar="NAME=VALUE")]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in --out, or start it if there is none.")]
-Debug = Annotated[bool | None, Option("--debug", help="Check every step, and log and time each rank.")]
 
 
-@app.command()
-def kgat(
-    data: Annotated[Path, Argument(help="A DATA or PARTS folder.")],
-    out: Out,
-    recipe: Recipe = None,
-    file: File = None,
-    assignments: Set = None,
-    epochs: Epochs = None,
-    max_steps: MaxSteps = None,
-    seed: int | None = None,
-    device: Device = None,
-    threads: Threads = None,
-    kernel: Annotated[str | None, Option(help="auto, dgl or torch.")] = None,
-    dropout: Annotated[float | None, Option(help="On the layers' outputs.")] = None,
-    edge_dropout: float | None = None,
-    warm_start: Annotated[
-        bool | None, Option("--warm-start", help="Begin with matrix factorisation.")
-    ] = None,
-    debug: Debug = None,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    as_json: Json = False,
-) -> None:
-    """Train KGAT: attention over the graph, for ranking a whole catalogue."""
-    _train("kgat", **locals())
+class ModelCommands(TyperGroup):
+    """Makes the subcommands only when they are asked for, so that other commands import no model."""
+
+    @property
+    def commands(self) -> MutableMapping[str, Any]:
+        return {name: self.get_command(None, name) for name in self.list_commands(None)}
+
+    @commands.setter
+    def commands(self, _: Any) -> None:
+        """The base class assigns the commands that were declared, and here there are none."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        from dglkg.registry import model_names
+
+        return model_names()
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        from dglkg.registry import model_spec
+
+        return _command(model_spec(cmd_name).config)
 
 
-@app.command()
-def kprn(
-    data: Annotated[Path, Argument(help="A DATA folder.")],
-    out: Out,
-    init: Annotated[Path | None, Option(help="Start the embeddings from this KGAT run.")] = None,
-    recipe: Recipe = None,
-    file: File = None,
-    assignments: Set = None,
-    epochs: Epochs = None,
-    max_steps: MaxSteps = None,
-    seed: int | None = None,
-    device: Device = None,
-    threads: Threads = None,
-    max_hops: Annotated[int | None, Option(help="From 2 to 6.")] = None,
-    per_pair: Annotated[int | None, Option(help="The most paths for one pair.")] = None,
-    debug: Debug = None,
-    resume: Resume = False,
-    overwrite: Overwrite = False,
-    as_json: Json = False,
-) -> None:
-    """Train KPRN: an LSTM over paths, for re-ranking and for reasons."""
-    _train("kprn", **locals())
+app = Typer(cls=ModelCommands, help="Train a model, alone or under torchrun.", no_args_is_help=True)
 
 
-def _train(
-    model: str,
-    data: Path,
-    out: Path,
-    file: Path | None,
-    assignments: list[str] | None,
-    resume: bool,
-    overwrite: bool,
-    as_json: bool,
-    **flags: Any,
-) -> None:
-    from dglkg.config import read_config
+def _command(settings_class: type["ModelConfig"]) -> Any:
+    def train(
+        data: Data,
+        out: Out,
+        file: File = None,
+        assignments: Set = None,
+        resume: Resume = False,
+        overwrite: Overwrite = False,
+        as_json: Json = False,
+        **flags: Any,
+    ) -> None:
+        from dglkg.config import read_config
 
-    given = dict(map(_setting, assignments or [])) | {
-        name: flag for name, flag in flags.items() if flag is not None
-    }
-    config = read_config(model, file, given)
-    emit(dglkg.train(config, data, out, resume=resume, overwrite=overwrite), as_json)
+        # A flag that is not given is None, and leaves the value of the recipe or of the file.
+        given = {name: value for name, value in flags.items() if value is not None}
+        config = read_config(settings_class, file, dict(map(parse_assignment, assignments or [])) | given)
+        emit(dglkg.train(config, data, out, resume=resume, overwrite=overwrite), as_json)
+
+    # Typer reads a command's options from its signature, so the model's flags take the place of **flags.
+    *common, _ = inspect.signature(train).parameters.values()
+    own = [_flag(settings_class, name) for name in settings_class.flags]
+    vars(train)["__signature__"] = inspect.Signature([*common, *own])
+    train.__annotations__ |= {flag.name: flag.annotation for flag in own}
+
+    single = Typer(add_completion=False, rich_markup_mode=None)
+    summary = (settings_class.__doc__ or "").partition("\n")[0]
+    single.command(settings_class.model, help=summary, epilog=_other_settings(settings_class))(train)
+    return get_command(single)
 
 
-def _setting(assignment: str) -> tuple[str, Any]:
+def _flag(settings_class: type["ModelConfig"], name: str) -> inspect.Parameter:
+    field = settings_class.model_fields[name]
+    kind = _value_type(field.annotation)
+    option = Option("--" + name.replace("_", "-"), help=field.description)
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
+
+
+def _value_type(annotation: Any) -> Any:
+    """The plain type inside an annotation such as `Count | None`. The settings class checks the rest."""
+    if annotation in (bool, int, float, Path):
+        return annotation
+    return _value_type(inner[0]) if (inner := get_args(annotation)) else str
+
+
+def _other_settings(settings_class: type["ModelConfig"]) -> str:
+    lines = [
+        f"  {name} = {field.default}\n      {field.description or ''}"
+        for name, field in settings_class.model_fields.items()
+        if name not in settings_class.flags
+    ]
+    return "\b\nSettings for --set and --config, with their defaults:\n" + "\n".join(
+        lines
+    )  # \b stops rewrapping.
+
+
+def parse_assignment(assignment: str) -> tuple[str, Any]:
+    """NAME=VALUE, with the value as in TOML, except that a word needs no quotes."""
     name, _, text = (part.strip() for part in assignment.partition("="))
     try:
         return name, tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        return name, text  # a word needs no quotes
+        return name, text

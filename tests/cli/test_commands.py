@@ -11,14 +11,24 @@ import torch
 
 import dglkg
 from dglkg.config import read_config
+from dglkg.registry import built_in_models, model_spec
 from tests.support import ENVIRONMENT, ROOT, finish, small, small_flags, start, tables
 
 
 def test_help_needs_no_torch():
+    """The list of models imports every model's settings."""
     code = "import sys, atexit, dglkg.cli; atexit.register(lambda: print('torch' in sys.modules))"
     code += "; dglkg.cli.main()"
-    out, _ = finish(start(sys.executable, "-c", code, "train", "kgat", "--help"))
-    assert "--edge-dropout" in out and out.endswith("False\n")
+    out, _ = finish(start(sys.executable, "-c", code, "train", "--help"))
+    assert "popularity" in out and out.endswith("False\n")
+
+
+@pytest.mark.parametrize("model", built_in_models())
+def test_help_describes_every_setting(model, cli):
+    shown = " ".join(cli("train", model, "--help").split())
+    for name, field in model_spec(model).config.model_fields.items():
+        assert field.description and field.description.split()[0] in shown, name
+        assert name in shown or f"--{name.replace('_', '-')}" in shown
 
 
 def test_every_stage_prints_one_json_object(cli):
@@ -84,7 +94,7 @@ def test_every_stage_prints_one_json_object(cli):
         "<svg" in Path("why.html").read_text()
         and "<svg" in Path(cli("report", "kgat", "--json")["out"]).read_text()
     )
-    assert cli("export", "kgat", "--out", "vectors", "--json")["dimensions"] == 20
+    assert cli("export", "kgat", "--out", "vectors", "--json")["dimensions"] == 8 + 8 + 4 + 1
     assert cli("doctor", "--json")["kernel"] in ("dgl", "torch")
     assert "--overwrite" in cli("score", "kprn", "--pairs", "pairs.csv", "--out", "s.csv", code=2)
 
@@ -102,6 +112,8 @@ def test_every_stage_prints_one_json_object(cli):
         ("recommend DATA --user u0", "give a RUN folder"),
         ("train kprn DATA --out x --recipe paper --set cold_share=0.1", "hold_out"),
         ("evaluate RUN --k ten", "--k"),
+        ("recommend RUN --user u0 --k 0", "--k must be at least 1"),
+        ("train kgta DATA --out x", "the models are"),
         ("evaluate RUN --blend walk=1", "--rerank"),
         ("explain RUN --user u0 --item nothing", "'nothing'"),
         ("info .", "manifest.json"),
@@ -121,11 +133,11 @@ def test_a_mistake_exits_with_2_and_writes_nothing(cli, data_folder, runs, tmp_p
 def test_settings_come_from_the_recipe_then_the_file_then_the_flags(tmp_path):
     file = tmp_path / "settings.toml"
     file.write_bytes(b'\xef\xbb\xbf# saved on Windows\r\nrecipe = "paper"\r\nlr = 0.5\r\nseed = 1\r\n')
-    config = read_config("kgat", file, {"seed": 2})
+    config = read_config(dglkg.KGATConfig, file, {"seed": 2})
     assert (config.loss, config.lr, config.seed) == ("bpr", 0.5, 2)
     file.write_text("hold_out = 0")  # which only the flag makes valid
-    assert read_config("kprn", file, {"walk_counts": False}).hold_out == 0
-    assert read_config("kgat", None, {"recipe": "paper", "batches": 4}).batch_size is None
+    assert read_config(dglkg.KPRNConfig, file, {"walk_counts": False}).hold_out == 0
+    assert read_config(dglkg.KGATConfig, None, {"recipe": "paper", "batches": 4}).batch_size is None
     for content, message in [
         (b"lr = 0,5", "line 1"),
         ("lr = 1".encode("utf-16"), "UTF-8"),
@@ -133,12 +145,14 @@ def test_settings_come_from_the_recipe_then_the_file_then_the_flags(tmp_path):
     ]:
         file.write_bytes(content)
         with pytest.raises(dglkg.DglkgError, match=f"settings.toml.*{message}"):
-            read_config("kgat", file, {})
+            read_config(dglkg.KGATConfig, file, {})
 
 
 def test_the_example_configs_are_valid():
     files = sorted(ROOT.glob("launch/configs/*.toml"))
-    assert files and all(read_config(file.name[:4], file, {}).model_fields_set for file in files)
+    assert files and all(
+        read_config(model_spec(file.name[:4]).config, file, {}).model_fields_set for file in files
+    )
 
 
 def test_names_stay_text_in_the_terminal_a_spreadsheet_and_a_page(cli):
@@ -156,6 +170,15 @@ def test_names_stay_text_in_the_terminal_a_spreadsheet_and_a_page(cli):
     assert "<script" not in Path("why.html").read_text() and "&lt;script&gt;" in Path("why.html").read_text()
 
 
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    frames = tables()
+    frames["items"]["title"] = "Zoë"
+    dglkg.train(small("popularity"), dglkg.Dataset.from_tables(**frames, item_name="title"), tmp_path / "run")
+    strict = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = ["recommend", tmp_path / "run", "--user", "u0", "--threads", 1]
+    assert "Zo\\xeb" in finish(start(sys.executable, "-m", "dglkg", *command, **strict))[0]
+
+
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "dglkg", source / "dglkg", ignore=shutil.ignore_patterns("__pycache__"))
@@ -166,6 +189,6 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     out, errors = finish(
         start(sys.executable, site / "bin/dglkg", "demo", cwd=tmp_path, PYTHONPATH=str(site))
     )
-    assert list(site.glob("dglkg/sampling/__pycache__/*.nbi"))  # so it was this copy that ran
+    assert list(site.glob("dglkg/paths/__pycache__/*.nbi"))  # so it was this copy that ran
     assert "generated" in errors and len(re.findall("you liked", out)) >= 5
     assert "you liked" in (tmp_path / "dglkg-demo/report.html").read_text().lower()

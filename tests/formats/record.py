@@ -8,16 +8,29 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import typer
 
 import dglkg
 from dglkg.cli import app
-from dglkg.recommender.recommender import Recommender
+from dglkg.registry import built_in_models, model_spec
+from dglkg.serving.recommender import Recommender
 from dglkg.storage import FORMAT
-from tests.support import CONFIGS, generated, small
+from tests.support import small, tables
 
 HERE = Path(__file__).parent
 PAIRS = [(f"u{user}", f"i{item}") for user in range(3) for item in range(4)]
+
+
+def everything():
+    """Generated data with all that the format can hold: events, times, facts about users and friends."""
+    frames = tables(users=8, items=10, each=5, entities=4)
+    frames["interactions"]["event"] = ["view", "view", "buy", "view"] * 10
+    frames["interactions"]["timestamp"] = range(1_700_000_000, 1_700_000_040)
+    users = pd.DataFrame({"user": [f"u{n}" for n in range(8)], "city": list("aabbccab")})
+    friends = pd.DataFrame({"user": ["u0", "u1"], "friend": ["u1", "u5"]})
+    options = {"item_name": "title", "user_attributes": "city", "event_weights": "view=1,buy=3"}
+    return dglkg.Dataset.from_tables(**frames, users=users, friends=friends, split="60/20/20", **options)
 
 
 def answers(run):
@@ -31,13 +44,12 @@ def answers(run):
 def surface():
     """Each public callable's arguments and each command's flags, positional ones first and in order."""
     methods = [
-        (dglkg.Dataset, ["from_tables", "from_folder", "load", "save", "summary"]),
+        (dglkg.Dataset, ["from_tables", "from_folder", "from_dgl", "updated", "load", "save", "summary"]),
         (dglkg.PathSampler, ["sample", "write"]),
     ]
     methods.append((Recommender, [name for name in vars(Recommender) if not name.startswith("_")]))
-    callables = {
-        name: getattr(dglkg, name) for name in ("heterograph", "load", "partition", "train", "PathSampler")
-    }
+    callables = {name: each for name in dglkg.__all__ if inspect.isfunction(each := getattr(dglkg, name))}
+    callables["PathSampler"] = dglkg.PathSampler
     callables |= {
         f"{owner.__name__}.{name}": getattr(owner, name) for owner, names in methods for name in names
     }
@@ -49,9 +61,8 @@ def surface():
             "positional": positional,
             "named": [one.name for one in arguments if one.kind == one.KEYWORD_ONLY],
         }
-    found |= {
-        config.__name__: {"positional": [], "named": list(config.model_fields)} for config in CONFIGS.values()
-    }
+    configs = [model_spec(name).config for name in built_in_models()]
+    found |= {config.__name__: {"positional": [], "named": list(config.model_fields)} for config in configs}
     commands = dict(typer.main.get_command(app).commands)
     commands |= {f"train {name}": command for name, command in commands.pop("train").commands.items()}
     for name, command in commands.items():
@@ -65,12 +76,15 @@ if __name__ == "__main__":
     lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in surface().items())
     (HERE / "surface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     if not (folder := HERE / f"v{FORMAT}").exists():
-        data = generated(users=8, items=10, each=5, entities=4)
+        data = everything()
         data.save(folder / "data")
         dglkg.partition(data, 2, folder / "parts")
-        for model in CONFIGS:
+        for model in built_in_models():
             dglkg.train(small(model), data, folder / model)
-            shutil.rmtree(folder / model / "tensorboard")
+            shutil.rmtree(folder / model / "tensorboard", ignore_errors=True)
             (folder / model / ".lock").unlink(missing_ok=True)
-        recorded = {"summary": data.summary(), **{model: answers(folder / model) for model in CONFIGS}}
+        recorded = {
+            "summary": data.summary(),
+            **{model: answers(folder / model) for model in built_in_models()},
+        }
         (folder / "answers.json").write_text(json.dumps(recorded, indent=1) + "\n")

@@ -6,16 +6,19 @@ import shutil
 import pytest
 
 import dglkg
+from dglkg.config import TrainConfig
 from dglkg.graph.part import Part, Sizes
-from dglkg.storage import FORMAT, Manifest
-from dglkg.training.run import Run
+from dglkg.registry import built_in_models, model_spec
+from dglkg.storage import FORMAT, Manifest, kind_of
 from tests.formats.record import HERE, answers, surface
 from tests.support import history, hops
 
+STORED_RUNS = sorted(path for path in HERE.glob("v[0-9]*/*") if kind_of(path) == "run")
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+
+@pytest.fixture(params=sorted(path.name for path in HERE.glob("v[0-9]*")))
 def folder(request):
-    return HERE / f"v{request.param}"
+    return HERE / request.param
 
 
 def recorded(folder):
@@ -34,12 +37,19 @@ def test_data_and_parts_open_whole(folder):
     assert sorted(edges) == hops(data)
 
 
-def test_a_run_gives_its_recorded_answers_and_resumes(folder, model, tmp_path):
-    found, wanted = answers(folder / model), recorded(folder)[model]
+@pytest.mark.parametrize("run", STORED_RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
+def test_a_run_gives_its_recorded_answers_and_resumes(run, tmp_path):
+    found, wanted = answers(run), recorded(run.parent)[run.name]
     assert found["top"] == wanted["top"] and found["scores"] == pytest.approx(wanted["scores"], abs=1e-4)
-    run = shutil.copytree(folder / model, tmp_path / "run")
-    dglkg.train(Run.open(run).config.model_copy(update={"epochs": 3}), folder / "data", run, resume=True)
-    assert history(run)[:-1] == history(folder / model)
+    # These are today's default settings, as a user's old command gives them.
+    settings_class, copy = model_spec(run.name).config, shutil.copytree(run, tmp_path / "run")
+    more = {"epochs": 3} if issubclass(settings_class, TrainConfig) else {}
+    dglkg.train(settings_class(**more), run.parent / "data", copy, resume=True)
+    assert history(copy)[:2] == history(run) and len(history(copy)) == more.get("epochs", 0)
+
+
+def test_every_model_has_a_stored_run_of_the_present_format():
+    assert {run.name for run in STORED_RUNS if run.parent.name == f"v{FORMAT}"} == set(built_in_models())
 
 
 def test_the_public_surface_only_grows():

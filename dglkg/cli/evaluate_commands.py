@@ -1,0 +1,93 @@
+"""The command that measures a trained run, or the lists of another tool."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import dglkg
+from dglkg.cli.console import Encoding, Json, Overwrite, emit, has_several_ranks, is_first_rank, print_table
+from dglkg.cli.run_options import Blend, Depth, Device, Rerank, Threads
+from dglkg.errors import DglkgError
+
+
+def evaluate(
+    run: Annotated[Path, Argument(help="A RUN folder, or with --lists a DATA folder.")],
+    lists: Annotated[
+        Path | None,
+        Option("--lists", "--scores", help="Judge another tool's table of user, item, and rank or score."),
+    ] = None,
+    split: Annotated[str, Option(help="test or valid.")] = "test",
+    k: Annotated[str, Option(help="List lengths, separated by commas.")] = "10,20",
+    negatives: Annotated[int | None, Option(help="Rank against this many unseen items, not all.")] = None,
+    baselines: Annotated[bool, Option("--baselines", help="Also popularity and the three-hop walk.")] = False,
+    new_items: Annotated[
+        bool | None, Option("--new-items/--all-items", help="Only items with no training interactions.")
+    ] = None,
+    explanations: Annotated[bool, Option("--explanations", help="Also measure the explanations.")] = False,
+    authors_ndcg: Annotated[bool, Option("--authors-ndcg", help="Also the KGAT authors' NDCG.")] = False,
+    sample: Annotated[int | None, Option(help="Evaluate this many users, not all.")] = None,
+    seed: Annotated[int, Option(help="The seed of the negatives.", min=0)] = 0,
+    per_user: Annotated[Path | None, Option(help="A table to write each user's metrics to.")] = None,
+    overwrite: Overwrite = False,
+    rerank: Rerank = None,
+    rerank_depth: Depth = None,
+    blend: Blend = None,
+    device: Device = "auto",
+    threads: Threads = None,
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
+) -> None:
+    """Measure a run, or another tool's lists, on held-out interactions."""
+    options: dict[str, Any] = {
+        "negatives": negatives,
+        "baselines": baselines,
+        "new_items": new_items,
+        "authors_ndcg": authors_ndcg,
+        "sample": sample,
+        "seed": seed,
+        "per_user": per_user,
+        "overwrite": overwrite,
+    }
+    if lists is None:
+        model = dglkg.load(
+            run,
+            rerank=rerank,
+            rerank_depth=rerank_depth,
+            blend=blend,
+            device=device,
+            threads=threads,
+            across_ranks=has_several_ranks(),
+        )
+        result = model.evaluate(split, k, explanations=explanations, **options)
+    elif explanations or rerank or rerank_depth or blend:
+        raise DglkgError("--explanations, --rerank, --rerank-depth and --blend need a model, not --lists")
+    else:
+        result = dglkg.evaluate_lists(run, lists, split, k, encoding=encoding, **options)
+    if as_json:
+        emit(result, True)
+    elif is_first_rank():
+        print_evaluation(result)
+
+
+def print_evaluation(result: dict[str, Any]) -> None:
+    print(f"{result['split']}, {result['protocol']}, {result['users']:,} users")
+    columns = result.get("stages", {"model": result["metrics"]}) | result["baselines"]
+    print_table(
+        ["", *columns], ([name, *(each[name] for each in columns.values())] for name in result["metrics"])
+    )
+    # Groups say something only where the held-out interactions are divided among them.
+    groups = {
+        f"{name.replace('_', ' ')} ({group['interactions']:,})": group["metrics"]
+        for name, group in result["groups"].items()
+        if 0 < group["interactions"] < result["interactions"]
+    }
+    if groups:
+        names = [name for name in result["metrics"] if name.startswith(("recall", "ndcg"))]
+        print()
+        print_table(
+            ["held-out interactions of", *names],
+            ([title, *map(each.get, names)] for title, each in groups.items()),
+        )
+    shown = ("split", "protocol", "users", "interactions", "metrics", "stages", "baselines", "groups")
+    emit({name: value for name, value in result.items() if name not in shown}, False)
