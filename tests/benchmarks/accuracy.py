@@ -1,6 +1,7 @@
 """Test accuracy over seeds, beside the baselines. Each variant is a TOML inline table of settings.
 
-Runs are kept in --out and resumed from there, so other benchmarks can use them.
+`{facts=false}` trains on the data without its triples. Runs are kept in --out and resumed from there, so
+other benchmarks can use them. KPRN is measured against 100 sampled negatives, and others by full ranking.
 """
 
 import time
@@ -10,24 +11,28 @@ from pathlib import Path
 import numpy as np
 
 import dglkg
-from dglkg.config import CONFIGS
+from dglkg.registry import model_spec
 from tests.benchmarks.common import options, show
 
-PROTOCOLS = {
-    "kgat": ({"k": 20}, ["recall@20", "ndcg@20"]),
-    "kprn": ({"k": 10, "negatives": 100}, ["hit@10", "ndcg@10"]),
-}
-
 if __name__ == "__main__":
-    chosen = options(__doc__, "model", "data", seeds="0,1,2", variants="{}", out="runs")
-    (protocol, names), rows, baselines = PROTOCOLS[chosen.model], {}, {}
+    chosen = options(__doc__, "model", "data", seeds="0,1,2", variants="{}", out="runs", k=20, sample=0)
+    whole, rows, baselines = dglkg.Dataset.load(chosen.data), {}, {}
+    protocol, names = (
+        {"k": chosen.k, "sample": chosen.sample or None},
+        [f"recall@{chosen.k}", f"ndcg@{chosen.k}"],
+    )
+    if chosen.model == "kprn":
+        protocol, names = protocol | {"k": 10, "negatives": 100}, ["hit@10", "ndcg@10"]
     for variant in tomllib.loads(f"all = [{chosen.variants}]")["all"]:
         label, found = ",".join(f"{name}={value}" for name, value in variant.items()) or "default", []
+        data = whole if variant.pop("facts", True) else whole.without_facts()
         for seed in map(int, chosen.seeds.split(",")):
             run = Path(chosen.out, f"{Path(chosen.data).name}-{chosen.model}-{label}-{seed}")
-            config = CONFIGS[chosen.model](**variant, seed=seed, threads=chosen.threads, device=chosen.device)
+            config = model_spec(chosen.model).config(
+                **variant, seed=seed, threads=chosen.threads, device=chosen.device
+            )
             wall, cpu = time.perf_counter(), time.process_time()
-            trained = dglkg.train(config, chosen.data, run, resume=True)
+            trained = dglkg.train(config, data, run, resume=True)
             cost = [trained["best_epoch"], time.perf_counter() - wall, time.process_time() - cpu]
             result = dglkg.load(run, device=chosen.device).evaluate(**protocol, baselines=not baselines)
             baselines |= result["baselines"]

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dglkg.data.dataset import INTERACT, Dataset
+from dglkg.data.dataset import Dataset
+from dglkg.data.numbering import INTERACT
 from dglkg.graph.backend import dgl
 
 Device = torch.device | str

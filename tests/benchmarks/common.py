@@ -54,6 +54,11 @@ def answer(**figures):
     print(json.dumps({**figures, "peak MB": peak_mb(), **gpu}))
 
 
+def torchrun(ranks):
+    """The arguments for `python` that start this many ranks on loopback."""
+    return ["-m", "torch.distributed.run", "--nproc-per-node", ranks, "--master-addr", "127.0.0.1"]
+
+
 def command(*words, **variables):
     """Run `python WORDS`. Returns its JSON, wall and CPU seconds, and the peak of its largest process."""
     start = time.perf_counter()

@@ -9,7 +9,7 @@ import dglkg
 from dglkg.graph.backend import dgl
 from dglkg.graph.devices import dgl_device
 from dglkg.graph.hetero import Edges
-from dglkg.graph.kernels import TorchSum
+from dglkg.graph.kernels import TorchKernel
 from tests.benchmarks.baselines import CooKGAT, PlainDglKGAT
 from tests.benchmarks.common import answer, apart, median_seconds, options, seconds, show
 from tests.benchmarks.trainers import trainer_for
@@ -46,7 +46,7 @@ def sums(data):
     device, nodes = dgl_device(torch.device(chosen.device)), data.n_nodes
     heads, _, tails = (torch.from_numpy(column).to(device) for column in Edges.of(data))
     graph = dgl.graph((tails, heads), num_nodes=nodes)
-    weighted = TorchSum(tails, heads, nodes, nodes).weighted(torch.rand(len(heads), device=device) + 0.1)
+    weighted = TorchKernel(tails, heads, nodes, nodes).weighted(torch.rand(len(heads), device=device) + 0.1)
     vectors, upstream = torch.randn(2, nodes, 64, device=device)
     vectors.requires_grad_()
     kinds = {

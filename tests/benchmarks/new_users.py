@@ -1,27 +1,53 @@
-"""NDCG@20 on test when each user comes as someone new with their training items, beside their own."""
+"""A KGAT run's NDCG@20 when each user comes as a visitor with their training items, beside their own.
+
+It also gives the median CPU time of one request for each, without reasons.
+"""
+
+import statistics
+import time
 
 import numpy as np
-import torch
 
 import dglkg
 from dglkg.evaluation.metrics import ranking_metrics
 from dglkg.evaluation.protocols import Task
+from dglkg.scoring.queries import VISITOR, Queries
 from tests.benchmarks.common import options, show
 
+
+def ndcg(scorer, task, queries):
+    lists = scorer.top(queries, task.earlier[task.users], task.allowed, 20).best(20)
+    return ranking_metrics(*task.ranks(lists), [20])["ndcg@20"]
+
+
+def median_ms(request, arguments):
+    times = []
+    for each in arguments:
+        start = time.process_time()
+        request(each)
+        times.append(time.process_time() - start)
+    return 1000 * statistics.median(times)
+
+
+def compare(model, data, split):
+    task = Task.of(data, split, limit=3_000)
+    known = Queries.of_users(data, task.users)
+    visitors = Queries(np.full(len(known), VISITOR), known.history, known.history)
+    users = task.users[known.has_history][:100]
+    ids = data.ids.take(users).to_pylist()
+    liked = [data.ids.take(data.catalogue.nodes(data.history[[user]].indices)).to_pylist() for user in users]
+    return {
+        "known user": {
+            "ndcg@20": ndcg(model._scorer, task, known),
+            "CPU ms": median_ms(lambda user: model.recommend(user), ids),
+        },
+        "visitor": {
+            "ndcg@20": ndcg(model._scorer, task, visitors),
+            "CPU ms": median_ms(lambda items: model.recommend(liked=items), liked),
+        },
+    }
+
+
 if __name__ == "__main__":
-    chosen = options(__doc__, "run", split="test")
-    model, data = dglkg.load(chosen.run, device=chosen.device), dglkg.Dataset.load(chosen.run)
-
-    def as_someone_new(users):
-        scores = torch.full((len(users), data.n_items), -torch.inf)
-        for row, user in zip(scores, users, strict=True):
-            liked = data.ids.take(data.train[data.train[:, 0] == user, 1]).to_pylist()
-            frame = model.recommend(liked=liked, k=200)
-            row[data.numbers(1, frame["item"]) - data.n_users] = torch.tensor(
-                frame["score"].to_numpy(np.float32)
-            )
-        return scores
-
-    own = model.evaluate(chosen.split, 20)["metrics"]["ndcg@20"]
-    new = ranking_metrics(*Task.of(data, chosen.split).full_ranks(as_someone_new, 20), [20])["ndcg@20"]
-    show({"ndcg@20": {"own vector": own, "--liked": new, "ratio": new / own}})
+    chosen = options(__doc__, "run", threads=1, split="test")
+    show(compare(dglkg.load(chosen.run, device=chosen.device), dglkg.Dataset.load(chosen.run), chosen.split))

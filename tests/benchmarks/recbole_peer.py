@@ -115,7 +115,7 @@ def train(model_name: str, threads: int, overrides: dict) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="holds X.{train,valid,test}.inter, X.kg and X.link")
-    parser.add_argument("--model", choices=["KGAT", "BPR", "EASE"], required=True)
+    parser.add_argument("--model", choices=["KGAT", "CKE", "BPR", "EASE"], required=True)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--epochs", type=int, help="stop sooner than RecBole would, for a quick check")
     parser.add_argument("--out", type=Path, required=True)

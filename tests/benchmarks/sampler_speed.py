@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import dglkg
-from dglkg.distributed.group import join
+from dglkg.distributed.group import connect
 from tests.benchmarks.baselines import python_adjacency, python_paths
 from tests.benchmarks.common import answer, apart, options, show
 
@@ -29,7 +29,7 @@ def ours(data, pairs, cores, written):
         with tempfile.TemporaryDirectory() as folder:
             paths = sampler.write(frame, f"{folder}/paths.parquet")["paths"]
     else:
-        paths = sum(len(found.pairs) for found, _ in sampler._chunks(*pairs.T, join()))
+        paths = sum(len(found.paths.pairs) for found in sampler._find(*pairs.T, connect()))
     return paths, time.perf_counter() - start
 
 

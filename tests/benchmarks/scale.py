@@ -1,38 +1,45 @@
-"""Prepare, partition and one default epoch at 2 ranks, on the full-size graph and on ten times it."""
+"""Generate a graph with planted communities, prepare it, and cut it into one part for each community.
 
-import subprocess
-import sys
+The default is a billion edges. If the disk cannot hold that, the largest graph that fits is used.
+"""
+
+import json
+import shutil
 import tempfile
 from pathlib import Path
 
 from tests.benchmarks.common import command, options, show
-from tests.benchmarks.ranks import job_of
+
+DISK_BYTES_PER_EDGE = 32  # the peak, with DATA, the temporary files and the parts
 
 if __name__ == "__main__":
-    chosen = options(__doc__, "amazon_book", scales="1,10")
-    rows, first = {}, {}
-    for scale in chosen.scales.split(","):
-        with tempfile.TemporaryDirectory() as folder:
-            tables, data = Path(folder, "tables"), Path(folder, "data")
-            generate = [sys.executable, "-m", "tests.benchmarks.generated", chosen.amazon_book]
-            subprocess.run([*generate, "--scale", scale, "--out", tables], check=True)
-            flags = [
-                word
-                for name in ("interactions", "test", "triples")
-                for word in (f"--{name}", tables / f"{name}.parquet")
-            ]
-            _, preparing = command("-m", "dglkg", "prepare", *flags, "--out", data, "--json")
-            report, partitioning, figures, training = job_of(2, data, folder, 1, chosen.device)
-        print(report, figures)
-        stages = {"prepare": preparing, "partition": partitioning, "train command": training}
-        stages["its epoch, a rank"] = {
-            "wall s": figures["epoch s"],
-            "peak MB": figures["idle MB"] + figures["MB above idle"],
-        }
-        for stage, cost in stages.items():
-            base = first.setdefault(stage, cost)
-            rows[f"{stage}, × {scale}"] = cost | {
-                "time ×": cost["wall s"] / base["wall s"],
-                "memory ×": cost["peak MB"] / base["peak MB"],
+    defaults = {"edges": 10**9, "parts": 16, "memory": "6GB", "folder": tempfile.gettempdir()}
+    chosen = options(__doc__, methods="auto", **defaults)
+    edges = min(chosen.edges, shutil.disk_usage(chosen.folder).free // DISK_BYTES_PER_EDGE)
+    if edges < chosen.edges:
+        print(f"The disk of {chosen.folder} cannot hold {chosen.edges:,} edges; using {edges:,}.")
+
+    rows, threads = {}, {"OMP_NUM_THREADS": str(chosen.threads)}
+    with tempfile.TemporaryDirectory(dir=chosen.folder) as folder:
+        tables, data, parts = (Path(folder, name) for name in ("tables", "data", "parts"))
+        planted, _ = command(
+            "-m", "tests.benchmarks.planted", tables, "--edges", edges, "--communities", chosen.parts
+        )
+        flags = [f"--{name}={tables / name}.parquet" for name in ("interactions", "triples")]
+        flags += ["--split", "100/0/0", "--memory", chosen.memory, "--out", data, "--json"]
+        summary, rows["`prepare`"] = command("-m", "dglkg", "prepare", *flags, **threads)
+        shutil.rmtree(tables)
+        nodes = summary["users"] + summary["items"] + summary["entities"]
+        edges = 2 * (summary["triples"] + summary["interactions"]["train"])
+        print(json.dumps({"nodes": nodes, "distinct edges": edges, **planted, **rows}), flush=True)
+
+        for method in chosen.methods.split(","):
+            flags = ["--parts", chosen.parts, "--method", method, "--out", parts, "--json"]
+            flags += [] if method == "metis" else ["--memory", chosen.memory]
+            report, cost = command("-m", "dglkg", "partition", data, *flags, **threads)
+            rows[f"`partition`, {method}"] = cost | {
+                **{name: report[name] for name in ("edge_cut", "edge_imbalance", "node_imbalance")},
+                "GB written": sum(path.stat().st_size for path in parts.glob("*.dgl")) / 2**30,
             }
+            shutil.rmtree(parts)
     show(rows)

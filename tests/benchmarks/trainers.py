@@ -1,19 +1,15 @@
-"""The product's trainer, outside its epoch loop, so that single steps can be timed."""
+"""KGAT's trainer outside its epoch loop, so that single steps can be timed."""
 
-import tempfile
-from pathlib import Path
-
-from dglkg.distributed.group import join
-from dglkg.graph.part import Sizes
-from dglkg.training.job import build_trainer
-from dglkg.training.run import Run
-from dglkg.training.shards import read_shards
-from dglkg.training.staging import START, stage
+from dglkg.distributed.group import connect
+from dglkg.graph.hetero import Edges
+from dglkg.models.kgat.local_graph import LocalGraph
+from dglkg.models.kgat.start import set_starting_weights
+from dglkg.models.kgat.trainer import KGATTrainer
 
 
 def trainer_for(config, data):
-    with tempfile.TemporaryDirectory() as folder:
-        plan = stage(config, data, Path(folder), ranks=1, resume=False)
-        trainer = build_trainer(Run.open(folder), Sizes(*plan["sizes"]), None, join(config.device))
-        read_shards([Path(folder, START)], trainer.model.state_dict(), trainer.owned)
+    trainer = KGATTrainer(
+        config.fitted_to(data), LocalGraph.whole(data, Edges.of(data), connect(config.device))
+    )
+    set_starting_weights(trainer.propagation)
     return trainer
