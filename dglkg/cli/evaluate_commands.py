@@ -7,7 +7,18 @@ from typer import Argument, Option
 
 import dglkg
 from dglkg.cli.console import Encoding, Json, Overwrite, emit, has_several_ranks, is_first_rank, print_table
-from dglkg.cli.run_options import Blend, Depth, Device, Rerank, Threads
+from dglkg.cli.options import (
+    Blend,
+    Depth,
+    Device,
+    ListLengths,
+    Negatives,
+    NewItems,
+    Rerank,
+    Sample,
+    Split,
+    Threads,
+)
 from dglkg.errors import DglkgError
 
 
@@ -17,16 +28,14 @@ def evaluate(
         Path | None,
         Option("--lists", "--scores", help="Judge another tool's table of user, item, and rank or score."),
     ] = None,
-    split: Annotated[str, Option(help="test or valid.")] = "test",
-    k: Annotated[str, Option(help="List lengths, separated by commas.")] = "10,20",
-    negatives: Annotated[int | None, Option(help="Rank against this many unseen items, not all.")] = None,
+    split: Split = "test",
+    k: ListLengths = "10,20",
+    negatives: Negatives = None,
     baselines: Annotated[bool, Option("--baselines", help="Also popularity and the three-hop walk.")] = False,
-    new_items: Annotated[
-        bool | None, Option("--new-items/--all-items", help="Only items with no training interactions.")
-    ] = None,
+    new_items: NewItems = None,
     explanations: Annotated[bool, Option("--explanations", help="Also measure the explanations.")] = False,
     authors_ndcg: Annotated[bool, Option("--authors-ndcg", help="Also the KGAT authors' NDCG.")] = False,
-    sample: Annotated[int | None, Option(help="Evaluate this many users, not all.")] = None,
+    sample: Sample = None,
     seed: Annotated[int, Option(help="The seed of the negatives.", min=0)] = 0,
     per_user: Annotated[Path | None, Option(help="A table to write each user's metrics to.")] = None,
     overwrite: Overwrite = False,

@@ -1,22 +1,21 @@
 """`compare` and `tune`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 import dglkg
 from dglkg.cli.console import Json, Overwrite, emit, print_table
-from dglkg.cli.train_commands import File, Set, parse_assignment
+from dglkg.cli.options import Data, ListLengths, Negatives, NewItems, Sample, Split, Threads
+from dglkg.cli.train_commands import File, Set, given, parse_assignment
 from dglkg.errors import DglkgError
 
-Data = Annotated[Path, Argument(help="A DATA folder.")]
 Out = Annotated[Path, Option(help="The folder to write.")]
 Resume = Annotated[bool, Option("--resume/--no-resume", help="Continue what is in --out, if anything is.")]
 Recipe = Annotated[str | None, Option(help="tuned, or paper for the published settings.")]
 Epochs = Annotated[int | None, Option(help="The most epochs of a run.")]
 Device = Annotated[str | None, Option(help="auto, cpu or cuda.")]
-Threads = Annotated[int | None, Option(help="Threads to compute with. Default: all cores.")]
 
 
 def compare(
@@ -24,13 +23,11 @@ def compare(
     models: Annotated[str, Option(help="The models to compare, such as mf,ease,kgat.")],
     out: Out,
     seeds: Annotated[int, Option(help="Runs of each model.")] = 3,
-    k: Annotated[str, Option(help="List lengths, separated by commas.")] = "10,20",
-    negatives: Annotated[int | None, Option(help="Rank against this many unseen items, not all.")] = None,
-    split: Annotated[str, Option(help="test or valid.")] = "test",
-    sample: Annotated[int | None, Option(help="Evaluate this many users, not all.")] = None,
-    new_items: Annotated[
-        bool | None, Option("--new-items/--all-items", help="Only items with no training interactions.")
-    ] = None,
+    k: ListLengths = "10,20",
+    negatives: Negatives = None,
+    split: Split = "test",
+    sample: Sample = None,
+    new_items: NewItems = None,
     metric: Annotated[str | None, Option(help="The metric to test. Default: NDCG at the first k.")] = None,
     without_facts: Annotated[
         bool, Option("--without-facts", help="Also each model with no triples.")
@@ -74,7 +71,7 @@ def compare(
         new_items=new_items,
         metric=metric,
         without_facts=without_facts,
-        settings=settings | _given(recipe=recipe, epochs=epochs, refit=refit, device=device, threads=threads),
+        settings=settings | given(recipe=recipe, epochs=epochs, refit=refit, device=device, threads=threads),
         resume=resume,
         overwrite=overwrite,
     )
@@ -112,7 +109,7 @@ def tune(
     from dglkg.config import read_config
     from dglkg.registry import model_spec
 
-    flags = _given(recipe=recipe, epochs=epochs, seed=seed, device=device, threads=threads)
+    flags = given(recipe=recipe, epochs=epochs, seed=seed, device=device, threads=threads)
     config = read_config(
         model_spec(model).config, file, dict(map(parse_assignment, assignments or [])) | flags
     )
@@ -128,7 +125,3 @@ def tune(
         overwrite=overwrite,
     )
     emit(result, as_json)
-
-
-def _given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}

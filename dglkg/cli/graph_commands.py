@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import dglkg
 from dglkg.cli.console import Encoding, Json, Overwrite, emit
+from dglkg.cli.options import Data
 from dglkg.storage import check_file
-
-Data = Annotated[Path, Argument(help="A DATA folder.")]
 
 
 def partition(

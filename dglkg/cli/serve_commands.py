@@ -20,8 +20,8 @@ from dglkg.cli.console import (
     plain,
     print_table,
 )
+from dglkg.cli.options import Blend, Depth, Device, Rerank, Run, Threads
 from dglkg.cli.rule_flags import caps_of, split_ids, values_by_relation
-from dglkg.cli.run_options import Blend, Depth, Device, Rerank, Run, Threads
 from dglkg.errors import DglkgError
 from dglkg.progress import log
 from dglkg.storage import check_file, check_folder

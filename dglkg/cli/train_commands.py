@@ -61,9 +61,8 @@ def _command(settings_class: type["ModelConfig"]) -> Any:
     ) -> None:
         from dglkg.config import read_config
 
-        # A flag that is not given is None, and leaves the value of the recipe or of the file.
-        given = {name: value for name, value in flags.items() if value is not None}
-        config = read_config(settings_class, file, dict(map(parse_assignment, assignments or [])) | given)
+        settings = dict(map(parse_assignment, assignments or [])) | given(**flags)
+        config = read_config(settings_class, file, settings)
         emit(dglkg.train(config, data, out, resume=resume, overwrite=overwrite), as_json)
 
     # Typer reads a command's options from its signature, so the model's flags take the place of **flags.
@@ -103,6 +102,11 @@ def _other_settings(settings_class: type["ModelConfig"]) -> str:
     return "\b\nSettings for --set and --config, with their defaults:\n" + "\n".join(
         lines
     )  # \b stops rewrapping.
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    """The flags that were given. Any other is None, and leaves the value of the recipe or of the file."""
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import dglkg
 from dglkg.cli.console import Json, Overwrite, emit
+from dglkg.cli.options import Device
 
 
 def update(
@@ -20,7 +21,7 @@ def update(
     forget_users: Annotated[Path | None, Option(help="A list of users to remove.")] = None,
     fold_in: Annotated[bool, Option("--fold-in", help="Also learn from the held-out splits.")] = False,
     epochs: Annotated[int | None, Option(help="The most epochs. The default is a few.")] = None,
-    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    device: Device = "auto",
     threads: Annotated[int | None, Option(help="Threads for each process.")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue an update that was interrupted.")] = False,
     overwrite: Overwrite = False,
