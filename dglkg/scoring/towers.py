@@ -65,6 +65,11 @@ class Towers(nn.Module):
         return rows.split([users, items, len(rows) - users - items])[:2]
 
 
+def log_popularity(data: Dataset) -> Tensor:
+    """ln(1 + the weight of each item's interactions), as [items, 1]."""
+    return torch.tensor(data.history.sum(0), dtype=torch.float32).log1p()[:, None]
+
+
 class FoldIn:
     """Estimates a user vector from a history, for a query that training did not see.
 

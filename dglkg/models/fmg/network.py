@@ -12,7 +12,7 @@ from dglkg.data.dataset import Dataset
 from dglkg.models.fmg import FMGConfig
 from dglkg.models.fmg.meta_graphs import path_counts
 from dglkg.progress import track
-from dglkg.scoring.towers import Towers, TowerScorer
+from dglkg.scoring.towers import Towers, TowerScorer, log_popularity
 from dglkg.training.towers import trainer
 
 SVD_ROUNDS, SVD_EXTRA = 2, 8
@@ -37,8 +37,7 @@ class FMG(Towers):
         self.linear = nn.Parameter(torch.empty(2, width))
         self.bias = nn.Parameter(torch.empty(()))
         self.popularity = nn.Parameter(torch.empty(()))
-        counts = torch.tensor(data.history.sum(0) * config.popularity, dtype=torch.float32)
-        self.register_buffer("log_counts", counts.log1p()[:, None], persistent=False)
+        self.register_buffer("log_counts", config.popularity * log_popularity(data), persistent=False)
 
     def start(self, data: Dataset, random: torch.Generator) -> None:
         config, blocks = self.config, self.entities.split(self.config.rank, 1)

@@ -16,7 +16,7 @@ from dglkg.data.dataset import Dataset
 from dglkg.graph.kernels import TorchKernel, WeightedSum
 from dglkg.models.nfm import NFMConfig
 from dglkg.scoring.lists import cells
-from dglkg.scoring.towers import Towers
+from dglkg.scoring.towers import Towers, log_popularity
 from dglkg.training.towers import trainer
 
 
@@ -42,8 +42,7 @@ class NFM(Towers):
         for name, numbers in zip(("columns", "nodes"), cells(features), strict=True):
             self.register_buffer(name, torch.tensor(numbers, dtype=torch.int32), persistent=False)
         self.register_buffer("values", torch.tensor(features.data, dtype=torch.float32), persistent=False)
-        counts = torch.tensor(data.history.sum(0), dtype=torch.float32)
-        self.register_buffer("offsets", config.popularity * counts.log1p()[:, None], persistent=False)
+        self.register_buffer("offsets", config.popularity * log_popularity(data), persistent=False)
 
     @cached_property
     def feature_sums(self) -> tuple[WeightedSum, WeightedSum]:
