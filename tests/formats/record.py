@@ -15,11 +15,15 @@ import dglkg
 from dglkg.cli import app
 from dglkg.registry import built_in_models, model_spec
 from dglkg.serving.recommender import Recommender
-from dglkg.storage import FORMAT
-from tests.support import small, tables
+from dglkg.storage import FORMAT, kind_of
+from tests.hybrid import shop
+from tests.support import finish, small, small_flags, tables, torchrun
 
 HERE = Path(__file__).parent
 PAIRS = [(f"u{user}", f"i{item}") for user in range(3) for item in range(4)]
+NEW_ROWS = pd.DataFrame(
+    {"user": ["u0", "new", "new"], "item": ["new", "i1", "i2"], "event": "buy", "timestamp": 1_700_000_100}
+)
 
 
 def everything():
@@ -35,10 +39,22 @@ def everything():
 
 def answers(run):
     model = dglkg.load(run, device="cpu")
+    visit = model.recommend(liked=["i1", "i2"], k=3)
     return {
         "scores": model.score(PAIRS)["score"].tolist(),
         "top": model.recommend(["u0", "u1"], 3)["item"].tolist(),
+        "visitor's scores": visit["score"].tolist(),
     }
+
+
+def record_runs_with_a_past(folder):
+    """Runs that a plain training on the small data does not give."""
+    dglkg.train(small("kgat", refit=True), folder / "data", folder / "kgat-refit")
+    words = "train", "kgat", folder / "parts", "--out", folder / "kgat-two-ranks", "--epochs", 2
+    finish(torchrun(2, "-m", "dglkg", *words, *small_flags("kgat")))
+    dglkg.train(shop.settings_that_keep_kprn(), shop.shop(), folder / "hybrid-with-kprn")
+    for name in ("kgat", "hybrid-with-kprn"):
+        dglkg.update(folder / name, folder / f"{name}-updated", interactions=NEW_ROWS, forget_users=["u7"])
 
 
 def surface():
@@ -79,12 +95,13 @@ if __name__ == "__main__":
         data = everything()
         data.save(folder / "data")
         dglkg.partition(data, 2, folder / "parts")
+        dglkg.partition(data, 2, folder / "parts-distdgl", format="distdgl")
         for model in built_in_models():
             dglkg.train(small(model), data, folder / model)
-            shutil.rmtree(folder / model / "tensorboard", ignore_errors=True)
-            (folder / model / ".lock").unlink(missing_ok=True)
-        recorded = {
-            "summary": data.summary(),
-            **{model: answers(folder / model) for model in built_in_models()},
-        }
+        record_runs_with_a_past(folder)
+        recorded = {"summary": data.summary()}
+        for run in sorted(path for path in folder.iterdir() if kind_of(path) == "run"):
+            shutil.rmtree(run / "tensorboard", ignore_errors=True)
+            (run / ".lock").unlink(missing_ok=True)
+            recorded[run.name] = answers(run)
         (folder / "answers.json").write_text(json.dumps(recorded, indent=1) + "\n")

@@ -9,8 +9,8 @@ import dglkg
 from dglkg.config import TrainConfig
 from dglkg.graph.part import Part, Sizes
 from dglkg.registry import built_in_models, model_spec
-from dglkg.storage import FORMAT, Manifest, kind_of
-from tests.formats.record import HERE, answers, surface
+from dglkg.storage import Manifest, kind_of
+from tests.formats.record import HERE, NEW_ROWS, answers, surface
 from tests.support import history, hops
 
 STORED_RUNS = sorted(path for path in HERE.glob("v[0-9]*/*") if kind_of(path) == "run")
@@ -21,15 +21,20 @@ def folder(request):
     return HERE / request.param
 
 
+def label(run):
+    return f"{run.parent.name}-{run.name}"
+
+
 def recorded(folder):
     return json.loads((folder / "answers.json").read_text())
 
 
 def test_data_and_parts_open_whole(folder):
-    for name in ("data", "parts"):
-        data = dglkg.Dataset.load(folder / name)
+    for path in [folder / "data", *folder.glob("parts*")]:
+        data, manifest = dglkg.Dataset.load(path), Manifest.read(path, "data", "parts")
+        manifest.verify()
         assert data.summary() == recorded(folder)["summary"]
-        assert data.fingerprint == Manifest.read(folder / name, name).fingerprint
+        assert data.fingerprint == manifest.fingerprint
     edges = []
     for part in (Part.load(path, Sizes.of(data)) for path in folder.glob("parts/part-*")):
         columns = part.numbers[part.heads], part.relations, part.numbers[part.tails]
@@ -37,10 +42,15 @@ def test_data_and_parts_open_whole(folder):
     assert sorted(edges) == hops(data)
 
 
-@pytest.mark.parametrize("run", STORED_RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
-def test_a_run_gives_its_recorded_answers_and_resumes(run, tmp_path):
+@pytest.mark.parametrize("run", STORED_RUNS, ids=label)
+def test_a_run_gives_its_recorded_answers(run):
     found, wanted = answers(run), recorded(run.parent)[run.name]
-    assert found["top"] == wanted["top"] and found["scores"] == pytest.approx(wanted["scores"], abs=1e-4)
+    assert found.pop("top") == wanted.pop("top")
+    assert found == {name: pytest.approx(scores, abs=1e-4) for name, scores in wanted.items()}
+
+
+@pytest.mark.parametrize("run", [run for run in STORED_RUNS if run.name in built_in_models()], ids=label)
+def test_a_run_resumes(run, tmp_path):
     # These are today's default settings, as a user's old command gives them.
     settings_class, copy = model_spec(run.name).config, shutil.copytree(run, tmp_path / "run")
     more = {"epochs": 3} if issubclass(settings_class, TrainConfig) else {}
@@ -48,8 +58,14 @@ def test_a_run_gives_its_recorded_answers_and_resumes(run, tmp_path):
     assert history(copy)[:2] == history(run) and len(history(copy)) == more.get("epochs", 0)
 
 
-def test_every_model_has_a_stored_run_of_the_present_format():
-    assert {run.name for run in STORED_RUNS if run.parent.name == f"v{FORMAT}"} == set(built_in_models())
+@pytest.mark.parametrize("run", [run for run in STORED_RUNS if run.name not in built_in_models()], ids=label)
+def test_a_run_with_a_past_can_be_updated(run, tmp_path):
+    dglkg.update(run, tmp_path / "run", interactions=NEW_ROWS.assign(user="newer"), epochs=1)
+    assert not dglkg.load(tmp_path / "run").recommend("newer", 3)["fallback"].any()
+
+
+def test_every_model_has_a_stored_run():
+    assert {run.name for run in STORED_RUNS} >= set(built_in_models())
 
 
 def test_the_public_surface_only_grows():

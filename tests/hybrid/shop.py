@@ -60,3 +60,9 @@ def settings(leave_out=("kprn",), **changes):
     parts = {name: SMALL[name] for name in ("kgat", "kprn")}
     quick = {"epochs": 2, "threads": 1, "device": "cpu", "candidates": 40, "ranker_steps": 60}
     return HybridConfig(**{**quick, "leave_out": leave_out, "part_settings": parts, **changes})
+
+
+def settings_that_keep_kprn():
+    """With no counts and a feeble KGAT, only KPRN can tell the brands apart."""
+    parts = {"kgat": SMALL["kgat"] | {"dim": 2, "layers": [2], "epochs": 1}, "kprn": SMALL["kprn"]}
+    return settings(leave_out=("counts", "relations"), part_settings=parts, epochs=4)
