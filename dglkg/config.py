@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from dglkg.data.dataset import Dataset
 
 MAX_HOPS = 6
+# A reason that rests on one person quotes their history, and with two, each could read the other's.
+MIN_PEOPLE = 3
 MAX_PER_PAIR = 10_000
 MAX_WALKS = 4_096
 

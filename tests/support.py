@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -103,10 +104,17 @@ def named_hops(data):
 
 
 def assert_real_path(path, graph):
+    """The graph has this path. A group such as "3 people" stands for any user."""
     nodes = list(zip(path["nodes"], path["types"], strict=True))
-    assert 2 <= len(nodes) - 1 <= 6 and len(set(nodes)) == len(nodes)
-    steps = zip(nodes[:-1], path["relations"], map(bool, path["inverse"]), nodes[1:], strict=True)
-    assert set(steps) <= graph
+    named = [node for node in nodes if not re.fullmatch(r"[\d,]+ people|someone", node[0])]
+    assert 2 <= len(nodes) - 1 <= 6 and len(set(named)) == len(named)
+    reached = {nodes[0]}
+    for relation, inverse, node in zip(path["relations"], path["inverse"], nodes[1:], strict=True):
+        tails = {tail for head, *hop, tail in graph if head in reached and hop == [relation, bool(inverse)]}
+        reached = (
+            tails & {node} if node in named else {tail for tail in tails if tail[1] == "user"} - {*named}
+        )
+    assert reached == {nodes[-1]}
 
 
 def stored(run, kind="weights", which="last"):

@@ -22,6 +22,7 @@ from dglkg.cli.console import (
 )
 from dglkg.cli.options import Blend, Depth, Device, Rerank, Run, Threads
 from dglkg.cli.rule_flags import caps_of, split_ids, values_by_relation
+from dglkg.config import MIN_PEOPLE
 from dglkg.errors import DglkgError
 from dglkg.progress import log
 from dglkg.storage import check_file, check_folder
@@ -32,9 +33,10 @@ Table = Annotated[Path | None, Option(help="A .parquet, .csv or .jsonl file to w
 Candidates = Annotated[Path | None, Option(help="A list of the only items to choose from.")]
 SkipUnknown = Annotated[bool, Option("--skip-unknown", help="List unknown ids and go on without them.")]
 PathCount = Annotated[int, Option(help="The most paths in an explanation.")]
-ShowUsers = Annotated[bool, Option("--show-users", help="Name other users in the sentences.")]
+ShowUsers = Annotated[bool, Option("--show-users", help="Name users, for analysts only.")]
 HideRelations = Annotated[str | None, Option(help="Relations that no reason may use.", metavar="NAME,...")]
 MaxHops = Annotated[int | None, Option(help="The most hops in a reason.")]
+MinPeople = Annotated[int, Option(help="The fewest other people that a reason may rest on.")]
 PhrasesFile = Annotated[Path | None, Option(help="Your own wording for the reasons.", metavar="F.toml")]
 
 
@@ -67,6 +69,7 @@ def recommend(
     show_users: ShowUsers = False,
     hide_relations: HideRelations = None,
     max_hops: MaxHops = None,
+    min_people: MinPeople = MIN_PEOPLE,
     phrases: PhrasesFile = None,
     rerank: Rerank = None,
     rerank_depth: Depth = None,
@@ -108,6 +111,7 @@ def recommend(
         show_users=show_users,
         hide_relations=hide_relations,
         max_hops=max_hops,
+        min_people=min_people,
         phrases=phrases,
     )
     _deliver("recommendations", frames, out, overwrite, as_json)
@@ -162,6 +166,7 @@ def explain(
     show_users: ShowUsers = False,
     hide_relations: HideRelations = None,
     max_hops: MaxHops = None,
+    min_people: MinPeople = MIN_PEOPLE,
     phrases: PhrasesFile = None,
     html: Annotated[Path | None, Option(help="Also write a page that draws the paths.")] = None,
     device: Device = "auto",
@@ -180,6 +185,7 @@ def explain(
         show_users=show_users,
         hide_relations=hide_relations,
         max_hops=max_hops,
+        min_people=min_people,
         phrases=phrases,
         html=html,
         overwrite=overwrite,
@@ -199,6 +205,7 @@ def report(
     out: Annotated[
         Path | None, Option(help="The page to write. Default: RUN.html, beside the folder.")
     ] = None,
+    show_users: ShowUsers = False,
     rerank: Rerank = None,
     device: Device = "auto",
     threads: Threads = None,
@@ -207,7 +214,9 @@ def report(
 ) -> None:
     """Write a page of learning curves, metrics and sample recommendations."""
     out = out or Path(f"{run.resolve()}.html")
-    dglkg.load(run, rerank=rerank, device=device, threads=threads).report(out, overwrite=overwrite)
+    dglkg.load(run, rerank=rerank, device=device, threads=threads).report(
+        out, show_users=show_users, overwrite=overwrite
+    )
     emit({"out": str(out)}, as_json)
 
 
@@ -233,8 +242,13 @@ def serve(
     allow_no_token: Annotated[
         bool, Option("--allow-no-token", help="Listen on any address without a token.")
     ] = False,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(help="Another name to answer to without a token. Repeatable.", metavar="NAME"),
+    ] = None,
     hide_relations: HideRelations = None,
     max_hops: MaxHops = None,
+    min_people: MinPeople = MIN_PEOPLE,
     phrases: PhrasesFile = None,
     as_json: Json = False,
 ) -> None:
@@ -249,8 +263,10 @@ def serve(
         port=port,
         workers=workers,
         allow_no_token=allow_no_token,
+        allow_host=allow_host,
         hide_relations=hide_relations,
         max_hops=max_hops,
+        min_people=min_people,
         phrases=phrases,
         on_ready=(lambda server: print(json.dumps(server), flush=True)) if as_json else None,
     )

@@ -50,17 +50,23 @@ class Ratings(NamedTuple):
 
 
 def choose(
-    paths: Paths, evidence: np.ndarray, values: Values, ranges: NodeRanges, options: ReasonOptions
+    paths: Paths,
+    evidence: np.ndarray,
+    withheld: np.ndarray,
+    values: Values,
+    ranges: NodeRanges,
+    options: ReasonOptions,
 ) -> list[int]:
     """The rows of up to `options.paths` of one item's merged paths, the most telling first.
 
-    `evidence` says how much each path speaks for the item, as a log weight.
+    `evidence` says how much each path speaks for the item, as a log weight. The paths that `withheld`
+    marks are never chosen.
     """
     nodes = np.ascontiguousarray(paths.nodes, np.int32)
     relations = np.ascontiguousarray(decode_relation(paths.relations)[0], np.int32)
     hops, verdicts, strengths = _rate(nodes, relations, values, ranges.first_entity)
 
-    allowed = (hops <= options.max_hops) & (verdicts != COMMON)
+    allowed = ~withheld & (hops <= options.max_hops) & (verdicts != COMMON)
     if options.hidden:
         # Hiding interactions hides other people's. A path still begins with the user's own.
         is_hidden = np.isin(relations, options.hidden)

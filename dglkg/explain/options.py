@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
-from dglkg.config import MAX_HOPS
+from dglkg.config import MAX_HOPS, MIN_PEOPLE
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import INTERACT
 from dglkg.errors import DglkgError, option
@@ -28,6 +28,7 @@ class ReasonOptions:
     show_users: bool = False
     hidden: tuple[int, ...] = ()  # stored relations that no reason may use
     max_hops: int = MAX_HOPS
+    min_people: int = MIN_PEOPLE  # in each group of unnamed users on a path
     phrases: Phrases = field(default_factory=Phrases)
 
 

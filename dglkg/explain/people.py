@@ -18,6 +18,10 @@ class Headcount(NamedTuple):
     paths: int
     people: dict[int, int]  # for each place on the path that holds another user: how many could be there
 
+    def reaches(self, least: int) -> bool:
+        """Whether every group of other people on the path has at least this many."""
+        return all(count >= least for count in self.people.values())
+
 
 class People:
     """Finds the users next to a node. Threads may share it."""

@@ -1,6 +1,6 @@
 """From a model's candidate paths to the reasons that are shown: merge, choose, count and word them."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,15 @@ class Shown(NamedTuple):
     explainer: Explainer  # what found the candidates
 
 
+class Candidate(NamedTuple):
+    """One path without its padding, and what the graph says of the people on it."""
+
+    nodes: list[int]
+    relations: list[int]
+    events: list[int]
+    headcount: Headcount
+
+
 class Reasons:
     """Makes the reasons for any model that was trained on one data set. Threads may share it."""
 
@@ -49,7 +58,7 @@ class Reasons:
         """The reasons for each of these items, for a batch of one query.
 
         The walk's paths are borrowed if the model has no explainer, and for any item whose own paths are all
-        hidden, too long, or through a value that most items have.
+        hidden, too long, through too few people, or through a value that most items have.
         """
         shown = self._from(explainer or self.walk, query, columns, options)
         lacking = [
@@ -79,30 +88,44 @@ class Reasons:
         ranges = NodeRanges(0 if options.show_users else data.n_users, data.n_users + data.n_items)
         support = explainer.support(query, candidates)
         paths, weights, evidence = merge(candidates, support, ranges.unnamed, self.people.worded_as)
-        rows = choose(paths, evidence, self.values, ranges, options)
+
+        @cache
+        def candidate(row: int) -> Candidate:
+            return self._candidate(paths, row, options.show_users)
+
+        # Counting people is the costly step, so we count only on the paths that would be shown.
+        withheld = np.zeros(len(weights), bool)
+        while True:
+            rows = choose(paths, evidence, withheld, self.values, ranges, options)
+            too_few = [row for row in rows if not candidate(row).headcount.reaches(options.min_people)]
+            if not too_few:
+                break
+            withheld[too_few] = True
 
         total = 1.0 if explainer.weights_are_shares else max(float(weights.sum()), SMALLEST_WEIGHT)
         by_sentence: dict[str, tuple[int, Reason]] = {}
         for row in rows:
-            nodes = [node for node in paths.nodes[row].tolist() if node >= 0]
-            relations = paths.relations[row, : len(nodes) - 1].tolist()
-            reason = self._reason(nodes, relations, float(weights[row]), total, options)
+            reason = self._reason(candidate(row), float(weights[row]), total, options.phrases)
             # Different nodes can have the same name, such as two editions of a book.
             by_sentence.setdefault(reason.sentence, (row, reason))
         kept = np.array([row for row, _ in by_sentence.values()], np.int64)
         return Shown([reason for _, reason in by_sentence.values()], paths.where(kept), candidates, explainer)
 
-    def _reason(
-        self, nodes: list[int], relations: list[int], weight: float, total: float, options: ReasonOptions
-    ) -> Reason:
-        data, phrases = self.data, options.phrases
+    def _candidate(self, paths: Paths, row: int, show_users: bool) -> Candidate:
+        nodes = [node for node in paths.nodes[row].tolist() if node >= 0]
+        relations = paths.relations[row, : len(nodes) - 1].tolist()
         events = self.people.events(nodes, relations)
-        headcount = Headcount(1, {}) if options.show_users else self.people.count(nodes, relations, events)
-        ids, names, types = map(list, zip(*map(self._describe, nodes), strict=True))
+        headcount = Headcount(1, {}) if show_users else self.people.count(nodes, relations, events)
+        return Candidate(nodes, relations, events, headcount)
 
+    def _reason(self, path: Candidate, weight: float, total: float, phrases: Phrases) -> Reason:
+        data, (nodes, relations, events, headcount) = self.data, path
+        ids, names, types = map(list, zip(*map(self._describe, nodes), strict=True))
         seen_as = [Node(phrases.say("you"), types[0])]
         for place in range(1, len(nodes)):
             seen_as.append(_seen_as(names[place], types[place], headcount.people.get(place), phrases))
+        for place in headcount.people:  # No field of a reason may say who an unnamed user is.
+            ids[place] = names[place] = seen_as[place].caption
 
         steps = []
         for hop, (directed, code) in enumerate(zip(relations, events, strict=True)):

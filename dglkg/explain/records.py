@@ -26,7 +26,7 @@ class Reason:
     weight: float
     """The sum of the weights of the model's paths that differ from this one only in their other users."""
     nodes: list[str]
-    """The id of each node, from the user to the item."""
+    """The id of each node, from the user to the item. Unnamed people have their caption instead."""
     types: list[str]
     names: list[str]
     """Each node's name, or its id where it has none."""
@@ -48,15 +48,6 @@ class Reason:
     def percent(self) -> str:
         """`share` as a reader would like it, such as "12%"."""
         return "<1%" if self.share < 0.01 else f"{self.share:.0%}"
-
-    def anonymous(self) -> "Reason":
-        """This reason with each other user's id and name replaced by their caption."""
-        is_other = [place > 0 and node_type == "user" for place, node_type in enumerate(self.types)]
-
-        def hidden(texts: list[str]) -> list[str]:
-            return [self.captions[place] if is_other[place] else text for place, text in enumerate(texts)]
-
-        return replace(self, nodes=hidden(self.nodes), names=hidden(self.names))
 
 
 @dataclass(frozen=True)
@@ -80,6 +71,8 @@ class Explanation:
     """The paths are evidence from the graph, and did not come from the model that gave the score."""
     note: str = ""
     """What is said in place of reasons when `paths` is empty."""
+    show_users: bool = False
+    """The reasons may name other users, so they are not for customers."""
 
     @property
     def text(self) -> str:
@@ -87,11 +80,11 @@ class Explanation:
         return "; ".join(path.sentence for path in self.paths) or self.note
 
     def anonymous(self) -> "Explanation":
-        """This explanation without other users' ids in `nodes` and `names`, to pass on to an end user.
-
-        It hides nothing if it was made with `show_users`.
-        """
-        return replace(self, paths=[path.anonymous() for path in self.paths])
+        """This explanation without the reasons that name other users, which only `show_users` gives."""
+        if not self.show_users:
+            return self
+        unnamed = [path for path in self.paths if "user" not in path.types[1:]]
+        return replace(self, paths=unnamed, show_users=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields and `text`, ready for JSON."""

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dglkg.config import MAX_HOPS
+from dglkg.config import MAX_HOPS, MIN_PEOPLE
 from dglkg.explain.options import PhrasesSource, ReasonOptions, RelationNames, phrases_for, relation_numbers
 from dglkg.explain.reasons import Reasons
 from dglkg.explain.records import Explanation
@@ -32,12 +32,14 @@ class Explaining:
         show_users: bool = False,
         hide_relations: RelationNames | None = None,
         max_hops: int | None = None,
+        min_people: int = MIN_PEOPLE,
         phrases: PhrasesSource | None = None,
     ) -> ReasonOptions:
         """Check a request's options, which `Recommender.recommend` describes."""
-        at_least_one(paths=paths, max_hops=max_hops)
+        at_least_one(paths=paths, max_hops=max_hops, min_people=min_people)
         hidden = relation_numbers(self.data, hide_relations)
-        return ReasonOptions(paths, show_users, hidden, max_hops or MAX_HOPS, phrases_for(self.data, phrases))
+        wording = phrases_for(self.data, phrases)
+        return ReasonOptions(paths, show_users, hidden, max_hops or MAX_HOPS, min_people, wording)
 
     def explain(
         self, query: Queries, columns: np.ndarray, scores: np.ndarray, options: ReasonOptions
@@ -69,6 +71,7 @@ class Explaining:
                 weight_meaning=f"{BORROWED} " * borrowed + shown.explainer.weight_meaning,
                 borrowed=borrowed,
                 note="" if shown.reasons else options.phrases.say(note),
+                show_users=options.show_users,
             )
             explanations.append(explanation)
         return explanations

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dglkg.config import MIN_PEOPLE
 from dglkg.data.numbering import ITEM, USER
 from dglkg.data.output import check_table, write_table
 from dglkg.data.queries import read_pairs
@@ -55,6 +56,7 @@ class Recommender:
         show_users: bool = False,
         hide_relations: RelationNames | None = None,
         max_hops: int | None = None,
+        min_people: int = MIN_PEOPLE,
         phrases: PhrasesSource | None = None,
     ) -> pd.DataFrame:
         """The k best items for each user.
@@ -75,9 +77,10 @@ class Recommender:
                 given alone, or with `liked`, is served as someone new.
             explain: Add the columns `reason` and `paths`.
             paths: The most paths in one explanation.
-            show_users: Name other users in the sentences, which otherwise say "someone".
+            show_users: Name the other users on each path. This is for analysts, and not for customers.
             hide_relations: Relations that no reason may use. "interact" hides other people's interactions.
             max_hops: The most hops in a reason.
+            min_people: A reason through unnamed people is given only if it holds for this many.
             phrases: Your own wording for the reasons: a TOML file, or its tables as a mapping.
 
         Returns:
@@ -99,6 +102,7 @@ class Recommender:
             show_users=show_users,
             hide_relations=hide_relations,
             max_hops=max_hops,
+            min_people=min_people,
             phrases=phrases,
         )
         first, *others = frames
@@ -121,11 +125,12 @@ class Recommender:
         show_users: bool = False,
         hide_relations: RelationNames | None = None,
         max_hops: int | None = None,
+        min_people: int = MIN_PEOPLE,
         phrases: PhrasesSource | None = None,
     ) -> Iterator[pd.DataFrame]:
         """The rows of `recommend`, a batch of users at a time, for more users than fit in memory."""
         at_least_one(k=k)
-        options = self._explaining.options(paths, show_users, hide_relations, max_hops, phrases)
+        options = self._explaining.options(paths, show_users, hide_relations, max_hops, min_people, phrases)
         lookup, fallbacks = Lookup(self._data, skip_unknown), 0
         rules = self._rule_book.rules(lookup, candidates, exclude, where, max_per)
         for queries in self._list_maker.queries(lookup, users, liked):
@@ -186,6 +191,7 @@ class Recommender:
         show_users: bool = False,
         hide_relations: RelationNames | None = None,
         max_hops: int | None = None,
+        min_people: int = MIN_PEOPLE,
         phrases: PhrasesSource | None = None,
         html: PathLike | None = None,
         overwrite: bool = False,
@@ -194,7 +200,7 @@ class Recommender:
 
         `html` is a page to write, which draws the paths. The other options are those of `recommend`.
         """
-        options = self._explaining.options(paths, show_users, hide_relations, max_hops, phrases)
+        options = self._explaining.options(paths, show_users, hide_relations, max_hops, min_people, phrases)
         data = self._data
         users, columns = data.numbers(USER, [user]), data.catalogue.columns(data.numbers(ITEM, [item]))
         query, scores = Queries.of_users(data, users), self._list_maker.served.score_pairs(users, columns)
@@ -263,15 +269,20 @@ class Recommender:
             Manifest(draft, "export", self._run.manifest.fingerprint, summary, checksums(draft)).write()
         return summary
 
-    def report(self, out: PathLike, *, overwrite: bool = False) -> None:
-        """Write the HTML page `out`: metrics, learning curves, and recommendations with reasons."""
+    def report(self, out: PathLike, *, show_users: bool = False, overwrite: bool = False) -> None:
+        """Write the HTML page `out`: metrics, learning curves, and recommendations with reasons.
+
+        The sample users, whose reasons quote their histories, are named only with `show_users`.
+        """
         check_file(out, overwrite, self._sources)
         data, run = self._data, self._run
         split = "test" if len(data.test) else "valid" if len(data.valid) else None
         active = np.random.default_rng(0).permutation(np.unique(data.train[:, 0]))[:REPORTED_USERS]
         samples = {
-            user: [self.explain(user, item) for item in self.recommend(user, REPORTED_ITEMS)["item"]]
-            for user in data.ids.take(active).to_pylist()
+            f"user {user}" if show_users else f"sample user {number}": [
+                self.explain(user, item) for item in self.recommend(user, REPORTED_ITEMS)["item"]
+            ]
+            for number, user in enumerate(data.ids.take(active).to_pylist(), 1)
         }
         page = report_page(
             title=run.folder.resolve().name,

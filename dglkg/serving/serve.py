@@ -8,9 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from dglkg.config import MIN_PEOPLE
 from dglkg.errors import DglkgError, option
 from dglkg.progress import log
-from dglkg.serving.arguments import at_least_one
+from dglkg.serving.arguments import at_least_one, id_list
 from dglkg.storage import PathLike
 
 TOKEN_VARIABLE = "DGLKG_TOKEN"
@@ -23,8 +24,10 @@ def serve(
     port: int = 8000,
     workers: int = 1,
     allow_no_token: bool = False,
+    allow_host: str | Sequence[str] | None = None,
     hide_relations: str | Sequence[str] | None = None,
     max_hops: int | None = None,
+    min_people: int = MIN_PEOPLE,
     phrases: PathLike | None = None,
     on_ready: Callable[[dict[str, Any]], None] | None = None,
 ) -> None:
@@ -39,15 +42,18 @@ def serve(
         port: The port to listen on, or 0 for any that is free.
         workers: How many processes answer. Each uses one core, and they share one copy of the run.
         allow_no_token: Listen on any address without a token.
+        allow_host: Further host names that a server with no token answers to, such as that of a proxy.
         hide_relations: Relations that no reason may cite.
         max_hops: The most hops in a reason.
+        min_people: A reason through other people is given only if it holds for this many.
         phrases: A TOML file with your own wording for reasons. It is read again at each switch.
         on_ready: Called once the server answers, with its `url`, its `pid` and the fields of /health.
     """
-    at_least_one(workers=workers, max_hops=max_hops)
+    at_least_one(workers=workers, max_hops=max_hops, min_people=min_people)
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     family, address = _address(host, port)
-    if token is None and not allow_no_token and not ipaddress.ip_address(address[0]).is_loopback:
+    is_local = ipaddress.ip_address(address[0]).is_loopback
+    if token is None and not allow_no_token and not is_local:
         raise DglkgError(
             f"other machines could reach {host!r} and read any user's recommendations; put a secret token in "
             f"the environment variable {TOKEN_VARIABLE}, or give {option('allow_no_token', True)}"
@@ -65,11 +71,14 @@ def serve(
             if on_ready:
                 on_ready({"url": url, "pid": os.getpid(), **identity})
 
+        from dglkg.serving.http.guard import Access, host_in
         from dglkg.serving.http.served_run import Wording
         from dglkg.serving.http.supervisor import Supervisor
 
-        wording = Wording(hide_relations, max_hops, phrases)
-        Supervisor(Path(run), wording, workers, listener).serve(token, announce)
+        wording = Wording(hide_relations, max_hops, min_people, phrases)
+        names = [host, *id_list(allow_host or []), *([] if is_local else [socket.gethostname()])]
+        access = Access(token, frozenset(filter(None, map(host_in, names))), is_local)
+        Supervisor(Path(run), wording, workers, listener).serve(access, announce)
 
 
 def _address(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...]]:

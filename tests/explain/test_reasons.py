@@ -98,7 +98,7 @@ def test_counts_and_verbs_are_true_of_the_graph(seed):
     alike = defaultdict(set)
     for nodes, relations in explainer.search([0], [], data.n_users + 2):
         alike[reading(nodes, relations)].add(tuple(nodes))
-    shown, counts = reasons_for(explainer, 0, 2, paths=10_000), defaultdict(list)
+    shown, counts = reasons_for(explainer, 0, 2, paths=10_000, min_people=1), defaultdict(list)
     assert len({reason.sentence for reason in shown.reasons}) == len(shown.reasons)
     for reason, nodes, relations in zip(shown.reasons, shown.paths.nodes, shown.paths.relations, strict=True):
         read = reading(nodes[nodes >= 0].tolist(), relations[relations >= 0].tolist())
@@ -123,7 +123,7 @@ def test_a_repeated_reason_is_given_once_with_its_count(model, tmp_path):
     explanation = loaded.explain("d", "12")
     assert explanation.text == "3 people who liked 11 also liked 12"
     assert [(path.count, path.percent) for path in explanation.paths] == [(3, "100%")]
-    assert explanation.anonymous().paths[0].nodes == ["d", "11", "3 people", "12"]
+    assert explanation.paths[0].nodes == ["d", "11", "3 people", "12"]
     assert loaded.recommend(liked=["11"], k=1, explain=True)["reason"][0] == explanation.text
     for path in loaded.explain("d", "12", show_users=True).paths:
         assert path.count == 1 and f"user {path.nodes[2]}," in path.sentence

@@ -13,6 +13,7 @@ import dglkg
 from dglkg.registry import model_names
 from dglkg.serving.http import limits
 from dglkg.serving.http.app import create_app
+from dglkg.serving.http.guard import Access
 from dglkg.serving.http.metrics import Metrics
 from dglkg.serving.http.served_run import ServedRun, Wording
 from tests.serving.servers import metric
@@ -20,7 +21,7 @@ from tests.support import ROOT
 
 
 def client_of(run, token=None):
-    return TestClient(create_app(run, Metrics(1), token))
+    return TestClient(create_app(run, Metrics(1), Access(token)), "http://127.0.0.1")
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +55,6 @@ def test_answers_equal_pythons_and_name_no_other_user(runs, name):
     assert [row["reason"] for row in explained.json()["recommendations"]] == list(frame["reason"])
     assert one.json()["text"] == model.explain("u3", frame["item"][0], 10).text
     assert set(re.findall(r"\bu\d+", str([explained.json(), one.json()]))) == {"u3"}
-    if name == "kgat":  # Python's own paths do name them, so the check above can fail.
-        assert len(set(re.findall(r"\bu\d+", str(list(frame["paths"]))))) > 1
 
 
 def test_unknown_ids_are_listed_and_no_history_gets_popular_items(client, served):
@@ -158,7 +157,7 @@ def test_a_full_queue_answers_503_at_once_and_a_late_turn_does_too(served, monke
     begun, released = threading.Event(), threading.Event()
     monkeypatch.setattr(served, "recommend", lambda request: begun.set() or released.wait(60) and {})
     monkeypatch.setattr(limits, "QUEUE_LENGTH", 2)
-    transport = httpx.ASGITransport(create_app(served, Metrics(1)))
+    transport = httpx.ASGITransport(create_app(served, Metrics(1), Access()))
 
     async def overload():
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
@@ -177,7 +176,7 @@ def test_a_full_queue_answers_503_at_once_and_a_late_turn_does_too(served, monke
 
 def test_a_body_that_stalls_is_given_up_on(served, monkeypatch):
     monkeypatch.setattr(limits, "BODY_SECONDS", 0.01)
-    transport = httpx.ASGITransport(create_app(served, Metrics(1)))
+    transport = httpx.ASGITransport(create_app(served, Metrics(1), Access()))
 
     async def stalling():
         yield b"{"
@@ -191,3 +190,36 @@ def test_the_manual_states_the_limits():
     section = (ROOT / "docs/serving.md").read_text().partition("### Limits")[2].partition("\n#")[0]
     stated = set(re.findall(r"\d[\d,]*\d|\d", section))
     assert {f"{value:,}" for name, value in vars(limits).items() if name.isupper()} <= stated
+
+
+@pytest.mark.parametrize(
+    ("access", "own", "foreign"),
+    [
+        (
+            Access(),
+            ["localhost", "LOCALHOST.:8000", "127.0.0.1:8000", "[::1]:8000", "[::1]"],
+            [
+                "shop.example",
+                "localhost.shop.example:8000",
+                "127.0.0.1.shop.example",
+                "192.0.2.1",
+                "0.0.0.0",
+                "",
+            ],
+        ),
+        (
+            Access(None, frozenset({"proxy.example"}), False),
+            ["Proxy.example:443", "192.0.2.1"],
+            ["shop.example"],
+        ),
+        (Access("secret"), ["shop.example"], []),
+    ],
+)
+def test_a_server_with_no_token_answers_only_to_its_own_names(served, access, own, foreign):
+    client = TestClient(create_app(served, Metrics(1), access), headers={"Authorization": "Bearer secret"})
+    for host in own + foreign:
+        for method, path in (("POST", "/recommend"), ("GET", "/"), ("GET", "/health"), ("GET", "/metrics")):
+            answer = client.request(method, path, headers={"Host": host})
+            assert answer.status_code == (200 if host in own else 403), host
+    counts = client.get("/metrics", headers={"Host": "localhost"}).text
+    assert metric(counts, 'dglkg_requests_total{route="/recommend",status="403"}') == len(foreign)

@@ -125,3 +125,15 @@ def test_a_mistake_at_the_start_is_named(cli, runs, data_folder, monkeypatch):
     assert "--port must be" in cli("serve", runs["popularity"], "--port", 70_000, code=2)
     monkeypatch.setattr(serve, "find_spec", lambda name: None)
     assert "dglkg[serve]" in cli("serve", runs["popularity"], code=2)
+
+
+def test_a_server_takes_further_names_and_another_least_number_of_people(runs):
+    with running(runs["walk"], "--allow-host", "proxy.example", "--min-people", 100) as server:
+        body = {"user": "u3", "explain": True}
+        answers = {
+            host: httpx.post(f"{server.url}/recommend", json=body, headers={"Host": host})
+            for host in ("proxy.example", "shop.example")
+        }
+    assert answers["shop.example"].status_code == 403
+    assert "people" not in answers["proxy.example"].text and answers["proxy.example"].status_code == 200
+    assert "people" in dglkg.load(runs["walk"]).recommend("u3", explain=True).to_json()

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from dglkg import __version__
 from dglkg.errors import DglkgError
 from dglkg.serving.http import limits, schemas
-from dglkg.serving.http.guard import OPEN_PATHS, Guard, json_response, problem_response
+from dglkg.serving.http.guard import OPEN_PATHS, Access, Guard, json_response, problem_response
 from dglkg.serving.http.metrics import Metrics
 from dglkg.serving.http.served_run import ServedRun
 from dglkg.serving.http.work_queue import WorkQueue
@@ -32,6 +32,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
     for status, meaning in {
         400: "The body cannot be read.",
         401: "The token is missing or wrong.",
+        403: "The Host header names another site.",
         408: "The body arrived too slowly.",
         413: "The body is too large.",
         422: "The request has a mistake, or is past a limit.",
@@ -41,13 +42,13 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 PROBLEMS_SHOWN = 3
 
 
-def create_app(run: ServedRun, metrics: Metrics, token: str | None = None) -> FastAPI:
+def create_app(run: ServedRun, metrics: Metrics, access: Access) -> FastAPI:
     """The application. To serve another run, set its `state.run`."""
     # FastAPI's own documentation pages load their scripts from another site, so they are off.
     app = FastAPI(title="dglkg", version=__version__, docs_url=None, redoc_url=None, responses=PROBLEMS)
     state, queue = app.state, WorkQueue()
     state.run, state.metrics, state.retiring = run, metrics, False
-    app.add_middleware(Guard, state=state, token=token)
+    app.add_middleware(Guard, state=state, access=access)
     for kind in (HTTPException, RequestValidationError, DglkgError):
         app.add_exception_handler(kind, _refusal)
 
@@ -92,7 +93,7 @@ def create_app(run: ServedRun, metrics: Metrics, token: str | None = None) -> Fa
 
     for path, (name, media_type) in PAGE_FILES.items():
         app.add_api_route(path, _page_file(name, media_type), include_in_schema=False)
-    if token is not None:
+    if access.token is not None:
         _declare_token(app.openapi())
     return app
 

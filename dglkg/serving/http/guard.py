@@ -1,11 +1,13 @@
-"""What every request passes before it reaches a route: the token, the body's limits, and the counting."""
+"""What every request passes before it reaches a route: who may ask, the body's limits, and the counting."""
 
 import asyncio
+import ipaddress
 import json
+import re
 import secrets
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.datastructures import Headers, MutableHeaders, State
 from starlette.exceptions import HTTPException
@@ -28,11 +30,46 @@ def problem_response(error: HTTPException) -> Response:
     return json_response({"detail": error.detail}, error.status_code, error.headers)
 
 
+class Access(NamedTuple):
+    """Who may ask. With a token, whoever has it; without one, whoever calls the server by its own name."""
+
+    token: str | None = None
+    names: frozenset[str] = frozenset()  # besides localhost
+    is_local: bool = True  # whether the server listens on loopback only
+
+    def check(self, path: str, headers: Headers) -> None:
+        if self.token is None:
+            # A web page can point its own name at this machine, and may then read our answers.
+            if not self._is_own(host_in(headers.get("host", "localhost"))):
+                advice = "give that name with --allow-host, or set a token"
+                raise HTTPException(403, f"this server does not answer to the request's Host; {advice}")
+        elif path not in OPEN_PATHS:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            matches = secrets.compare_digest(given.strip().encode("latin-1"), self.token.encode())
+            if scheme.lower() != "bearer" or not matches:
+                advice = "send the server's token in the header 'Authorization: Bearer TOKEN'"
+                raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
+
+    def _is_own(self, host: str) -> bool:
+        if host == "localhost" or host in self.names:
+            return True
+        try:
+            # No other site can pose as an address, and a server in a container does not know all of its own.
+            return ipaddress.ip_address(host).is_loopback or not self.is_local
+        except ValueError:
+            return False
+
+
+def host_in(authority: str) -> str:
+    """The name or address in a text such as "Shop.example:80" or "[::1]:80", in one spelling."""
+    return re.sub(r":\d*$", "", authority.strip().lower()).strip("[].")
+
+
 class Guard:
     """ASGI middleware. `state` has the server's `metrics`, and says whether this worker is `retiring`."""
 
-    def __init__(self, app: ASGIApp, state: State, token: str | None) -> None:
-        self.app, self.state, self.token = app, state, token
+    def __init__(self, app: ASGIApp, state: State, access: Access) -> None:
+        self.app, self.state, self.access = app, state, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -50,7 +87,7 @@ class Guard:
             await send(message)
 
         try:
-            self._check_token(scope)
+            self.access.check(scope["path"], Headers(scope=scope))
             if scope["method"] == "POST":
                 receive = _replay(await _read_body(Request(scope, receive)), receive)
                 # Every body is JSON, whatever it is labelled as. `curl -d` labels it as a form.
@@ -62,15 +99,6 @@ class Guard:
             status = 400
         finally:
             self.state.metrics.record(scope["path"], status, time.perf_counter() - start)
-
-    def _check_token(self, scope: Scope) -> None:
-        if self.token is None or scope["path"] in OPEN_PATHS:
-            return
-        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-        matches = secrets.compare_digest(given.strip().encode("latin-1"), self.token.encode())
-        if scheme.lower() != "bearer" or not matches:
-            advice = "send the server's token in the header 'Authorization: Bearer TOKEN'"
-            raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
 
 
 async def _read_body(request: Request) -> bytes:

@@ -9,7 +9,7 @@ import numpy as np
 
 OTHER = "other"
 ROUTES = ("/recommend", "/similar", "/score", "/explain", "/items", "/health", OTHER)
-STATUSES = ("200", "400", "401", "404", "405", "408", "413", "422", "500", "503", OTHER)
+STATUSES = ("200", "400", "401", "403", "404", "405", "408", "413", "422", "500", "503", OTHER)
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)  # upper bounds, in seconds
 EVENTS = {
     "switches": "Times that a run was loaded and took over.",

@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dglkg.config import MIN_PEOPLE
 from dglkg.data.dataset import Dataset
 from dglkg.data.ids import id_text
 from dglkg.errors import DglkgError
 from dglkg.explain.options import RelationNames, phrases_for, relation_numbers
-from dglkg.explain.records import Reason
 from dglkg.serving.http import schemas
 from dglkg.serving.loading import open_run
 from dglkg.serving.recommender import Recommender
@@ -30,6 +30,7 @@ class Wording:
 
     hide_relations: RelationNames | None = None
     max_hops: int | None = None
+    min_people: int = MIN_PEOPLE
     phrases: PathLike | None = None
 
 
@@ -78,10 +79,7 @@ class ServedRun:
             explain=request.explain,
             **self._reason_options(request),
         )
-        body = _body("recommendations", frame)
-        for row in body["recommendations"] if request.explain else ():
-            row["paths"] = [vars(Reason(**path).anonymous()) for path in row["paths"]]
-        return body
+        return _body("recommendations", frame)
 
     def similar(self, request: schemas.SimilarRequest) -> Body:
         return _body("similar", self.model.similar(**vars(request)))
@@ -91,13 +89,14 @@ class ServedRun:
 
     def explain(self, request: schemas.ExplainRequest) -> Body:
         user, item = id_text(request.user), id_text(request.item)
-        return self.model.explain(user, item, **self._reason_options(request)).anonymous().to_dict()
+        return self.model.explain(user, item, **self._reason_options(request)).to_dict()
 
     def _reason_options(self, request: schemas.WithReasons) -> dict[str, Any]:
         return {
             "paths": request.paths,
             "hide_relations": [*self.hidden, *request.hide_relations],
             "max_hops": min(filter(None, (self.wording.max_hops, request.max_hops)), default=None),
+            "min_people": self.wording.min_people,
             "phrases": self.phrases,
         }
 

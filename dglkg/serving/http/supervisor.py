@@ -21,6 +21,7 @@ import torch
 from dglkg.progress import log
 from dglkg.resources import release_free_memory
 from dglkg.serving.http.app import create_app
+from dglkg.serving.http.guard import Access
 from dglkg.serving.http.metrics import Metrics
 from dglkg.serving.http.served_run import ServedRun, Wording
 from dglkg.serving.http.worker import FINISHING_SECONDS, Worker
@@ -37,14 +38,14 @@ class Supervisor:
         self.workers: list[Worker] = []
         self.should_reload = self.should_stop = False
 
-    def serve(self, token: str | None, on_ready: Callable[[dict[str, Any]], None]) -> None:
+    def serve(self, access: Access, on_ready: Callable[[dict[str, Any]], None]) -> None:
         """Serve until SIGTERM or SIGINT. `on_ready` is given the first run's identity."""
         # Workers compute on one thread each. That is also what makes a fork safe: OpenMP's threads are not
         # copied into a child, which would wait for them for ever.
         torch.set_num_threads(1)
         with _handling(self._ask_to_reload, signal.SIGHUP):
             self.last_tried = self._target()
-            self.app = create_app(ServedRun(self.last_tried, self.wording), self.metrics, token)
+            self.app = create_app(ServedRun(self.last_tried, self.wording), self.metrics, access)
             self.listener.listen()
             with _handling(self._ask_to_stop, signal.SIGTERM, signal.SIGINT):
                 try:
