@@ -8,13 +8,11 @@ from typer import Argument, Option
 import dglkg
 from dglkg.cli.console import Encoding, Json, Overwrite, emit, has_several_ranks, is_first_rank, print_table
 from dglkg.cli.options import (
-    Blend,
     Depth,
     Device,
     ListLengths,
     Negatives,
     NewItems,
-    Rerank,
     Sample,
     Split,
     Threads,
@@ -26,7 +24,7 @@ def evaluate(
     run: Annotated[Path, Argument(help="A RUN folder, or with --lists a DATA folder.")],
     lists: Annotated[
         Path | None,
-        Option("--lists", "--scores", help="Judge another tool's table of user, item, and rank or score."),
+        Option(help="Judge another tool's table of user, item, and rank or score."),
     ] = None,
     split: Split = "test",
     k: ListLengths = "10,20",
@@ -39,9 +37,7 @@ def evaluate(
     seed: Annotated[int, Option(help="The seed of the negatives.", min=0)] = 0,
     per_user: Annotated[Path | None, Option(help="A table to write each user's metrics to.")] = None,
     overwrite: Overwrite = False,
-    rerank: Rerank = None,
     rerank_depth: Depth = None,
-    blend: Blend = None,
     device: Device = "auto",
     threads: Threads = None,
     encoding: Encoding = "utf-8",
@@ -61,16 +57,14 @@ def evaluate(
     if lists is None:
         model = dglkg.load(
             run,
-            rerank=rerank,
             rerank_depth=rerank_depth,
-            blend=blend,
             device=device,
             threads=threads,
             across_ranks=has_several_ranks(),
         )
         result = model.evaluate(split, k, explanations=explanations, **options)
-    elif explanations or rerank or rerank_depth or blend:
-        raise DglkgError("--explanations, --rerank, --rerank-depth and --blend need a model, not --lists")
+    elif explanations or rerank_depth:
+        raise DglkgError("--explanations and --rerank-depth need a model, not --lists")
     else:
         result = dglkg.evaluate_lists(run, lists, split, k, encoding=encoding, **options)
     if as_json:

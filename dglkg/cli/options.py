@@ -7,11 +7,7 @@ from typer import Argument, Option
 
 Data = Annotated[Path, Argument(help="A DATA folder.")]
 Run = Annotated[Path, Argument(help="A RUN folder.")]
-Rerank = Annotated[
-    Path | None, Option(help="A KPRN run that reorders this KGAT run's best.", metavar="KPRN_RUN")
-]
-Depth = Annotated[int | None, Option(help="How many candidates are re-ranked for each user. Default: 100.")]
-Blend = Annotated[str | None, Option(help="Such as walk=0.5,kprn=0.2. Fitted on validation if not given.")]
+Depth = Annotated[int | None, Option(help="How many candidates KPRN or the hybrid scores for each user.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 Threads = Annotated[int | None, Option(help="Threads to compute with. Default: all cores.")]
 

@@ -20,7 +20,7 @@ from dglkg.cli.console import (
     plain,
     print_table,
 )
-from dglkg.cli.options import Blend, Depth, Device, Rerank, Run, Threads
+from dglkg.cli.options import Depth, Device, Run, Threads
 from dglkg.cli.rule_flags import caps_of, split_ids, values_by_relation
 from dglkg.config import MIN_PEOPLE
 from dglkg.errors import DglkgError
@@ -71,9 +71,7 @@ def recommend(
     max_hops: MaxHops = None,
     min_people: MinPeople = MIN_PEOPLE,
     phrases: PhrasesFile = None,
-    rerank: Rerank = None,
     rerank_depth: Depth = None,
-    blend: Blend = None,
     device: Device = "auto",
     threads: Threads = None,
     encoding: Encoding = "utf-8",
@@ -84,14 +82,12 @@ def recommend(
     """List the best items for users, or for someone new."""
     if (user is not None or liked is not None) + (users is not None) + all_users != 1:
         raise DglkgError("give one of --user, --users, --all-users and --liked, or --user with --liked")
-    _check_table(out, overwrite, (run, rerank, users, candidates, phrases))
+    _check_table(out, overwrite, (run, users, candidates, phrases))
     who = user[0] if user and len(user) == 1 else user or _ids(users, "user", encoding)
     allowed, wanted, caps = _ids(candidates, "item", encoding), values_by_relation(where), caps_of(max_per)
     model = dglkg.load(
         run,
-        rerank=rerank,
         rerank_depth=rerank_depth,
-        blend=blend,
         device=device,
         threads=threads,
         across_ranks=has_several_ranks(),
@@ -206,7 +202,6 @@ def report(
         Path | None, Option(help="The page to write. Default: RUN.html, beside the folder.")
     ] = None,
     show_users: ShowUsers = False,
-    rerank: Rerank = None,
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
@@ -214,7 +209,7 @@ def report(
 ) -> None:
     """Write a page of learning curves, metrics and sample recommendations."""
     out = out or Path(f"{run.resolve()}.html")
-    dglkg.load(run, rerank=rerank, device=device, threads=threads).report(
+    dglkg.load(run, device=device, threads=threads).report(
         out, show_users=show_users, overwrite=overwrite
     )
     emit({"out": str(out)}, as_json)

@@ -28,8 +28,6 @@ class Scorer:
     shortlist: int | None = None
     # False if everyone gets the same scores, which no path from the user can then explain.
     is_personal = True
-    # A score divided by this is a logit, which can be added to other evidence.
-    temperature: float = 1.0
     # Each item's score for the queries that the model does not know, if not its plain popularity.
     fallback_scores: np.ndarray | None = None
 

@@ -13,16 +13,13 @@ from dglkg.scoring.scorer import Scorer
 from dglkg.serving.across_ranks import load_across_ranks
 from dglkg.serving.arguments import at_least_one
 from dglkg.serving.recommender import Recommender
-from dglkg.serving.rerank import two_stages
 from dglkg.storage import PathLike, paths_of
 
 
 def load(
     run: PathLike,
     *,
-    rerank: PathLike | None = None,
     rerank_depth: int | None = None,
-    blend: Mapping[str, float] | str | None = None,
     device: str = "auto",
     threads: int | None = None,
     across_ranks: bool = False,
@@ -31,11 +28,7 @@ def load(
 
     Args:
         run: A RUN folder. It may still be training, and then its best epoch so far is loaded.
-        rerank: A second run, usually KPRN, whose scores reorder this run's best items.
-        rerank_depth: How many candidates are scored for each user, by `rerank` or by a model that scores only
-            a shortlist. The default is 100 for `rerank` and for KPRN.
-        blend: The weights of the evidence under `rerank`, such as {"walk": 0.5} or "walk=0.5,kprn=0.2".
-            By default they are fitted on validation.
+        rerank_depth: How many candidates KPRN or the hybrid scores for each user. KPRN's default is 100.
         device: "cpu", "cuda", or "auto" for a GPU if there is one.
         threads: How many threads torch computes with. This holds for the whole process.
         across_ranks: Under torchrun, divide a KGAT run's graph among the ranks. Every rank must then make the
@@ -44,25 +37,10 @@ def load(
     at_least_one(rerank_depth=rerank_depth, threads=threads)
     local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if across_ranks else 1
     torch.set_num_threads(threads or default_threads(local_ranks))
-    if blend is not None and rerank is None:
-        raise DglkgError(f"{option('blend')} goes with {option('rerank')}")
     if across_ranks:
-        if rerank is not None:
-            raise DglkgError(
-                f"{option('rerank')} needs the whole graph in one process; use it without torchrun"
-            )
         return load_across_ranks(run, device)
     opened, scorer = open_run(run, device)
-    if rerank is not None:
-        second = open_run(rerank, device)[1]
-        if second.data.fingerprint != scorer.data.fingerprint:
-            raise DglkgError(
-                f"{run} and {rerank} were trained on different data; train both on the same DATA"
-            )
-        scorer = two_stages(scorer, second, rerank_depth, blend)
-    elif rerank_depth:
-        scorer = scorer.with_shortlist(rerank_depth)
-    return Recommender(opened, scorer, paths_of(run, rerank))
+    return Recommender(opened, scorer.with_shortlist(rerank_depth) if rerank_depth else scorer, paths_of(run))
 
 
 def open_run(folder: PathLike, device: str) -> tuple[Run, Scorer]:

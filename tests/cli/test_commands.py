@@ -50,8 +50,8 @@ def test_every_stage_prints_one_json_object(cli):
         assert cli("info", model, "--json")["valid"] == result["valid"]
     shutil.rmtree("data")
 
-    loaded = dglkg.load("kgat", rerank="kprn")
-    assert cli("evaluate", "kgat", "--rerank", "kprn", "--k", "3", "--json") == loaded.evaluate(k=3)
+    loaded = dglkg.load("kprn", rerank_depth=5)
+    assert cli("evaluate", "kprn", "--rerank-depth", 5, "--k", "3", "--json") == loaded.evaluate(k=3)
     assert "popularity" in cli("evaluate", "kprn", "--baselines", "--negatives", 5)
     for out, read in (
         ("r.parquet", pd.read_parquet),
@@ -61,9 +61,7 @@ def test_every_stage_prints_one_json_object(cli):
         assert (
             cli(
                 "recommend",
-                "kgat",
-                "--rerank",
-                "kprn",
+                "kprn", "--rerank-depth", 5,
                 "--users",
                 "users.txt",
                 "--k",
@@ -114,7 +112,6 @@ def test_every_stage_prints_one_json_object(cli):
         ("evaluate RUN --k ten", "--k"),
         ("recommend RUN --user u0 --k 0", "--k must be at least 1"),
         ("train kgta DATA --out x", "the models are"),
-        ("evaluate RUN --blend walk=1", "--rerank"),
         ("explain RUN --user u0 --item nothing", "'nothing'"),
         ("info .", "manifest.json"),
         pytest.param(

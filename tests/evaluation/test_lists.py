@@ -54,7 +54,7 @@ def test_what_the_lists_lack_counts_as_a_miss(cli, data, data_folder, tmp_path):
     hits = pd.read_csv(tmp_path / "users.csv", index_col="user")["hit@10"]
     assert hits[user] == hits.sum() == 1 and result["metrics"]["hit@10"] == pytest.approx(1 / len(hits))
     assert [text.split()[1] for text in result["warnings"]] == ["users,", "items,", "pairs,", "with"]
-    assert "coverage@10" in cli("evaluate", data_folder, "--scores", "lists.csv")
+    assert "coverage@10" in cli("evaluate", data_folder, "--lists", "lists.csv")
 
 
 def test_mistakes_in_the_lists_are_named(data, tmp_path):

@@ -1,4 +1,4 @@
-"""What every recommender does: each model that comes with dglkg, the manual's example, and two stages."""
+"""What every recommender does: each model that comes with dglkg, and the manual's example."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +17,8 @@ from tests.support import assert_real_path, named_hops, small
 MODELS = [*built_in_models(), "cooccurrence"]
 
 
-@pytest.fixture(scope="module", params=[*MODELS, "two stages"])
+@pytest.fixture(scope="module", params=MODELS)
 def load(request, runs, example_plugin):
-    if request.param == "two stages":
-        return lambda: dglkg.load(runs["kgat"], rerank=runs["kprn"])
     return lambda: dglkg.load(runs[request.param])
 
 

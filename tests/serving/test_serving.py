@@ -1,4 +1,4 @@
-"""What only some recommenders do: two stages, attention paths, new items and export."""
+"""What only some recommenders do: stages, attention paths, new items and export."""
 
 import re
 import shutil
@@ -13,51 +13,16 @@ import dglkg
 from dglkg import DglkgError
 from dglkg.data.demo import demo_catalogue
 from dglkg.scoring.queries import Queries
-from dglkg.serving.rerank import blend_loss
 from tests.support import generated, hops, small
 
 
-def test_reranking_reorders_kgats_best_by_the_given_blend(runs):
-    kgat, kprn = dglkg.load(runs["kgat"]), dglkg.load(runs["kprn"])
-    first = kgat.recommend("u1", 6)
-    both = dglkg.load(runs["kgat"], rerank=runs["kprn"], rerank_depth=6, blend="kprn=30").recommend("u1", 3)
-    first["score"] = first["score"] / kgat._run.config.temperature + 30 * kprn.score(first)["score"]
-    assert both["item"].tolist() == first.nlargest(3, "score")["item"].tolist()
-    assert both["score"].tolist() == pytest.approx(first["score"].nlargest(3).tolist(), abs=1e-3)
-
-
-def test_the_reported_blend_gives_the_reported_metrics(runs):
-    result = dglkg.load(runs["kgat"], rerank=runs["kprn"]).evaluate("valid", 20)
-    alone, _, whole = (stage["ndcg@20"] for stage in result["stages"].values())
-    assert alone == pytest.approx(dglkg.load(runs["kgat"]).evaluate("valid", 20)["metrics"]["ndcg@20"])
-    assert whole == result["metrics"]["ndcg@20"]
-    given = dglkg.load(runs["kgat"], rerank=runs["kprn"], blend=result["blend"])
-    assert given.evaluate("valid", 20)["metrics"] == result["metrics"]
-
-
-def test_the_fitted_blend_mends_a_bad_first_stage_on_test_data(tmp_path):
-    data = demo_catalogue()
-    dglkg.train(dglkg.PopularityConfig(), data, tmp_path / "first")
-    dglkg.train(dglkg.WalkConfig(through="facts"), data, tmp_path / "second")
-    stages = dglkg.load(tmp_path / "first", rerank=tmp_path / "second").evaluate(k=10)["stages"]
-    assert stages["popularity+walk"]["ndcg@10"] > 1.5 * stages["popularity"]["ndcg@10"]
-
-
-def test_the_blends_gradient_is_that_of_its_loss():
-    random = np.random.default_rng(0)
-    examples = random.normal(size=(6, 5, 3)), np.where(random.random((6, 5)) < 0.2, -1e9, 0)
-    examples += (random.random((6, 5)) * (examples[1] == 0),)
-    loss, gradient = (lambda weights, n=n: blend_loss(weights, *examples)[n] for n in (0, 1))
-    assert check_grad(loss, gradient, random.normal(size=3)) < 1e-5
-
-
-def test_a_report_of_two_stages_heads_each_stage_with_its_name(runs, tmp_path):
-    both = dglkg.load(runs["kgat"], rerank=runs["kprn"])
+def test_a_hybrids_report_heads_each_stage_with_its_name(runs, tmp_path):
+    both = dglkg.load(runs["hybrid"])
     both.report(tmp_path / "report.html")
     page, stages = (tmp_path / "report.html").read_text(), both.evaluate()["stages"]
-    assert re.findall('<th scope="col">(.*?)</th>', page)[1:4] == list(stages)
+    assert re.findall('<th scope="col">(.*?)</th>', page)[1 : 1 + len(stages)] == list(stages)
     row = page.partition('<th scope="row">ndcg@10</th>')[2]
-    assert re.findall(r"0\.\d{4}", row)[:3] == [f"{each['ndcg@10']:.4f}" for each in stages.values()]
+    assert re.findall(r"0\.\d{4}", row)[: len(stages)] == [f"{each['ndcg@10']:.4f}" for each in stages.values()]
 
 
 def test_one_new_item_in_a_large_catalogue_is_still_known_as_new(model, tmp_path):
@@ -82,16 +47,7 @@ def test_an_output_never_replaces_a_piece_of_its_input(runs, data, tmp_path):
     assert dglkg.load(run).recommend("u0").equals(dglkg.load(runs["kgat"]).recommend("u0"))
 
 
-def test_runs_that_do_not_belong_together_are_refused(runs, tmp_path):
-    dglkg.train(small("kprn", epochs=1), generated(1), tmp_path / "other")
-    with pytest.raises(DglkgError, match="different data"):
-        dglkg.load(runs["kgat"], rerank=tmp_path / "other")
-    with pytest.raises(DglkgError, match="must be a KGAT run"):
-        dglkg.load(runs["kprn"], rerank=runs["kgat"])
-    with pytest.raises(DglkgError, match="no feature 'wlak'"):
-        dglkg.load(runs["kgat"], rerank=runs["kprn"], blend={"wlak": 1})
-    with pytest.raises(DglkgError, match="finite"):
-        dglkg.load(runs["kgat"], rerank=runs["kprn"], blend={"walk": np.nan})
+def test_a_model_without_vectors_is_not_exported(runs, tmp_path):
     with pytest.raises(DglkgError, match="export a KGAT run"):
         dglkg.load(runs["kprn"]).export(tmp_path / "vectors")
 

@@ -33,7 +33,6 @@ class KGATScorer(VectorScorer):
         super().__init__(config.model_copy(update={"kernel": "auto"}), data, weights)
         device = choose_device(config.device)
         self.model = load_into(KGAT(self.config, data.n_nodes, 2 * len(data.relations)), weights, device)
-        self.temperature = config.score_per_logit
         self.edges = Edges.of(data)
         self.propagation = Propagation(self.model, LocalGraph.whole(data, self.edges, Group(device)))
         self.propagation.refresh()
