@@ -23,38 +23,38 @@ if "OMP_WAIT_POLICY" not in os.environ:
 
 # Each name is imported on first use, so that `dglkg --help` and `dglkg prepare` never wait for torch.
 _HOMES = {
-    "CKEConfig": "models.cke",
+    "CKEConfig": "models.baselines.settings",
     "Dataset": "data.dataset",
     "DglkgError": "errors",
-    "EASEConfig": "models.ease",
+    "EASEConfig": "models.baselines.ease",
     "Explanation": "explain.records",
-    "FMGConfig": "models.fmg",
+    "FMGConfig": "models.baselines.settings",
     "HybridConfig": "models.hybrid.settings",
-    "ItemKNNConfig": "models.itemknn",
+    "ItemKNNConfig": "models.baselines.itemknn",
     "KGATConfig": "models.kgat.settings",
     "KPRNConfig": "models.kprn.settings",
-    "MFConfig": "models.mf",
+    "MFConfig": "models.baselines.settings",
     "ModelConfig": "config",
-    "NFMConfig": "models.nfm",
-    "PathSampler": "paths.sampler",
-    "PopularityConfig": "models.popularity",
+    "NFMConfig": "models.baselines.settings",
+    "PathSampler": "paths.sample.sampler",
+    "PopularityConfig": "models.baselines.popularity",
     "Queries": "scoring.queries",
     "Recommender": "serving.recommender",
     "Scorer": "scoring.scorer",
-    "WalkConfig": "models.walk",
+    "WalkConfig": "models.baselines.walk",
     "compare": "experiments.comparing",
     "dgl": "graph.backend",
-    "evaluate_lists": "serving.other_tools",
+    "evaluate_lists": "evaluation.given_lists",
     "heterograph": "graph.heterograph",
     "load": "serving.loading",
-    "partition": "graph.partitioning",
+    "partition": "partitioning",
     "prepare": "data.preparing",
     "register_aggregator": "models.kgat.aggregators",
     "register_model": "registry",
     "serve": "serving.serve",
     "train": "training.train",
     "tune": "experiments.tuning",
-    "update": "updating",
+    "update": "training.update",
 }
 
 if TYPE_CHECKING:  # The same names again, for editors and type checkers.
@@ -62,34 +62,34 @@ if TYPE_CHECKING:  # The same names again, for editors and type checkers.
     from dglkg.data.dataset import Dataset as Dataset
     from dglkg.data.preparing import prepare as prepare
     from dglkg.errors import DglkgError as DglkgError
+    from dglkg.evaluation.given_lists import evaluate_lists as evaluate_lists
     from dglkg.experiments.comparing import compare as compare
     from dglkg.experiments.tuning import tune as tune
     from dglkg.explain.records import Explanation as Explanation
     from dglkg.graph.backend import dgl as dgl
     from dglkg.graph.heterograph import heterograph as heterograph
-    from dglkg.graph.partitioning import partition as partition
-    from dglkg.models.cke import CKEConfig as CKEConfig
-    from dglkg.models.ease import EASEConfig as EASEConfig
-    from dglkg.models.fmg import FMGConfig as FMGConfig
+    from dglkg.models.baselines.ease import EASEConfig as EASEConfig
+    from dglkg.models.baselines.itemknn import ItemKNNConfig as ItemKNNConfig
+    from dglkg.models.baselines.popularity import PopularityConfig as PopularityConfig
+    from dglkg.models.baselines.settings import CKEConfig as CKEConfig
+    from dglkg.models.baselines.settings import FMGConfig as FMGConfig
+    from dglkg.models.baselines.settings import MFConfig as MFConfig
+    from dglkg.models.baselines.settings import NFMConfig as NFMConfig
+    from dglkg.models.baselines.walk import WalkConfig as WalkConfig
     from dglkg.models.hybrid.settings import HybridConfig as HybridConfig
-    from dglkg.models.itemknn import ItemKNNConfig as ItemKNNConfig
     from dglkg.models.kgat.aggregators import register_aggregator as register_aggregator
     from dglkg.models.kgat.settings import KGATConfig as KGATConfig
     from dglkg.models.kprn.settings import KPRNConfig as KPRNConfig
-    from dglkg.models.mf import MFConfig as MFConfig
-    from dglkg.models.nfm import NFMConfig as NFMConfig
-    from dglkg.models.popularity import PopularityConfig as PopularityConfig
-    from dglkg.models.walk import WalkConfig as WalkConfig
-    from dglkg.paths.sampler import PathSampler as PathSampler
+    from dglkg.partitioning import partition as partition
+    from dglkg.paths.sample.sampler import PathSampler as PathSampler
     from dglkg.registry import register_model as register_model
     from dglkg.scoring.queries import Queries as Queries
     from dglkg.scoring.scorer import Scorer as Scorer
     from dglkg.serving.loading import load as load
-    from dglkg.serving.other_tools import evaluate_lists as evaluate_lists
     from dglkg.serving.recommender import Recommender as Recommender
     from dglkg.serving.serve import serve as serve
     from dglkg.training.train import train as train
-    from dglkg.updating import update as update
+    from dglkg.training.update import update as update
 else:
     __all__ = list(_HOMES)
 

@@ -1,7 +1,6 @@
 """The models that dglkg knows, by name.
 
-Each module or package in `dglkg.models` is a model, and describes itself in its `SPEC`. Other packages add
-theirs with `register_model`. Shared code reaches a model only through its spec.
+Shared code reaches a model only through its spec. Other packages add their models with `register_model`.
 """
 
 import pkgutil
@@ -9,9 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
-from importlib import import_module
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from dglkg.config import Config, ModelConfig
@@ -30,6 +27,20 @@ if TYPE_CHECKING:
     from dglkg.training.staging import Staging
 
 ENTRY_POINT_GROUP = "dglkg.models"
+# Where each of our own models keeps its spec, under `dglkg.models`.
+BUILT_IN = {
+    "hybrid": "hybrid:SPEC",
+    "kgat": "kgat:SPEC",
+    "kprn": "kprn:SPEC",
+    "popularity": "baselines.popularity:SPEC",
+    "walk": "baselines.walk:SPEC",
+    "itemknn": "baselines.itemknn:SPEC",
+    "ease": "baselines.ease:SPEC",
+    "mf": "baselines.settings:MF_SPEC",
+    "cke": "baselines.settings:CKE_SPEC",
+    "nfm": "baselines.settings:NFM_SPEC",
+    "fmg": "baselines.settings:FMG_SPEC",
+}
 
 Weights = dict[str, "np.ndarray"]
 RowKind = Literal["node", "item", "relation", "type"]  # "relation" is a directed relation
@@ -89,18 +100,13 @@ def register_model(
     """
     if not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
         raise DglkgError(f"a model cannot be named {name!r}; use lower-case letters, digits, - and _")
-    if name in built_in_models():
+    if name in BUILT_IN:
         raise DglkgError(f"dglkg has a model named {name!r} already; choose another name")
     is_own_class = isinstance(config, type) and issubclass(config, ModelConfig) and config is not ModelConfig
     if not is_own_class or vars(config).get("model", name) != name:
         raise DglkgError(f"the settings of {name!r} must be a subclass of dglkg.ModelConfig of their own")
     config.model = name
     _registered[name] = ModelSpec(config, closed_form(fit), scorer)
-
-
-@cache
-def built_in_models() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules([str(Path(__file__).with_name("models"))])]
 
 
 @cache
@@ -115,12 +121,12 @@ def load_plugins() -> None:
 
 def model_names() -> list[str]:
     load_plugins()
-    return [*built_in_models(), *_registered]
+    return [*BUILT_IN, *_registered]
 
 
 def model_spec(name: str) -> ModelSpec:
-    if name in built_in_models():
-        return import_module(f"dglkg.models.{name}").SPEC
+    if name in BUILT_IN:
+        return pkgutil.resolve_name(f"dglkg.models.{BUILT_IN[name]}")
     if name not in (names := model_names()):
         raise DglkgError(
             f"there is no model {name!r}; the models are {', '.join(names)}. If another package adds it, "

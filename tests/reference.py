@@ -6,7 +6,7 @@ import re
 import textwrap
 
 import dglkg
-from dglkg.registry import built_in_models, model_spec
+from dglkg.registry import BUILT_IN, model_spec
 from tests.support import ROOT
 
 PAGE = ROOT / "docs/python.md"
@@ -91,7 +91,7 @@ def entry(name, value, level="###"):
 
 
 def page():
-    configs = {model_spec(name).config.__name__: name for name in built_in_models()}
+    configs = {model_spec(name).config.__name__: name for name in BUILT_IN}
     assert {*configs, "DglkgError", "dgl", *sum(SECTIONS.values(), [])} == set(dglkg.__all__)
     blocks = [INTRODUCTION.strip()]
     for title, names in SECTIONS.items():

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import dglkg
-from dglkg.registry import built_in_models, model_spec
+from dglkg.registry import BUILT_IN, model_spec
 from tests import reference
 from tests.support import ROOT, small
 
@@ -85,7 +85,7 @@ def test_links_lead_somewhere(page):
         ]
 
 
-@pytest.mark.parametrize("model", built_in_models())
+@pytest.mark.parametrize("model", BUILT_IN)
 def test_every_setting_is_described(model):
     own = ROOT / f"docs/{model}.md"
     text = (own if own.exists() else ROOT / "docs/baselines.md").read_text() + (

@@ -12,7 +12,7 @@ import torch
 import dglkg
 from dglkg import DglkgError
 from dglkg.data.demo import demo_catalogue
-from dglkg.registry import built_in_models
+from dglkg.registry import BUILT_IN
 from dglkg.runs.run import Run
 from dglkg.storage import checksums
 from dglkg.training.adam import Adam
@@ -30,7 +30,7 @@ def rows_by_id(run):
     return dict(zip(data.ids.to_pylist(), table, strict=False))
 
 
-@pytest.mark.parametrize("model", built_in_models())
+@pytest.mark.parametrize("model", BUILT_IN)
 def test_an_update_serves_new_users_and_items_and_forgets_others(model, runs, tmp_path):
     before, out = checksums(runs[model]), tmp_path / "new"
     result = dglkg.update(runs[model], out, interactions=LIKED, triples=FACTS, forget_users=["u17"], epochs=1)

@@ -50,7 +50,7 @@ def compare(
 ) -> None:
     """Train and evaluate several models on one split, and write their table."""
     from dglkg.experiments.spaces import read_toml
-    from dglkg.experiments.tables import caption, table_of
+    from dglkg.reports.comparison import caption, table_of
 
     settings = read_toml(file) if file else {}
     for name, value in map(parse_assignment, assignments or []):

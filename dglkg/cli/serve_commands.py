@@ -209,9 +209,7 @@ def report(
 ) -> None:
     """Write a page of learning curves, metrics and sample recommendations."""
     out = out or Path(f"{run.resolve()}.html")
-    dglkg.load(run, device=device, threads=threads).report(
-        out, show_users=show_users, overwrite=overwrite
-    )
+    dglkg.load(run, device=device, threads=threads).report(out, show_users=show_users, overwrite=overwrite)
     emit({"out": str(out)}, as_json)
 
 

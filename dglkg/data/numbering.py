@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 USER, ITEM = 0, 1  # node types
 INTERACT = 0  # the stored relation from a user to an item in their history
+FRIEND = "friend"  # The relation that `prepare --friends` makes. It holds both ways, however it is stored.
 
 
 class Catalogue(NamedTuple):

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dglkg.arguments import at_least_one, list_lengths
 from dglkg.config import ModelConfig
 from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.evaluating import Evaluation
+from dglkg.evaluation.measuring import measure_run
 from dglkg.evaluation.metrics import ranking_metrics
 from dglkg.evaluation.protocols import Task
 from dglkg.evaluation.significance import holm, paired_p_value
 from dglkg.experiments.costs import measured
 from dglkg.experiments.entries import Entry, Models, entries_of, stored_values
 from dglkg.experiments.folder import Experiment, open_experiment, threads_for
-from dglkg.experiments.tables import write_tables
 from dglkg.progress import log
+from dglkg.reports.comparison import table_files
 from dglkg.runs.reading import read_run
 from dglkg.runs.run import Run
-from dglkg.serving.arguments import at_least_one, list_lengths
-from dglkg.serving.measuring import measure_run
 from dglkg.storage import Manifest, PathLike, atomic_file, kind_of
 from dglkg.training.train import paths_in
 
@@ -217,7 +217,8 @@ class _Comparison:
             "models": models,
             "failed": self.failed,
         }
-        write_tables(self.experiment, result)
+        for name, text in table_files(result).items():
+            self.experiment.write_text(name, text)
         return result
 
 

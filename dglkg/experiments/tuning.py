@@ -15,6 +15,7 @@ import pandas as pd
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from dglkg.arguments import at_least_one
 from dglkg.config import ModelConfig, SearchSpace
 from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError, option
@@ -23,7 +24,6 @@ from dglkg.experiments.folder import Experiment, open_experiment, threads_for
 from dglkg.experiments.spaces import as_toml, draw, search_space
 from dglkg.graph.randomness import derive_seed
 from dglkg.progress import log
-from dglkg.serving.arguments import at_least_one
 from dglkg.storage import PathLike
 from dglkg.training.train import paths_in
 

@@ -9,7 +9,7 @@ from dglkg.config import MAX_HOPS, MIN_PEOPLE
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import INTERACT
 from dglkg.errors import DglkgError, option
-from dglkg.explain.phrases import Phrases
+from dglkg.explain.wording.phrases import Phrases
 from dglkg.storage import PathLike
 
 # Several names, or one text with commas between them.

@@ -7,19 +7,19 @@ import numpy as np
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import INTERACT, USER, decode_relation
-from dglkg.explain.choosing import NodeRanges, choose
-from dglkg.explain.count_paths import CountExplainer
-from dglkg.explain.events import DEFAULT_EVENT
-from dglkg.explain.explainer import Explainer
-from dglkg.explain.merging import SMALLEST_WEIGHT, merge
 from dglkg.explain.options import ReasonOptions
-from dglkg.explain.people import NO_EVENT, Headcount, People
-from dglkg.explain.phrases import Phrases
 from dglkg.explain.records import Reason
-from dglkg.explain.sentences import sentence
-from dglkg.explain.steps import Node, Step
-from dglkg.explain.telling import measure_values
+from dglkg.explain.select.choosing import NodeRanges, choose
+from dglkg.explain.select.count_paths import CountExplainer
+from dglkg.explain.select.merging import SMALLEST_WEIGHT, merge
+from dglkg.explain.select.people import NO_EVENT, Headcount, People
+from dglkg.explain.select.telling import measure_values
+from dglkg.explain.wording.events import DEFAULT_EVENT
+from dglkg.explain.wording.phrases import Phrases
+from dglkg.explain.wording.sentences import sentence
+from dglkg.explain.wording.steps import Node, Step
 from dglkg.graph.paths import Paths
+from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.queries import VISITOR_ID, Queries, visitor_node
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError
 from dglkg.graph.backend import dgl, writing
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 
 MAX_PART_EDGES = 2**31 - 1  # local indices are int32
 

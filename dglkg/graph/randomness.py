@@ -1,8 +1,9 @@
-"""Randomness derives from (seed, epoch, step, purpose), so a resume needs no generator state."""
+"""Random draws. They derive from (seed, epoch, step, purpose), so a resume needs no generator state."""
 
 import hashlib
 
 import torch
+from torch import Tensor
 
 
 def derive_seed(*key: int | str) -> int:
@@ -13,3 +14,29 @@ def derive_seed(*key: int | str) -> int:
 def generator(*key: int | str, device: torch.device | str = "cpu") -> torch.Generator:
     """A generator on this device, seeded from the key."""
     return torch.Generator(device).manual_seed(derive_seed(*key))
+
+
+def draw_unseen(
+    known: Tensor, starts: Tensor, ends: Tensor, allowed: range, uniform: Tensor
+) -> tuple[Tensor, Tensor]:
+    """For each run known[start:end], draw one of the numbers in `allowed` that is not in the run.
+
+    Args:
+        known: Runs of numbers. Each run is sorted, has no repeats, and lies inside `allowed`.
+        starts: Where each draw's run begins.
+        ends: Where it ends.
+        allowed: The numbers to draw from.
+        uniform: A random number in [0, 1) for each draw.
+
+    Returns:
+        The numbers drawn, and a mask of the draws whose run left any number free.
+    """
+    free = len(allowed) - (ends - starts)
+    wanted = allowed.start + (uniform.double() * free).long()
+    # The answer is `wanted` plus the count of known numbers below the answer. A binary search finds that.
+    low, high = starts, ends
+    for _ in range(int((ends - starts).max()).bit_length() if len(starts) else 0):
+        middle = (low + high) // 2
+        below = (low < high) & (known[middle.clamp_max(len(known) - 1)] - (middle - starts) <= wanted)
+        low, high = torch.where(below, middle + 1, low), torch.where(below, high, middle)
+    return wanted + low - starts, free > 0

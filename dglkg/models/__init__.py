@@ -1,1 +1,1 @@
-"""The models. Each module or package here is one, has its name, and describes itself in `SPEC`."""
+"""The models. Each describes itself in a spec, which `registry` lists."""

@@ -2,18 +2,16 @@
 
 from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError
+from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.lists import Lists, batches, rows_at_once
 from dglkg.scoring.queries import Queries
-
-if TYPE_CHECKING:
-    from dglkg.explain.explainer import Explainer
 
 
 class Scorer:
@@ -88,7 +86,7 @@ class Scorer:
         return self.top(Queries.of_items(self.data, columns), excluded, allowed, k)
 
     @property
-    def explainer(self) -> "Explainer | None":
+    def explainer(self) -> Explainer | None:
         """What finds the paths behind this model's scores, if it has any."""
         return None
 

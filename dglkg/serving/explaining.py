@@ -4,13 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
+from dglkg.arguments import at_least_one
 from dglkg.config import MAX_HOPS, MIN_PEOPLE
 from dglkg.explain.options import PhrasesSource, ReasonOptions, RelationNames, phrases_for, relation_numbers
 from dglkg.explain.reasons import Reasons
 from dglkg.explain.records import Explanation
 from dglkg.scoring.queries import VISITOR, VISITOR_ID, Queries
 from dglkg.scoring.scorer import Scorer
-from dglkg.serving.arguments import at_least_one
 
 BORROWED = "These paths are evidence from the graph, and do not come from the model that gave the score."
 

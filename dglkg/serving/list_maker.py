@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from dglkg.arguments import Ids, id_list, is_one_id
 from dglkg.data.splits import SPLITS
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.protocols import items_in
@@ -14,7 +15,6 @@ from dglkg.scoring.fallback import WithFallback
 from dglkg.scoring.lists import Lists, batches, stack_lists
 from dglkg.scoring.queries import VISITOR, VISITOR_ID, Queries, one_item_each, take_rows
 from dglkg.scoring.scorer import Scorer
-from dglkg.serving.arguments import Ids, id_list, is_one_id
 from dglkg.serving.lookup import Lookup
 from dglkg.serving.rules import Rules
 

@@ -1,17 +1,15 @@
 """Open a RUN in one process, however many ranks trained it."""
 
 import os
-from collections.abc import Mapping
 
 import torch
 
-from dglkg.errors import DglkgError, option
+from dglkg.arguments import at_least_one
 from dglkg.graph.devices import choose_device, default_threads
 from dglkg.runs.reading import read_run
 from dglkg.runs.run import Run
 from dglkg.scoring.scorer import Scorer
 from dglkg.serving.across_ranks import load_across_ranks
-from dglkg.serving.arguments import at_least_one
 from dglkg.serving.recommender import Recommender
 from dglkg.storage import PathLike, paths_of
 

@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from dglkg.arguments import Ids, id_list
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import ITEM, USER
 from dglkg.errors import DglkgError, option
 from dglkg.scoring.lists import Lists
-from dglkg.serving.arguments import Ids, id_list
 
 # The type that this version of pandas gives to a column of text.
 _TEXT = pd.Series([], dtype=str).dtype

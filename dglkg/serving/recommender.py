@@ -7,24 +7,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dglkg.arguments import Ids, at_least_one, list_lengths
 from dglkg.config import MIN_PEOPLE
 from dglkg.data.numbering import ITEM, USER
 from dglkg.data.output import check_table, write_table
 from dglkg.data.queries import read_pairs
 from dglkg.evaluation.evaluating import Evaluation
+from dglkg.evaluation.measuring import EXPLAINED_USERS, measure_explanations, measure_run
 from dglkg.evaluation.protocols import Task
 from dglkg.explain.options import PhrasesSource, RelationNames
-from dglkg.explain.pages import explanation_page, report_page
 from dglkg.explain.records import Explanation
 from dglkg.progress import log
+from dglkg.reports.pages import explanation_page, report_page
 from dglkg.runs.run import Run
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
-from dglkg.serving.arguments import Ids, at_least_one, list_lengths
 from dglkg.serving.explaining import Explaining
 from dglkg.serving.list_maker import ListMaker
 from dglkg.serving.lookup import Lookup, list_columns, table
-from dglkg.serving.measuring import EXPLAINED_USERS, measure_explanations, measure_run
 from dglkg.serving.rules import RuleBook
 from dglkg.storage import Manifest, PathLike, check_file, checksums, new_file, new_folder
 

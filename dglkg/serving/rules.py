@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dglkg.arguments import Ids, at_least_one, id_list
 from dglkg.data.dataset import Dataset
 from dglkg.data.ids import id_text
 from dglkg.errors import DglkgError, option
 from dglkg.scoring.lists import Lists, stack_lists
-from dglkg.serving.arguments import Ids, at_least_one, id_list
 from dglkg.serving.item_values import ItemValues, Values
 from dglkg.serving.lookup import Lookup
 

@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from dglkg.arguments import at_least_one, id_list
 from dglkg.config import MIN_PEOPLE
 from dglkg.errors import DglkgError, option
 from dglkg.progress import log
-from dglkg.serving.arguments import at_least_one, id_list
 from dglkg.storage import PathLike
 
 TOKEN_VARIABLE = "DGLKG_TOKEN"

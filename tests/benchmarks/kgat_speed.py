@@ -8,7 +8,7 @@ import torch
 import dglkg
 from dglkg.graph.backend import dgl
 from dglkg.graph.devices import dgl_device
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 from dglkg.graph.kernels import TorchKernel
 from tests.benchmarks.baselines import CooKGAT, PlainDglKGAT
 from tests.benchmarks.common import answer, apart, median_seconds, options, seconds, show

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import dglkg
 from dglkg.distributed.group import connect
-from dglkg.graph.partitioning import rank_bytes
 from dglkg.models.kgat import trainer  # noqa: F401  An idle process has imported this.
+from dglkg.partitioning import rank_bytes
 from tests.benchmarks.common import command, options, peak_mb, show, torchrun
 
 

@@ -1,7 +1,7 @@
 """KGAT's trainer outside its epoch loop, so that single steps can be timed."""
 
 from dglkg.distributed.group import connect
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 from dglkg.models.kgat.local_graph import LocalGraph
 from dglkg.models.kgat.start import set_starting_weights
 from dglkg.models.kgat.trainer import KGATTrainer

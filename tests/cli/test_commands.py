@@ -11,7 +11,7 @@ import torch
 
 import dglkg
 from dglkg.config import read_config
-from dglkg.registry import built_in_models, model_spec
+from dglkg.registry import BUILT_IN, model_spec
 from tests.support import ENVIRONMENT, ROOT, finish, small, small_flags, start, tables
 
 
@@ -23,7 +23,7 @@ def test_help_needs_no_torch():
     assert "popularity" in out and out.endswith("False\n")
 
 
-@pytest.mark.parametrize("model", built_in_models())
+@pytest.mark.parametrize("model", BUILT_IN)
 def test_help_describes_every_setting(model, cli):
     shown = " ".join(cli("train", model, "--help").split())
     for name, field in model_spec(model).config.model_fields.items():
@@ -61,7 +61,9 @@ def test_every_stage_prints_one_json_object(cli):
         assert (
             cli(
                 "recommend",
-                "kprn", "--rerank-depth", 5,
+                "kprn",
+                "--rerank-depth",
+                5,
                 "--users",
                 "users.txt",
                 "--k",

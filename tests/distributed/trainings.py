@@ -10,7 +10,7 @@ import pandas as pd
 import dglkg
 from dglkg.data.splits import SPLITS
 from dglkg.distributed.group import connect
-from dglkg.paths import finder
+from dglkg.paths.sample import finder
 from tests.models import kgat_data
 from tests.support import generated, small
 

@@ -11,8 +11,8 @@ import dglkg
 from dglkg.evaluation.evaluating import Evaluation, validation_metrics
 from dglkg.evaluation.metrics import ranking_metrics
 from dglkg.evaluation.protocols import SampledNegatives, Task
-from dglkg.models.walk import WalkScorer
-from dglkg.paths.three_hops import ONE_PATH, Walk
+from dglkg.models.baselines.walk import WalkScorer
+from dglkg.paths.count.three_hops import ONE_PATH, Walk
 from dglkg.scoring import lists
 from dglkg.scoring.lists import Lists
 from dglkg.scoring.top import top_k

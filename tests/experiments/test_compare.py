@@ -9,7 +9,7 @@ import dglkg
 from dglkg import DglkgError
 from dglkg.evaluation.significance import holm, paired_p_value
 from dglkg.experiments.costs import measured
-from dglkg.models import ease
+from dglkg.models.baselines import ease
 from dglkg.runs.claim import locked
 from dglkg.training.loop import Monitor
 from tests.support import assert_same_weights, generated, small

@@ -11,7 +11,7 @@ from dglkg import DglkgError
 from dglkg.config import read_config
 from dglkg.experiments import tuning
 from dglkg.experiments.spaces import as_toml, search_space
-from dglkg.registry import built_in_models, model_spec
+from dglkg.registry import BUILT_IN, model_spec
 from dglkg.training.loop import Monitor
 from tests.support import small
 
@@ -55,7 +55,7 @@ def test_a_trial_behind_the_median_is_pruned(data, tmp_path, monkeypatch):
     # The defaults score 0.5 in each of their five epochs, and the next trial scores less.
     scores = itertools.chain([0.5] * 5, itertools.repeat(0.1))
     monkeypatch.setattr(
-        "dglkg.training.towers.trainer.TowerTrainer.validate", lambda _: {"ndcg@20": next(scores)}
+        "dglkg.models.baselines.trainer.TowerTrainer.validate", lambda _: {"ndcg@20": next(scores)}
     )
     assert dglkg.tune(small("mf", epochs=5), data, tmp_path / "out", trials=2)["pruned"] == 1
     assert trials_in(tmp_path / "out")["epochs"].tolist() == [5, tuning.UNPRUNED_EPOCHS]
@@ -98,7 +98,7 @@ def test_data_with_no_validation_split_is_refused(data, tmp_path):
         dglkg.tune("ease", data.merged("valid"), tmp_path / "out")
 
 
-@pytest.mark.parametrize("model", sorted(set(built_in_models()) - {"popularity"}))
+@pytest.mark.parametrize("model", sorted(set(BUILT_IN) - {"popularity"}))
 def test_every_model_has_a_legal_search_space_and_its_settings_survive_toml(model, tmp_path):
     config = small(model)
     assert search_space(model_spec(model).config, {}, None)

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dglkg
-from dglkg.explain.charts import BOTTOM, TOP, learning_curves
-from dglkg.explain.drawing import draw
-from dglkg.explain.pages import explanation_page, report_page
 from dglkg.explain.records import Explanation, Reason
+from dglkg.reports.charts import BOTTOM, TOP, learning_curves
+from dglkg.reports.drawing import draw
+from dglkg.reports.pages import explanation_page, report_page
 
 MARKUP = [
     "<script>alert(1)</script>",

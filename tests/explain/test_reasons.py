@@ -12,13 +12,13 @@ import pytest
 import dglkg
 from dglkg import DglkgError
 from dglkg.data.splits import SPLITS
-from dglkg.explain.explainer import Explainer
 from dglkg.explain.options import ReasonOptions
-from dglkg.explain.phrases import SENTENCES, Phrases
 from dglkg.explain.reasons import Reasons
-from dglkg.explain.sentences import NOTES
-from dglkg.explain.telling import COMMON, TELLING, UNPREDICTIVE, measure_values
+from dglkg.explain.select.telling import COMMON, TELLING, UNPREDICTIVE, measure_values
+from dglkg.explain.wording.phrases import SENTENCES, Phrases
+from dglkg.explain.wording.sentences import NOTES
 from dglkg.graph.paths import Paths
+from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.queries import Queries
 from dglkg.serving.explaining import Explaining
 from tests.support import ROOT, assert_real_path, generated, hops, named_hops, small

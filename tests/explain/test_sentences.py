@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dglkg import DglkgError
-from dglkg.explain.events import event_phrase
-from dglkg.explain.grammar import relation_label
-from dglkg.explain.phrases import Phrases
-from dglkg.explain.sentences import sentence
-from dglkg.explain.steps import Node, Step
+from dglkg.explain.wording.events import event_phrase
+from dglkg.explain.wording.grammar import relation_label
+from dglkg.explain.wording.phrases import Phrases
+from dglkg.explain.wording.sentences import sentence
+from dglkg.explain.wording.steps import Node, Step
 
 FREEBASE = "http://rdf.freebase.com/ns/"
 

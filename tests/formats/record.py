@@ -13,7 +13,7 @@ import typer
 
 import dglkg
 from dglkg.cli import app
-from dglkg.registry import built_in_models, model_spec
+from dglkg.registry import BUILT_IN, model_spec
 from dglkg.serving.recommender import Recommender
 from dglkg.storage import FORMAT, kind_of
 from tests.hybrid import shop
@@ -77,7 +77,7 @@ def surface():
             "positional": positional,
             "named": [one.name for one in arguments if one.kind == one.KEYWORD_ONLY],
         }
-    configs = [model_spec(name).config for name in built_in_models()]
+    configs = [model_spec(name).config for name in BUILT_IN]
     found |= {config.__name__: {"positional": [], "named": list(config.model_fields)} for config in configs}
     commands = dict(typer.main.get_command(app).commands)
     commands |= {f"train {name}": command for name, command in commands.pop("train").commands.items()}
@@ -96,7 +96,7 @@ if __name__ == "__main__":
         data.save(folder / "data")
         dglkg.partition(data, 2, folder / "parts")
         dglkg.partition(data, 2, folder / "parts-distdgl", format="distdgl")
-        for model in built_in_models():
+        for model in BUILT_IN:
             dglkg.train(small(model), data, folder / model)
         record_runs_with_a_past(folder)
         recorded = {"summary": data.summary()}

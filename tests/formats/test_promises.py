@@ -8,7 +8,7 @@ import pytest
 import dglkg
 from dglkg.config import TrainConfig
 from dglkg.graph.part import Part, Sizes
-from dglkg.registry import built_in_models, model_spec
+from dglkg.registry import BUILT_IN, model_spec
 from dglkg.storage import Manifest, kind_of
 from tests.formats.record import HERE, NEW_ROWS, answers, surface
 from tests.support import history, hops
@@ -49,7 +49,7 @@ def test_a_run_gives_its_recorded_answers(run):
     assert found == {name: pytest.approx(scores, abs=1e-4) for name, scores in wanted.items()}
 
 
-@pytest.mark.parametrize("run", [run for run in STORED_RUNS if run.name in built_in_models()], ids=label)
+@pytest.mark.parametrize("run", [run for run in STORED_RUNS if run.name in BUILT_IN], ids=label)
 def test_a_run_resumes(run, tmp_path):
     # These are today's default settings, as a user's old command gives them.
     settings_class, copy = model_spec(run.name).config, shutil.copytree(run, tmp_path / "run")
@@ -58,14 +58,14 @@ def test_a_run_resumes(run, tmp_path):
     assert history(copy)[:2] == history(run) and len(history(copy)) == more.get("epochs", 0)
 
 
-@pytest.mark.parametrize("run", [run for run in STORED_RUNS if run.name not in built_in_models()], ids=label)
+@pytest.mark.parametrize("run", [run for run in STORED_RUNS if run.name not in BUILT_IN], ids=label)
 def test_a_run_with_a_past_can_be_updated(run, tmp_path):
     dglkg.update(run, tmp_path / "run", interactions=NEW_ROWS.assign(user="newer"), epochs=1)
     assert not dglkg.load(tmp_path / "run").recommend("newer", 3)["fallback"].any()
 
 
 def test_every_model_has_a_stored_run():
-    assert {run.name for run in STORED_RUNS} >= set(built_in_models())
+    assert {run.name for run in STORED_RUNS} >= set(BUILT_IN)
 
 
 def test_the_public_surface_only_grows():

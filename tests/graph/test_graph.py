@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dglkg
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 from dglkg.graph.kernels import KERNELS, Rows
-from dglkg.graph.unseen import draw_unseen
+from dglkg.graph.randomness import draw_unseen
 from tests.support import hops, named_hops
 
 

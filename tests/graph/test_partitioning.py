@@ -15,9 +15,9 @@ import pytest
 
 import dglkg
 from dglkg.graph.backend import dgl
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 from dglkg.graph.part import Part, Sizes
-from dglkg.graph.partitioning import methods, workspace
+from dglkg.partitioning import methods, workspace
 from dglkg.storage import Manifest, checksum, checksums
 from tests.support import generated, hops, start
 
@@ -157,7 +157,7 @@ def test_stream_cuts_a_grid_along_lines(tmp_path):
 
 
 def test_threads_batches_and_the_source_do_not_change_the_parts(planted, tmp_path, monkeypatch):
-    monkeypatch.setattr("dglkg.graph.partitioning.disk_graph.BLOCK_EDGES", 1000)
+    monkeypatch.setattr("dglkg.partitioning.disk_graph.BLOCK_EDGES", 1000)
     dglkg.partition(dglkg.Dataset.load(planted[0]), 3, tmp_path / "whole", method="stream", threads=1)
     monkeypatch.setattr(workspace, "SMALLEST_BATCH", 100)
     monkeypatch.setattr(dglkg.Dataset, "load", None)  # a folder is read in batches
@@ -253,7 +253,7 @@ def test_a_disk_that_fills_is_one_error_and_keeps_the_old_parts(data_folder, tmp
 
 def test_nothing_is_left_behind_when_the_process_is_killed(data_folder, tmp_path):
     script = (
-        "import os, sys, dglkg; from dglkg.graph.partitioning import formats\n"
+        "import os, sys, dglkg; from dglkg.partitioning import formats\n"
         "formats.Writer.finish = lambda self, _: (print(*os.listdir(self.folder), flush=True), "
         "os.kill(os.getpid(), 9))\n"
         "dglkg.partition(sys.argv[1], 2, 'parts', method='random')"

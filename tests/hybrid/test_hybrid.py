@@ -12,7 +12,7 @@ import dglkg
 from dglkg.errors import DglkgError
 from dglkg.models.hybrid.design import Design, nested
 from dglkg.models.hybrid.ranker import fit_ranker
-from dglkg.paths.route_counts import Reach
+from dglkg.paths.count.route_counts import Reach
 from dglkg.runs.run import Run
 from dglkg.scoring.queries import Queries
 from tests.hybrid.shop import BRANDS, number, settings, shop, with_extras, with_user_facts

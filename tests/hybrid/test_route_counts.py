@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from dglkg.explain.count_paths import CountExplainer
-from dglkg.paths import routes
-from dglkg.paths.route_counts import PathCounts, Reach, loyalty
+from dglkg.explain.select.count_paths import CountExplainer
+from dglkg.paths.count import routes
+from dglkg.paths.count.route_counts import PathCounts, Reach, loyalty
 from dglkg.scoring.queries import Queries
 from tests.hybrid.shop import number, shop, with_extras, with_user_facts
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dglkg.distributed.group import Group
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 from dglkg.models.kgat.local_graph import LocalGraph
 from tests.support import generated
 

@@ -13,17 +13,16 @@ from torch.nn.functional import logsigmoid
 import dglkg
 from dglkg import DglkgError
 from dglkg.data.demo import demo_catalogue
-from dglkg.models import ease
-from dglkg.models.cke.network import CKE
-from dglkg.models.fmg.meta_graphs import path_counts
-from dglkg.models.fmg.network import FMG, factorise
-from dglkg.models.mf.network import MF
-from dglkg.models.nfm.network import NFM
+from dglkg.models.baselines import ease, trainer
+from dglkg.models.baselines.cke import CKE
+from dglkg.models.baselines.fmg import FMG, factorise
+from dglkg.models.baselines.losses import Batch, paired_losses, softmax_losses
+from dglkg.models.baselines.meta_graphs import path_counts
+from dglkg.models.baselines.mf import MF
+from dglkg.models.baselines.nfm import NFM
 from dglkg.registry import model_spec
 from dglkg.scoring import lists
 from dglkg.scoring.queries import Queries
-from dglkg.training.towers import trainer
-from dglkg.training.towers.losses import Batch, paired_losses, softmax_losses
 from tests.support import assert_same_weights, finish, history, small, small_flags, stored, tables, torchrun
 
 NETWORKS = {"mf": MF, "cke": CKE, "nfm": NFM, "fmg": FMG}

@@ -17,7 +17,7 @@ from dglkg.models.kprn.negatives import Negatives
 from dglkg.models.kprn.preparing import starting_weights
 from dglkg.models.kprn.scorer import KPRNScorer
 from dglkg.models.kprn.trainer import KPRNTrainer
-from dglkg.paths.three_hops import Walk
+from dglkg.paths.count.three_hops import Walk
 from dglkg.scoring.queries import Queries
 from tests.support import hops, small
 

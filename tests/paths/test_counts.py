@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from dglkg.paths.counts import SparseRows, follow, meet, strongest
+from dglkg.paths.count.counts import SparseRows, follow, meet, strongest
 
 
 def random_matrix(rows, columns, seed):

@@ -12,10 +12,10 @@ import torch
 import dglkg
 from dglkg.config import PathSettings
 from dglkg.graph.backend import dgl, one_thread
-from dglkg.paths.finder import PathFinder
-from dglkg.paths.visits import Visit
-from dglkg.paths.walker import Walker
-from dglkg.paths.walks import Walks
+from dglkg.paths.sample.finder import PathFinder
+from dglkg.paths.sample.visits import Visit
+from dglkg.paths.sample.walker import Walker
+from dglkg.paths.sample.walks import Walks
 from tests.support import generated, hops
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import dglkg
 from dglkg import PathSampler
-from dglkg.paths import finder
+from dglkg.paths.sample import finder
 from tests.support import assert_real_path, finish, generated, named_hops, start
 
 
@@ -179,7 +179,7 @@ def test_a_pattern_may_name_a_relation_that_holds_the_separator(data, relation):
 INTERRUPTED = """
 import os, signal, time
 from dglkg.cli import main
-from dglkg.paths import finder
+from dglkg.paths.sample import finder
 
 os.setpgid(0, 0)
 parent, find = os.getpid(), finder.PathFinder.__call__

@@ -11,10 +11,10 @@ import torch
 import dglkg
 from dglkg import DglkgError
 from dglkg.data.demo import demo_catalogue
-from dglkg.registry import built_in_models
+from dglkg.registry import BUILT_IN
 from tests.support import assert_real_path, named_hops, small
 
-MODELS = [*built_in_models(), "cooccurrence"]
+MODELS = [*BUILT_IN, "cooccurrence"]
 
 
 @pytest.fixture(scope="module", params=MODELS)

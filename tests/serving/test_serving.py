@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.optimize import check_grad
 
 import dglkg
 from dglkg import DglkgError
 from dglkg.data.demo import demo_catalogue
 from dglkg.scoring.queries import Queries
-from tests.support import generated, hops, small
+from tests.support import hops, small
 
 
 def test_a_hybrids_report_heads_each_stage_with_its_name(runs, tmp_path):
@@ -22,7 +21,9 @@ def test_a_hybrids_report_heads_each_stage_with_its_name(runs, tmp_path):
     page, stages = (tmp_path / "report.html").read_text(), both.evaluate()["stages"]
     assert re.findall('<th scope="col">(.*?)</th>', page)[1 : 1 + len(stages)] == list(stages)
     row = page.partition('<th scope="row">ndcg@10</th>')[2]
-    assert re.findall(r"0\.\d{4}", row)[: len(stages)] == [f"{each['ndcg@10']:.4f}" for each in stages.values()]
+    assert re.findall(r"0\.\d{4}", row)[: len(stages)] == [
+        f"{each['ndcg@10']:.4f}" for each in stages.values()
+    ]
 
 
 def test_one_new_item_in_a_large_catalogue_is_still_known_as_new(model, tmp_path):

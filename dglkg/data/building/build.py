@@ -20,7 +20,7 @@ from dglkg.data.building.preview import fact_lines
 from dglkg.data.building.triples import add_triples
 from dglkg.data.columns import ITEMS, LINKS, extra_role
 from dglkg.data.database import literals, open_database
-from dglkg.data.numbering import ITEM, USER
+from dglkg.data.numbering import FRIEND, ITEM, USER
 from dglkg.data.options import Options
 from dglkg.data.reading import folders
 from dglkg.data.reading.reader import Source, read_table
@@ -29,7 +29,6 @@ from dglkg.data.report import Report
 from dglkg.errors import DglkgError, option
 
 LOW_COVERAGE = 0.9  # a few items without facts are normal
-FRIEND = "friend"
 _NO_NAME = literals(["", "\\N", "NULL", "#N/A", "NaN", "nan", "<NA>"])
 
 

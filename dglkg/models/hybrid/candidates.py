@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from dglkg.models.hybrid.evidence import BASE, Evidence
-from dglkg.paths.counts import SparseRows, excluding, follow, strongest
-from dglkg.paths.route_counts import Reach
+from dglkg.paths.count.counts import SparseRows, excluding, follow, strongest
+from dglkg.paths.count.route_counts import Reach
 
 # The counts that propose. The others are near copies of these, and only inform the ranker.
 PROPOSING = ("users", "facts", "users, then facts", "links", "friends", "peers", "interests", "recent, users")

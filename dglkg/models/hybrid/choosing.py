@@ -15,8 +15,8 @@ from dglkg.models.hybrid.design import Design
 from dglkg.models.hybrid.evidence import BASE, QUERIES_AT_ONCE, Evidence
 from dglkg.models.hybrid.ranker import Examples, Input, Ranker, fit_ranker, list_losses
 from dglkg.models.hybrid.settings import HybridConfig
-from dglkg.paths.recency import recent_popularity
-from dglkg.paths.route_counts import PathCounts, Reach
+from dglkg.paths.count.recency import recent_popularity
+from dglkg.paths.count.route_counts import PathCounts, Reach
 from dglkg.progress import log, track
 from dglkg.scoring.fallback import PopularityScorer
 from dglkg.scoring.lists import batches

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from dglkg.models.hybrid.ranker import Input
-from dglkg.paths.counts import SparseRows
-from dglkg.paths.route_counts import PROFILE, PathCounts, Reach
+from dglkg.paths.count.counts import SparseRows
+from dglkg.paths.count.route_counts import PROFILE, PathCounts, Reach
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 

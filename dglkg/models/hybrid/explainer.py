@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dglkg.explain.count_paths import CountExplainer
+from dglkg.explain.select.count_paths import CountExplainer
 from dglkg.graph.paths import Paths
 from dglkg.models.hybrid.evidence import Evidence
 from dglkg.models.hybrid.ranker import Ranker
-from dglkg.paths.route_counts import Reach
+from dglkg.paths.count.route_counts import Reach
 from dglkg.scoring.queries import Queries
 
 # Added to every count's gain, so that an item whose counts the ranker ignores still gets its paths.

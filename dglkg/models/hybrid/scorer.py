@@ -15,8 +15,8 @@ from dglkg.models.hybrid.explainer import HybridExplainer
 from dglkg.models.hybrid.parts import part_scorer
 from dglkg.models.hybrid.ranker import Ranker
 from dglkg.models.hybrid.settings import HybridConfig
-from dglkg.paths.recency import recent_popularity
-from dglkg.paths.route_counts import PathCounts, Reach
+from dglkg.paths.count.recency import recent_popularity
+from dglkg.paths.count.route_counts import PathCounts, Reach
 from dglkg.registry import Weights
 from dglkg.scoring.lists import Lists, batches, rows_at_once, stack_lists
 from dglkg.scoring.queries import Queries

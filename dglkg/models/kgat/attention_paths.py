@@ -7,7 +7,7 @@ import numpy as np
 
 from dglkg.config import MAX_HOPS
 from dglkg.data.numbering import LIKES
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 from dglkg.graph.paths import Paths
 
 BEAM = 200_000  # About this many hops are tried from each depth, starting from the heaviest paths.

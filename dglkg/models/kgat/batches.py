@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dglkg.distributed.exchange import Route
 from dglkg.graph.kernels import Rows, row_offsets
-from dglkg.graph.unseen import draw_unseen
+from dglkg.graph.randomness import draw_unseen
 from dglkg.models.kgat.local_graph import LocalGraph
 from dglkg.models.kgat.losses import Panels
 

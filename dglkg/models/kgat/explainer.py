@@ -6,11 +6,11 @@ import torch
 from torch.nn.functional import normalize
 
 from dglkg.data.dataset import Dataset
-from dglkg.explain.explainer import Explainer
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 from dglkg.graph.paths import Paths
 from dglkg.models.kgat.attention_paths import AttentionPaths
 from dglkg.models.kgat.propagation import Propagation
+from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.queries import Queries
 
 SUPPORT = 10.0  # the log weight that a cosine of 1 is worth

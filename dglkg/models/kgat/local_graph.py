@@ -17,10 +17,10 @@ from dglkg.data.dataset import Dataset, data_manifest
 from dglkg.data.numbering import LIKED_BY, LIKES, Catalogue
 from dglkg.distributed.exchange import Exchange
 from dglkg.distributed.group import Group
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 from dglkg.graph.neighbourhood import Neighbourhood
 from dglkg.graph.part import Part, Sizes
-from dglkg.graph.partitioning import OWNERS, part_file
+from dglkg.partitioning import OWNERS, part_file
 from dglkg.storage import Manifest
 
 

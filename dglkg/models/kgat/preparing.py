@@ -9,8 +9,8 @@ from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.protocols import Task
 from dglkg.graph.part import Sizes
-from dglkg.graph.partitioning import write_parts
 from dglkg.models.kgat.start import weights_for_update
+from dglkg.partitioning import write_parts
 from dglkg.resources import usable_cores
 from dglkg.runs.shards import write_tensors
 from dglkg.storage import Manifest, atomic_folder

@@ -13,7 +13,7 @@ from dglkg.data.dataset import Dataset
 from dglkg.data.output import write_parquet
 from dglkg.distributed.group import Group
 from dglkg.graph.devices import choose_device
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 from dglkg.models.kgat.explainer import KGATExplainer
 from dglkg.models.kgat.exporting import ATTENTION, attention_tables
 from dglkg.models.kgat.local_graph import LocalGraph

@@ -11,12 +11,12 @@ import torch
 from dglkg.data.dataset import Dataset, data_manifest
 from dglkg.distributed.group import Group
 from dglkg.graph.part import Sizes
-from dglkg.graph.partitioning import write_parts
 from dglkg.models.kgat.exporting import ATTENTION, attention_tables
 from dglkg.models.kgat.local_graph import LocalGraph
 from dglkg.models.kgat.network import KGAT
 from dglkg.models.kgat.propagation import Propagation
 from dglkg.models.kgat.settings import KGATConfig
+from dglkg.partitioning import write_parts
 from dglkg.runs.run import Run
 from dglkg.runs.shards import read_shards
 from dglkg.scoring.sharded import Shard

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dglkg.distributed.exchange import Route
 from dglkg.graph.devices import choose_precision
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 from dglkg.graph.part import Sizes
 from dglkg.graph.randomness import generator
 from dglkg.models.kgat.batches import Batches, PairwiseBatch, SoftmaxBatch

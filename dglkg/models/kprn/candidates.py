@@ -5,7 +5,7 @@ import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
 from dglkg.models.kprn.inputs import Graph
-from dglkg.paths.counts import SparseRows, follow
+from dglkg.paths.count.counts import SparseRows, follow
 from dglkg.scoring.queries import Queries
 
 FACT_WEIGHT = 0.1  # of the count through facts, beside the count through users

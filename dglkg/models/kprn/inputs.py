@@ -12,14 +12,14 @@ from torch import Tensor
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import USER, encode_relation
-from dglkg.graph.hetero import Edges
+from dglkg.graph.edges import Edges
 from dglkg.graph.paths import Paths
 from dglkg.models.kprn.prefixes import PrefixTree
 from dglkg.models.kprn.settings import KPRNConfig
-from dglkg.paths.finder import PathFinder
-from dglkg.paths.three_hops import Walk
-from dglkg.paths.walk_cache import CACHE_BYTES
-from dglkg.paths.walk_graph import WalkGraph
+from dglkg.paths.count.three_hops import Walk
+from dglkg.paths.sample.finder import PathFinder
+from dglkg.paths.sample.walk_cache import CACHE_BYTES
+from dglkg.paths.sample.walk_graph import WalkGraph
 
 T = TypeVar("T")
 # An epoch visits users in a random order, so it is much faster if all their walks fit in the cache.

@@ -17,11 +17,10 @@ import torch
 
 from dglkg.data.dataset import Dataset
 from dglkg.distributed.group import Group
-from dglkg.graph.randomness import derive_seed
-from dglkg.graph.unseen import draw_unseen
+from dglkg.graph.randomness import derive_seed, draw_unseen
 from dglkg.models.kprn.inputs import Graph
 from dglkg.models.kprn.settings import KPRNConfig
-from dglkg.paths.counts import SparseRows, strongest
+from dglkg.paths.count.counts import SparseRows, strongest
 
 CANDIDATES = 50  # from each of the two counts, for one user
 # The weight of each place in a count's list. Integers add up exactly, however the ranks divide the users.

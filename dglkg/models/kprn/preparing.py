@@ -13,7 +13,7 @@ from dglkg.errors import DglkgError, option
 from dglkg.graph.randomness import generator
 from dglkg.models.kprn.network import KPRN
 from dglkg.models.kprn.settings import KPRNConfig
-from dglkg.paths.patterns import parse_patterns
+from dglkg.paths.sample.patterns import parse_patterns
 from dglkg.runs.reading import read_run
 from dglkg.runs.shards import TABLE
 from dglkg.training.staging import Staging

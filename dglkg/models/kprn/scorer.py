@@ -10,16 +10,16 @@ from torch.nn.functional import embedding_bag, normalize
 
 from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError
-from dglkg.explain.explainer import Explainer
 from dglkg.graph.devices import choose_device
 from dglkg.graph.paths import Paths
 from dglkg.models.kprn.candidates import Candidates
 from dglkg.models.kprn.inputs import Graph, pairs_at_once
 from dglkg.models.kprn.network import KPRN, Scores
 from dglkg.models.kprn.settings import KPRNConfig
-from dglkg.paths.visits import Visit
+from dglkg.paths.sample.visits import Visit
 from dglkg.registry import Weights
 from dglkg.runs.shards import load_into
+from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.lists import Lists, batches
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer

@@ -1,0 +1,87 @@
+"""How good explanations are: their coverage, their variety and their faithfulness."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from dglkg.explain.options import ReasonOptions
+from dglkg.explain.reasons import Reasons
+from dglkg.explain.select.choosing import SHORT
+from dglkg.graph.paths import Paths
+from dglkg.scoring.explainer import Explainer
+from dglkg.scoring.queries import Queries
+
+FAITHFULNESS_PAIRS = 200  # Each one may cost a model two passes over the whole graph.
+
+
+def measure(
+    reasons: Reasons,
+    explainer: Explainer | None,
+    lists: Sequence[tuple[Queries, np.ndarray]],
+    count: int,
+    seed: int,
+) -> dict[str, Any]:
+    """Measure the explanations that `recommend` would give.
+
+    Args:
+        reasons: What makes the reasons for this data set.
+        explainer: The model's own, if it has one. Faithfulness is measured only on its paths.
+        lists: Each user's query, and the columns of the items recommended to them.
+        count: The most reasons in one explanation.
+        seed: The seed of the pairs that are probed, and of the random paths that they are compared with.
+    """
+    random, total = np.random.default_rng(seed), sum(len(columns) for _, columns in lists)
+    probed = set(random.permutation(total)[:FAITHFULNESS_PAIRS].tolist())
+    recommendations = (
+        (query, column, shown)
+        for query, columns in lists
+        for column, shown in zip(
+            columns, reasons.for_items(explainer, query, columns, ReasonOptions(count)), strict=True
+        )
+    )
+    explained, drops = [], []
+    for place, (query, column, shown) in enumerate(recommendations):
+        if not shown.reasons:
+            continue
+        explained.append(shown.paths)
+        candidates = len(shown.candidates.pairs)
+        if place in probed and shown.explainer is explainer and candidates > count:
+            # Only the one path that a reason shows is removed, so that both sides lose about as many edges.
+            others = shown.candidates.where(random.choice(candidates, count, replace=False))
+            drops.append([explainer.score_drop(query, column, paths) for paths in (shown.paths, others)])
+    return {
+        "recommendations": total,
+        "coverage": len(explained) / max(total, 1),
+        "short_first": _mean([paths.hops[0] <= SHORT for paths in explained]),
+        **_variety(explained),
+        "faithfulness": _faithfulness(drops),
+    }
+
+
+def _variety(explained: list[Paths]) -> dict[str, Any]:
+    """How many sequences of relations are shown, and how often two paths of one explanation meet."""
+    patterns = [set(map(tuple, paths.relations.tolist())) for paths in explained]
+    overlaps = []
+    for paths in explained:
+        inner_nodes = [set(row[1:hops]) for row, hops in zip(paths.nodes.tolist(), paths.hops, strict=True)]
+        overlaps += [bool(one & other) for one, other in combinations(inner_nodes, 2)]
+    return {
+        "patterns": len(set().union(*patterns)),
+        "patterns_per_explanation": _mean([len(each) for each in patterns]),
+        "shared_entities": _mean(overlaps),
+    }
+
+
+def _faithfulness(drops: list[list[float]]) -> dict[str, Any]:
+    """`drops` holds each probed score's drop without the shown paths, and without random ones."""
+    if not drops:
+        return {"pairs": 0, "fall_shown": None, "fall_random": None, "ratio": None}
+    of_shown, of_random = np.mean(drops, 0).tolist()
+    ratio = of_shown / of_random if of_random > 0 else None
+    return {"pairs": len(drops), "fall_shown": of_shown, "fall_random": of_random, "ratio": ratio}
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return float(np.mean(values)) if values else None

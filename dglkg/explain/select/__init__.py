@@ -1,0 +1,1 @@
+"""Which paths to show."""

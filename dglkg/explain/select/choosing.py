@@ -1,0 +1,136 @@
+"""Choose the few reasons to show for an item, from its merged paths.
+
+A path's *appeal* is the model's log weight for it, less a cost for each hop, plus a bonus if it is short and
+goes through a telling fact. The first choice is such a path, if there is one. After each choice, the paths
+that resemble it lose appeal, so that the reasons differ.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dglkg.compiled import compiled
+from dglkg.data.numbering import INTERACT, decode_relation
+from dglkg.explain.options import ReasonOptions
+from dglkg.explain.select.telling import COMMON, TELLING, UNPREDICTIVE, Values
+from dglkg.graph.paths import Paths
+
+SHORT = 3  # hops
+SHORT_WITH_FACT, SHORT_WITHOUT_FACT, LONG = range(3)  # the tiers of paths, in the order that they are shown
+# The strength of a fact that has no value to measure, because it ties two items or two users directly.
+DIRECT_STRENGTH = 2.5
+# Two relations that meet at a value, as when an actor in one film directs another, tell less than one.
+MIXED_FACTOR = 0.75
+
+# These are in units of log weight. Raising LATER_GAIN or SAME_RELATIONS_COST gives more varied reasons, but
+# less faithful ones.
+FIRST_GAIN = 3.0  # what a strength of 1 is worth in the first choice
+LATER_GAIN = 1.5  # in the other choices
+ORDER_GAIN = 5.0  # and in the order of the chosen, where the model's weight decides between similar values
+HOP_COST = 0.5
+LONG_COST = 2.0  # for a path that is not short
+SAME_NODE_COST = 2.0
+SAME_VALUE_COST = 30.0  # so that a value is cited twice only when nothing else is left
+SAME_RELATIONS_COST = 1.0
+
+
+class NodeRanges(NamedTuple):
+    """Where the kinds of node begin and end."""
+
+    unnamed: int  # Nodes below this are users who are not named. It is 0 if users are named.
+    first_entity: int  # the first node that is neither a user nor an item
+
+
+class Ratings(NamedTuple):
+    """What a reader would make of each path."""
+
+    hops: np.ndarray
+    verdicts: np.ndarray  # the worst verdict on any of its values
+    strengths: np.ndarray  # of its weakest value, or -1 if it has no fact
+
+
+def choose(
+    paths: Paths,
+    evidence: np.ndarray,
+    withheld: np.ndarray,
+    values: Values,
+    ranges: NodeRanges,
+    options: ReasonOptions,
+) -> list[int]:
+    """The rows of up to `options.paths` of one item's merged paths, the most telling first.
+
+    `evidence` says how much each path speaks for the item, as a log weight. The paths that `withheld`
+    marks are never chosen.
+    """
+    nodes = np.ascontiguousarray(paths.nodes, np.int32)
+    relations = np.ascontiguousarray(decode_relation(paths.relations)[0], np.int32)
+    hops, verdicts, strengths = _rate(nodes, relations, values, ranges.first_entity)
+
+    allowed = ~withheld & (hops <= options.max_hops) & (verdicts != COMMON)
+    if options.hidden:
+        # Hiding interactions hides other people's. A path still begins with the user's own.
+        is_hidden = np.isin(relations, options.hidden)
+        is_hidden[:, 0] &= relations[:, 0] != INTERACT
+        allowed &= ~is_hidden.any(1)
+    if (allowed & (verdicts == TELLING)).any():
+        allowed &= verdicts != UNPREDICTIVE
+
+    is_long = hops > SHORT
+    tiers = np.where(is_long, LONG, np.where(strengths < 0, SHORT_WITHOUT_FACT, SHORT_WITH_FACT))
+    bonuses = np.where(tiers == SHORT_WITH_FACT, strengths, 0)
+    appeal = np.where(allowed, evidence - HOP_COST * hops - LONG_COST * is_long, -np.inf)
+
+    is_best_tier = tiers == tiers.min(initial=LONG, where=allowed)
+    best = int(np.where(is_best_tier, appeal + FIRST_GAIN * bonuses, -np.inf).argmax())
+    appeal += LATER_GAIN * bonuses
+    chosen: list[int] = []
+    while len(chosen) < options.paths and appeal[best] > -np.inf:
+        chosen.append(best)
+        _discourage_resemblance(appeal, nodes, relations, best, ranges)
+        best = int(appeal.argmax())
+    prominence = evidence + ORDER_GAIN * bonuses
+    return sorted(chosen, key=lambda row: (tiers[row], -prominence[row]))
+
+
+@compiled()
+def _rate(nodes: np.ndarray, relations: np.ndarray, values: Values, first_entity: int) -> Ratings:
+    """`nodes` is [paths, hops + 1], and `relations` is [paths, hops] of stored relations."""
+    count = len(nodes)
+    ratings = Ratings(np.zeros(count, np.int64), np.zeros(count, np.int8), np.full(count, -1.0))
+    for path in range(count):
+        weakest, has_fact = np.inf, False
+        for hop in range(relations.shape[1]):
+            relation, node = relations[path, hop], nodes[path, hop + 1]
+            if relation < 0:
+                break
+            ratings.hops[path] += 1
+            has_fact |= relation != INTERACT
+            if node >= first_entity:  # A path ends at an item, so another hop follows.
+                factor = 1.0 if relations[path, hop + 1] == relation else MIXED_FACTOR
+                weakest = min(weakest, factor * values.strength[node])
+                ratings.verdicts[path] = max(ratings.verdicts[path], values.verdict[node])
+        if weakest < np.inf:
+            ratings.strengths[path] = weakest
+        elif has_fact:  # Each further direct tie, as to a friend of a friend, halves the strength.
+            ratings.strengths[path] = DIRECT_STRENGTH / 2 ** (ratings.hops[path] - 2)
+    return ratings
+
+
+@compiled()
+def _discourage_resemblance(
+    appeal: np.ndarray, nodes: np.ndarray, relations: np.ndarray, chosen: int, ranges: NodeRanges
+) -> None:
+    """Lower the appeal of each path by how much it resembles the one that was just chosen."""
+    for path in range(len(nodes)):
+        same_nodes = same_relations = True
+        for hop in range(relations.shape[1]):
+            node, other = nodes[path, hop + 1], nodes[chosen, hop + 1]
+            same_relations &= relations[path, hop] == relations[chosen, hop]
+            same_nodes &= node == other or (0 <= node < ranges.unnamed and 0 <= other < ranges.unnamed)
+            # Every path ends at the recommended item, which therefore costs them all the same.
+            for place in range(1, nodes.shape[1] if node >= ranges.unnamed else 0):
+                if node == nodes[chosen, place]:
+                    appeal[path] -= SAME_VALUE_COST if node >= ranges.first_entity else SAME_NODE_COST
+        appeal[path] -= SAME_RELATIONS_COST * same_relations
+        if same_nodes:  # It is the chosen path itself, or the same fact stored under another relation.
+            appeal[path] = -np.inf

@@ -1,0 +1,1 @@
+"""How a path reads as a sentence."""

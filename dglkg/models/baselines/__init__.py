@@ -1,0 +1,1 @@
+"""The models that KGAT, KPRN and the hybrid are compared with."""

@@ -1,0 +1,144 @@
+"""NFM, the neural factorisation machine (He and Chua, SIGIR 2017).
+
+The features x mark the user, the item, and the nodes that the item's triples tie it to. With
+z = ½[(Σ x v)² − Σ x² v²], the score is w · x + h · dropout(ReLU(W z + b)).
+The default recipe keeps only those terms of z that involve the user, and adds the item's log popularity.
+"""
+
+from functools import cached_property, partial
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from dglkg.data.dataset import Dataset
+from dglkg.graph.kernels import TorchKernel, WeightedSum
+from dglkg.models.baselines import trainer
+from dglkg.models.baselines.settings import NFMConfig
+from dglkg.models.baselines.towers import FoldIn, Towers, log_popularity
+from dglkg.registry import Weights
+from dglkg.scoring.lists import cells
+from dglkg.scoring.queries import Queries
+from dglkg.scoring.scorer import Scorer
+
+
+class NFM(Towers):
+    """A row of the table is the node's embedding v, and then its linear weight w.
+
+    A user's vector is that row. An item's vector is s, then ½(s² − q), then its features' w · x.
+    """
+
+    # The entries of the items' features, sorted by item.
+    columns: Tensor
+    nodes: Tensor
+    values: Tensor
+    offsets: Tensor  # [items, 1]: what each item's popularity adds to its score
+
+    def __init__(self, config: NFMConfig, data: Dataset) -> None:
+        super().__init__(config, data)
+        self.entities = nn.Parameter(torch.empty(data.n_nodes, config.dim + 1))
+        self.layer = nn.Parameter(torch.empty(config.hidden, config.dim))
+        self.bias = nn.Parameter(torch.empty(config.hidden))
+        self.output = nn.Parameter(torch.empty(config.hidden))
+        features = item_features(data, config.fact_power)
+        for name, numbers in zip(("columns", "nodes"), cells(features), strict=True):
+            self.register_buffer(name, torch.tensor(numbers, dtype=torch.int32), persistent=False)
+        self.register_buffer("values", torch.tensor(features.data, dtype=torch.float32), persistent=False)
+        self.register_buffer("offsets", config.popularity * log_popularity(data), persistent=False)
+
+    @cached_property
+    def feature_sums(self) -> tuple[WeightedSum, WeightedSum]:
+        """Sums over each item's features, weighted by x and by x². They are made after a move to a GPU."""
+        kernel = TorchKernel(self.nodes, self.columns, len(self.entities), self.catalogue.size)
+        return kernel.weighted(self.values), kernel.weighted(self.values.square())
+
+    def start(self, data: Dataset, random: torch.Generator) -> None:
+        self.output.fill_(1)
+        if self.config.start == "fm" and (pairs := self.config.hidden // 2):
+            # ReLU(a) − ReLU(−a) = a. Each pair of units adds up its share of z, so the output is Σ z.
+            shares = (torch.arange(self.config.dim) % pairs == torch.arange(pairs)[:, None]).float()
+            self.layer[: 2 * pairs] = torch.cat([shares, -shares])
+            self.output[pairs:] = -1
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        by_value, by_square = self.feature_sums
+        s, weight = by_value(self.entities, None).split([self.config.dim, 1], 1)
+        if self.config.same_side:
+            crossed = (s.square() - by_square(self.entities.square(), None)[:, :-1]) / 2
+        else:
+            crossed = torch.zeros_like(s)
+        items = torch.cat([s, crossed, weight + self.offsets], 1)
+        return self.users_and_items(self.entities)[0], items
+
+    def pair_scores(self, users: Tensor, items: Tensor, random: torch.Generator | None = None) -> Tensor:
+        u, user_weight = users.split([self.config.dim, 1], -1)
+        s, crossed, item_weight = items.split([self.config.dim, self.config.dim, 1], -1)
+        hidden = linear(torch.addcmul(crossed, u, s), self.layer, self.bias)
+        return self._output(hidden, random) + (user_weight + item_weight).squeeze(-1)
+
+    def grid_scores(self, users: Tensor, items: Tensor, random: torch.Generator | None = None) -> Tensor:
+        u, user_weight = users.split([self.config.dim, 1], -1)
+        s, crossed, item_weight = items.split([self.config.dim, self.config.dim, 1], -1)
+        # W (u ⊙ s) = (W ⊙ u) s, which is one matrix product for all of a group's pairs.
+        layers = (u[:, :, None] * self.layer).flatten(1, 2)  # [groups, users × hidden, dim]
+        hidden = (s @ layers.transpose(1, 2)).unflatten(2, (u.shape[1], -1))  # [groups, items, users, hidden]
+        hidden = hidden + linear(crossed, self.layer, self.bias)[:, :, None]
+        return (self._output(hidden, random) + item_weight).transpose(1, 2) + user_weight
+
+    def _output(self, hidden: Tensor, random: torch.Generator | None) -> Tensor:
+        hidden, rate = hidden.relu_(), self.config.dropout
+        if random is not None and rate:
+            kept = torch.rand(hidden.shape, generator=random, device=hidden.device) >= rate
+            hidden = hidden * kept / (1 - rate)
+        return hidden @ self.output
+
+
+def item_features(data: Dataset, fact_power: float) -> sp.csr_array:
+    """[items, nodes]: the value of x for the item itself and for each node that its triples tie it to."""
+    scale = np.maximum(np.diff(data.item_facts.indptr), 1.0) ** -fact_power
+    itself = sp.eye_array(data.n_items, data.n_nodes, k=data.catalogue.first_node)
+    return (data.item_facts * scale[:, None]).maximum(itself).tocsr()
+
+
+prepare, fit = partial(trainer.prepare, NFM), partial(trainer.fit, NFM)
+
+
+PAIRS_AT_ONCE = 2**13
+
+
+class NFMScorer(Scorer):
+    def __init__(self, config: NFMConfig, data: Dataset, weights: Weights) -> None:
+        super().__init__(config, data, weights)
+        self.network = network = NFM.trained(config, data, weights)
+        self.users, self.items = network()
+        sums, crossed, item_weights = self.items.split([config.dim, config.dim, 1], 1)
+        self.sums, self.item_weights = sums.contiguous(), item_weights.flatten()
+        self.item_inputs = linear(crossed, network.layer, network.bias)  # [items, hidden]
+        self.fold_in = FoldIn(data, self.users, self.sums)
+
+    def _query_vectors(self, queries: Queries) -> Tensor:
+        device, stored = self.users.device, queries.is_stored
+        vectors = self.users[torch.from_numpy(queries.users).to(device)]
+        if not stored.all():
+            vectors[torch.from_numpy(~stored).to(device)] = self.fold_in(queries.history[~stored])
+        return vectors
+
+    def scores(self, queries: Queries) -> np.ndarray:
+        vectors, network = self._query_vectors(queries), self.network
+        scores = self.item_weights + vectors[:, -1:]
+        # One user at a time, so that the hidden layer of the whole catalogue stays in the processor's cache.
+        for row, vector in zip(scores, vectors, strict=True):
+            hidden = torch.addmm(self.item_inputs, self.sums, (network.layer * vector[:-1]).T)
+            row.addmv_(hidden.relu_(), network.output)
+        return scores.cpu().numpy()
+
+    def score_pairs(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        vectors = self._query_vectors(queries)
+        pairs = torch.tensor(np.stack([rows, columns]), dtype=torch.int64, device=vectors.device)
+        scores = [
+            self.network.pair_scores(vectors[users], self.items[items])
+            for users, items in pairs.split(PAIRS_AT_ONCE, 1)
+        ]
+        return torch.cat(scores).cpu().numpy()

@@ -1,0 +1,127 @@
+"""Train any network of two towers, in one process."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dglkg.data.dataset import Dataset
+from dglkg.distributed.group import Group
+from dglkg.evaluation.evaluating import VALIDATED_K, Evaluation
+from dglkg.evaluation.protocols import Task
+from dglkg.graph.randomness import draw_unseen, generator
+from dglkg.models.baselines.losses import Batch, paired_losses, softmax_losses
+from dglkg.models.baselines.towers import Towers
+from dglkg.progress import log
+from dglkg.runs.run import Run
+from dglkg.training.adam import Adam
+from dglkg.training.job import Job
+from dglkg.training.loop import run_epochs
+from dglkg.training.staging import Staging
+from dglkg.training.starting_weights import write_start, xavier
+from dglkg.training.trainer import Phase
+
+
+def prepare(network_class: type[Towers], staging: Staging) -> dict[str, Any]:
+    if staging.needs_start:
+        write_start(staging.work, lambda: started(network_class, staging.config, staging.data).state_dict())
+    return {}
+
+
+@torch.no_grad()
+def started(network_class: type[Towers], config: Any, data: Dataset) -> Towers:
+    """The network with its starting weights: Xavier's for matrices, zeros for vectors, then its own."""
+    network, random = network_class(config, data), generator(config.seed, "start")
+    for weight in network.parameters():
+        if weight.dim() > 1:
+            xavier(weight, random)
+        else:
+            weight.zero_()
+    network.start(data, random)
+    return network
+
+
+def fit(network_class: type[Towers], job: Job) -> None:
+    """Train on rank 0. Under torchrun the other ranks wait, and then open the finished run."""
+
+    def train_alone() -> str:
+        if job.group.size > 1:
+            log.warning(f"{job.config.model} trains in one process; the other ranks wait for it")
+        alone = replace(job, group=Group(job.group.device))
+        run_epochs(TowerTrainer(network_class(job.config, alone.data), alone), alone)
+        return str(job.run.folder)
+
+    with job.group.patiently():
+        job.run = Run.open(Path(job.group.first(train_alone)))
+
+
+class TowerTrainer:
+    goal = f"ndcg@{VALIDATED_K}"
+
+    def __init__(self, network: Towers, job: Job) -> None:
+        config, data, device = job.config, job.data, job.group.device
+        self.model, self.config, self.job, self.device = network.to(device), config, job, device
+        self.owned = torch.arange(len(network.entities))
+        self.adam = Adam(dict(network.named_parameters()), config.lr, config.dense_lr, job.group)
+
+        def tensor(array: np.ndarray) -> Tensor:
+            return torch.tensor(array, dtype=torch.int64, device=device)
+
+        # Negatives come only from items with interactions, or a new item would learn that no one likes it.
+        sold, places = np.unique(data.train[:, 1], return_inverse=True)
+        self.sold, self.places = tensor(data.catalogue.columns(sold)), tensor(places)
+        self.users, self.offsets = tensor(data.train[:, 0]), tensor(data.history.indptr)
+        self.weights = torch.tensor(data.weights() / data.weights().mean(), device=device)
+        task = Task.of(data, "valid", limit=config.valid_size) if len(data.valid) else None
+        self.validation = Evaluation(task, [VALIDATED_K]) if task else None
+
+    def optimiser_state(self) -> dict[str, Tensor]:
+        return self.adam.state("adam")
+
+    def warm_up(self) -> list[Phase]:
+        return []
+
+    def refresh(self) -> None:
+        """Nothing is derived from the weights between steps."""
+
+    def epoch(self, epoch: int) -> list[Phase]:
+        count, random = len(self.users), generator(self.config.seed, epoch, device=self.device)
+        size = self.config.batch_size or math.ceil(count / self.config.batches)
+        batches = torch.randperm(count, generator=random, device=self.device).split(size)
+        return [Phase("interaction", len(batches), self._steps(batches, self.config.decay(epoch), random))]
+
+    def _steps(self, batches: tuple[Tensor, ...], decay: float, random: torch.Generator) -> Iterator[Tensor]:
+        losses_of = softmax_losses if self.config.loss == "softmax" else paired_losses
+        for rows in batches:
+            losses = losses_of(self.model, self.draw(rows, random), random)
+            loss = (losses * self.weights[rows]).mean() + self.model.own_loss(random)
+            # A frozen table takes a step on none of its rows.
+            frozen = not self.model.entities.requires_grad
+            yield self.adam.descend(loss, decay, (rows[:0], self.adam.take(rows[:0])) if frozen else None)
+
+    def draw(self, rows: Tensor, random: torch.Generator) -> Batch:
+        """These rows of the training split, with their negatives."""
+        users, count = self.users[rows], self.config.negatives
+        if self.config.loss == "softmax":
+            shape = math.ceil(len(users.unique()) / self.config.group_size), count
+            drawn = torch.randint(len(self.sold), shape, generator=random, device=self.device)
+        else:
+            each = users.repeat_interleave(count)
+            uniform = torch.rand(len(each), generator=random, device=self.device)
+            starts, ends = self.offsets[each], self.offsets[each + 1]
+            drawn, found = draw_unseen(self.places, starts, ends, range(len(self.sold)), uniform)
+            # A user who has every item is set against the liked item itself, which favours no item.
+            drawn = torch.where(found.view(-1, count), drawn.view(-1, count), self.places[rows, None])
+        return Batch(users, self.sold[self.places[rows]], self.sold[drawn])
+
+    def validate(self) -> dict[str, float]:
+        if self.validation is None:
+            return {}
+        weights = {name: weight.cpu().numpy() for name, weight in self.model.state_dict().items()}
+        scorer = self.job.run.spec.scorer(self.config, self.job.data, weights)
+        return self.validation.metrics(self.validation.ranks(scorer))

@@ -1,0 +1,185 @@
+"""`partition`: check what is asked for, run the steps, and write the PARTS folder."""
+
+import errno
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from dglkg.data.dataset import Dataset, data_manifest
+from dglkg.errors import DglkgError, option
+from dglkg.graph.devices import default_threads
+from dglkg.partitioning.disk_graph import DiskGraph
+from dglkg.partitioning.distdgl import DistDGLWriter
+from dglkg.partitioning.formats import OWNERS, Writer, split
+from dglkg.partitioning.methods import METHODS, assign
+from dglkg.partitioning.metis import metis_bytes
+from dglkg.partitioning.source import Source
+from dglkg.partitioning.workspace import Workspace, removed_if_killed
+from dglkg.progress import log, track
+from dglkg.resources import check_free_disk, format_size, parse_size
+from dglkg.storage import Manifest, PathLike, checksums, link_folder, new_folder
+
+MAX_PARTS = 4_096
+DEFAULT_MEMORY = 2**30
+WRITERS: dict[str, type[Writer]] = {"dglkg": Writer, "distdgl": DistDGLWriter}
+
+# Bytes of memory for each node: while clustering, which needs the most, and while the parts are written.
+CLUSTERING_NODE_MEMORY, WRITING_NODE_MEMORY = 56, 16
+# Bytes of temporary files for each edge: while the edges are sorted, and while the parts are written.
+SORTING_EDGE_DISK, WRITING_EDGE_DISK = 14, 6
+
+
+def partition(
+    data: Dataset | PathLike,
+    parts: int,
+    out: PathLike,
+    *,
+    method: str = "auto",
+    memory: str | int | None = None,
+    format: str = "dglkg",
+    threads: int | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Divide the graph into parts, and write them as a PARTS folder.
+
+    Args:
+        data: A data set, or a DATA, PARTS or RUN folder. A folder is read in batches, and never whole.
+        parts: How many parts; for training, the number of ranks.
+        out: The folder to write.
+        method: "stream" keeps the edges on disk. "metis" holds the whole graph in memory. "auto" runs
+            "stream", and also "metis" if it fits in `memory`, and keeps the smaller cut. "random" is for
+            comparison.
+        memory: The budget above an idle process, such as "2GB". By default it is 1 GB, or the least that
+            the graph needs if that is more.
+        format: "dglkg" to train on, or "distdgl" for `dgl.distributed.load_partition`.
+        threads: By default, one for each core.
+        seed: For the random choices of "stream" and "random".
+        overwrite: Whether to replace a PARTS folder at `out`.
+
+    Returns:
+        The `method` that was kept, the `edge_cut`, the `edge_imbalance` and `node_imbalance`, the
+        `halo_share`, the `memory_per_rank_mb` for training KGAT, and each part's sizes in `shares`.
+    """
+    try:
+        with new_folder(out, "parts", overwrite, inputs=data) as draft, removed_if_killed(draft):
+            if isinstance(data, Dataset):
+                data.write(draft / "data")
+            else:
+                link_folder(data_manifest(data), draft / "data")
+            return write_parts(
+                data, parts, draft, method, seed, memory=memory, format=format, threads=threads
+            )
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise DglkgError(f"could not write {out} ({error.strerror}); free some disk space") from None
+
+
+def write_parts(
+    data: Dataset | PathLike,
+    parts: int,
+    folder: Path,
+    method: str = "auto",
+    seed: int = 0,
+    *,
+    memory: str | int | None = None,
+    format: str = "dglkg",
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Write the parts, the owners and a manifest into an existing folder. See `partition` for the rest."""
+    _check_choice("method", method, ["auto", *METHODS])
+    _check_choice("format", format, list(WRITERS))
+    if seed < 0 or (threads is not None and threads < 1):
+        raise DglkgError(f"{option('seed')} must be at least 0, and {option('threads')} at least 1")
+    budget = DEFAULT_MEMORY if memory is None else parse_size(memory)
+    source, writer_class = Source.of(data), WRITERS[format]
+    n_nodes, n_edges = len(source.types), 2 * source.n_triples
+    if not isinstance(parts, int | np.integer) or not 1 <= parts <= min(n_nodes, MAX_PARTS):
+        most = min(n_nodes, MAX_PARTS)
+        raise DglkgError(f"{option('parts')} must be from 1 to {most:,} for a graph of {n_nodes:,} nodes")
+    parts = int(parts)
+    if memory is not None:
+        _check_memory(budget, method, writer_class, n_nodes, n_edges, parts)
+    check_free_disk(folder, _disk_bytes(writer_class, n_nodes, n_edges, parts))
+
+    with Workspace(folder, budget, threads or default_threads()) as workspace:
+        graph = DiskGraph.of(source, workspace)
+        found = assign(graph, parts, method, seed)
+        writer = writer_class(folder, source, graph, found.owners, parts)
+        shares = _write_each_part(writer, source, graph, found.owners, parts)
+    writer.finish(found.method)
+    # The library's `save_file` would ignore the umask, and other accounts could not read the file.
+    (folder / OWNERS).write_bytes(safetensors.numpy.save({"owners": found.owners}))
+
+    report = {
+        "parts": parts,
+        "method": found.method,
+        "format": format,
+        "edge_cut": found.edge_cut,
+        "edge_imbalance": found.edge_imbalance,
+        "node_imbalance": found.node_imbalance,
+        "halo_share": sum(share["halo"] for share in shares) / parts / n_nodes,
+        "memory_per_rank_mb": round(max(rank_bytes(**share) for share in shares) / 2**20),
+        "shares": shares,
+    }
+    Manifest(folder, "parts", source.fingerprint, report, checksums(folder)).write()
+    return report
+
+
+def rank_bytes(nodes: int, halo: int, edges: int) -> int:
+    """Roughly a KGAT rank's peak memory above an idle process. docs/distributed.md gives its limits."""
+    return 10_000 * nodes + 1_500 * halo + 80 * edges + 60 * 2**20
+
+
+def _write_each_part(
+    writer: Writer, source: Source, graph: DiskGraph, owners: np.ndarray, parts: int
+) -> list[dict[str, int]]:
+    """Write as many parts at a time as fit in memory. Returns each part's nodes, halo and edges."""
+    sizes = np.bincount(owners, np.diff(graph.offsets), parts).astype(np.int64)
+    read_part = split(graph, source.types, owners, sizes)
+
+    def write(index: int) -> dict[str, int]:
+        part = read_part(index)
+        writer.write(index, part)
+        return {"nodes": part.n_owned, "halo": len(part.halo), "edges": int(sizes[index])}
+
+    free = graph.workspace.memory * 3 // 4 - WRITING_NODE_MEMORY * graph.n_nodes
+    at_once = max(1, free // _part_memory(type(writer), graph.n_nodes, int(sizes.max())))
+    return list(track(graph.workspace.map(write, range(parts), at_once), "Writing parts", parts))
+
+
+def _part_memory(writer: type[Writer], n_nodes: int, part_edges: int) -> int:
+    """The most memory that writing one part takes. Its halo may be nearly all the nodes."""
+    return writer.edge_memory * part_edges + writer.node_memory * n_nodes
+
+
+def _disk_bytes(writer: type[Writer], n_nodes: int, n_edges: int, parts: int) -> int:
+    """The most disk space in use at one time, with the largest possible halos."""
+    held_nodes = min(n_nodes * parts, n_nodes + n_edges)
+    writing = (WRITING_EDGE_DISK + writer.edge_disk) * n_edges + writer.node_disk * held_nodes
+    return max(SORTING_EDGE_DISK * n_edges, writing)
+
+
+def _check_memory(
+    budget: int, method: str, writer: type[Writer], n_nodes: int, n_edges: int, parts: int
+) -> None:
+    """Refuse METIS if it cannot fit. Warn if even streaming cannot, since nothing would use less."""
+    if method == "metis" and (needed := metis_bytes(n_nodes, n_edges)) > budget:
+        raise DglkgError(
+            f"{option('method', 'metis')} needs about {format_size(needed)} for this graph; "
+            f"raise {option('memory')}, or use {option('method', 'stream')}"
+        )
+    writing = WRITING_NODE_MEMORY * n_nodes + _part_memory(writer, n_nodes, n_edges // parts)
+    if (needed := max(CLUSTERING_NODE_MEMORY * n_nodes, writing)) > budget:
+        log.warning(
+            f"this may take {format_size(needed)}, which is more than {option('memory')}: "
+            "the arrays for all nodes, and one whole part, must be in memory"
+        )
+
+
+def _check_choice(name: str, value: str, choices: list[str]) -> None:
+    if value not in choices:
+        raise DglkgError(f"{option(name)} is {', '.join(choices[:-1])} or {choices[-1]}, not {value!r}")

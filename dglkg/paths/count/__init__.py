@@ -1,0 +1,1 @@
+"""Count paths exactly, as products of sparse matrices."""
