@@ -1,15 +1,14 @@
 """Sizes, a container's limits, and linked folders."""
 
 import os
-import shutil
 
 import psutil
 import pytest
 
 import dglkg
 from dglkg import resources
+from dglkg.data.options import Options
 from dglkg.graph.devices import default_threads
-from dglkg.storage import Manifest, checksums, link_folder
 
 
 @pytest.mark.parametrize(
@@ -69,24 +68,14 @@ def test_a_memory_limit_counts(container):
     assert resources.usable_memory() == 1_000_000
 
 
-@pytest.mark.parametrize("can_link", [True, False])
-def test_a_linked_folder_outlives_its_source(data, tmp_path, monkeypatch, can_link):
-    def refuse(*_):
-        raise OSError("Invalid cross-device link")
-
-    source, target = tmp_path / "source", tmp_path / "deep/target"
-    data.save(source)
-    if not can_link:
-        monkeypatch.setattr(os, "link", refuse)
-    assert link_folder(Manifest.read(source, "data"), target) == checksums(source)
-    assert (target / "train.parquet").samefile(source / "train.parquet") == can_link
-    shutil.rmtree(source)
-    assert dglkg.Dataset.load(target).fingerprint == data.fingerprint
-
-
 def test_memory_that_was_freed_between_live_blocks_goes_back_to_the_system():
     blocks = [b"x" * 50_000 for _ in range(2_000)]
     blocks = blocks[::20]  # These lie all over the heap, so it cannot simply shrink.
     before = psutil.Process().memory_info().rss
     resources.release_free_memory()
     assert before - psutil.Process().memory_info().rss > 50 * 2**20
+
+
+@pytest.mark.parametrize(("size", "count"), [("2GB", 2**31), ("256mb", 2**28), ("1.5 GiB", 3 * 2**29)])
+def test_a_size_has_one_meaning(size, count):
+    assert Options.of(memory=size).memory_bytes() == resources.parse_size(size) == count

@@ -9,9 +9,9 @@ from typing import Any
 from dglkg.data.columns import KINDS, USUAL_NAMES, column_option
 from dglkg.data.splits import METHODS, Shares
 from dglkg.errors import DglkgError, option
+from dglkg.resources import parse_size
 
-MIN_MEMORY = 256_000_000
-_UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
+MIN_MEMORY = 256 * 2**20
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 
 
@@ -81,9 +81,7 @@ class Options:
     def memory_bytes(self) -> int | None:
         if self.memory is None:
             return None
-        size = 0
-        if match := re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?", str(self.memory).strip().lower()):
-            size = int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS.get(match[2], 0))
+        size = parse_size(int(self.memory) if str(self.memory).strip().isdecimal() else self.memory)
         if size < MIN_MEMORY:
             raise DglkgError(f"{option('memory')} is {self.memory!r}; give 256MB or more, such as 2GB")
         return size

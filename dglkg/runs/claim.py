@@ -29,6 +29,7 @@ def claim(out: Path, resume: bool, overwrite: bool, inputs: object) -> Iterator[
     out.mkdir(parents=True, exist_ok=True)
     try:
         with locked(out):
+            _check(out, resume, overwrite, inputs)  # Another command may have written here meanwhile.
             _tidy(out)
             if not kind_of(out):
                 if not resume:

@@ -45,12 +45,17 @@ def hidden_sibling(path: Path, purpose: str) -> Path:
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[Path]:
-    """Yield the path of a draft, which replaces `path` if the block ends without an error."""
+def atomic_file(path: Path, replace: bool = True) -> Iterator[Path]:
+    """Yield the path of a draft, which becomes `path` if the block ends without an error."""
     draft = hidden_sibling(path, "draft")
     try:
         yield draft
         sync(draft)
+        if not replace:
+            try:
+                path.touch(exist_ok=False)  # Of several processes, only one can make the file.
+            except FileExistsError:
+                raise _taken_meanwhile(path) from None
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -66,6 +71,13 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
     draft.mkdir()
     try:
         yield draft
-        draft.rename(folder)
+        try:
+            draft.rename(folder)
+        except OSError as error:
+            raise _taken_meanwhile(folder) if folder.exists() else error from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _taken_meanwhile(path: Path) -> DglkgError:
+    return DglkgError(f"something else has written {path} meanwhile; choose another {option('out')}")

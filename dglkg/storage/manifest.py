@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import os
+import shutil
+import stat
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +12,9 @@ from typing import Any
 from dglkg.errors import DglkgError
 from dglkg.storage.atomic import PathLike, atomic_file
 
-FORMAT = 2
+FORMAT = 3  # the newest version that we read
+# The version that we write for each kind of folder, where it is not 2.
+FORMAT_OF_KIND = {"run": 3}
 MANIFEST = "manifest.json"
 
 
@@ -67,7 +72,7 @@ class Manifest:
         return manifest
 
     def write(self) -> None:
-        stored = {"dglkg_format": FORMAT, **asdict(self)}
+        stored = {"dglkg_format": FORMAT_OF_KIND.get(self.kind, 2), **asdict(self)}
         del stored["folder"]
         with atomic_file(self.folder / MANIFEST) as draft:
             draft.write_text(json.dumps({**stored, "checksum": digest(stored)}, indent=1))
@@ -85,6 +90,39 @@ class Manifest:
     def verify(self) -> None:
         for name in self.files:
             self.file(name)
+
+
+def link_folder(manifest: Manifest, target: Path, is_private: bool = False) -> dict[str, str]:
+    """Make `target` a copy of the manifest's folder, with hard links where that is possible and safe.
+
+    dglkg replaces files and never edits them, but `cp` writes into a file, and so into all of its links.
+    Linked files are therefore made read-only. That does not stop root, who gets copies.
+
+    Args:
+        manifest: Of the folder to copy. Each file is checked against it first.
+        target: A folder that is missing or empty.
+        is_private: One of the two folders is a training's scratch, or both belong to one output. Then root
+            gets links too.
+
+    Returns:
+        The checksum of each file in `target`, the manifest included, by its relative path.
+    """
+    place = _link_or_copy if is_private or os.geteuid() != 0 else shutil.copyfile
+    for name in [*manifest.files, MANIFEST]:
+        refuse_outside(target, target / name)
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        place(manifest.folder / name if name == MANIFEST else manifest.file(name), target / name)
+    return {**manifest.files, MANIFEST: checksum(target / MANIFEST)}
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        source.chmod(source.stat().st_mode & ~(stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH))
+        os.link(source.resolve(), target)
+    except FileExistsError:
+        raise  # A copy would write through the existing file, which may be a link to something else.
+    except OSError:  # The target is on another disk, or the file belongs to another account.
+        shutil.copyfile(source, target)
 
 
 def refuse_outside(folder: Path, path: Path) -> None:

@@ -2,6 +2,8 @@
 
 An output never replaces or enters one of its inputs, never enters another dglkg folder, and replaces only
 a dglkg folder of its own kind. Replacing a folder keeps the files in it that dglkg did not write.
+
+The rule is checked before the work, and again after it, since another command may have taken the path.
 """
 
 import os
@@ -95,8 +97,9 @@ def check_no_collision(folder: Path, kept: Collection[Path], new: Collection[Pat
 def new_file(path: PathLike, overwrite: bool, inputs: object = ()) -> Iterator[Path]:
     """Check the path, then yield a draft that becomes it if the block ends without an error."""
     check_file(path, overwrite, inputs)
-    with atomic_file(Path(path)) as draft:
+    with atomic_file(Path(path), replace=overwrite) as draft:
         yield draft
+        check_file(path, overwrite)
 
 
 @contextmanager
@@ -107,7 +110,8 @@ def new_folder(folder: PathLike, kind: str, overwrite: bool, inputs: object = ()
     old, kept = hidden_sibling(folder, "old"), set[Path]()
     with atomic_folder(folder) as draft:
         yield draft
-        if folder.exists():
+        check_folder(folder, kind, overwrite)
+        if overwrite and folder.exists():
             kept = foreign_files(folder)
             check_no_collision(folder, kept, files_under(draft))
             folder.rename(old)
