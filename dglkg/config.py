@@ -8,11 +8,12 @@ import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from dglkg.errors import DglkgError
+from dglkg.storage import PathLike
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # It imports pandas and DuckDB, which `--help` must not wait for.
     from dglkg.data.dataset import Dataset
 
 MAX_HOPS = 6
@@ -22,6 +23,7 @@ MAX_PER_PAIR = 10_000
 MAX_WALKS = 4_096
 
 UPDATE_EPOCHS, UPDATE_LR_SCALE = 3, 0.5
+PLACEMENT = frozenset({"device", "threads", "debug"})  # the settings that say where and how a job runs
 
 Count = Annotated[int, Field(ge=1)]
 Width = Annotated[int, Field(ge=1, le=8_192)]
@@ -98,7 +100,7 @@ class ModelConfig(Settings):
     # Settings with a flag of their own on the command line. `--set` reaches the others.
     flags: ClassVar[tuple[str, ...]] = ("seed", "device", "threads", "refit")
     # These say how long and where a run trains, not what it learns, so a resume may change them.
-    resumable_settings: ClassVar[frozenset[str]] = frozenset({"device", "threads", "debug"})
+    resumable_settings: ClassVar[frozenset[str]] = PLACEMENT
     # For a setting that was added after a release: the value that describes runs stored without it.
     values_in_older_runs: ClassVar[dict[str, Any]] = {}
     # What `tune` searches unless it is given another space.
@@ -138,6 +140,11 @@ class ModelConfig(Settings):
     def validation_protocol(self) -> ValidationProtocol:
         """How training computes the `valid` metrics of its result."""
         return ValidationProtocol()
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that the user gave."""
+        return {name: value for name, value in self if name in self.model_fields_set}
 
     def changed(self, **values: Any) -> Self:
         """A checked copy with these values."""
@@ -187,15 +194,19 @@ class TrainConfig(ModelConfig):
     checkpoint_seconds: Weight | None = None
     """The least time between checkpoints. By default 0 on a CPU, and 60 on a GPU."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _apply_recipe(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return cls.recipe_defaults(given) | given
+    def __init__(self, **given: Any) -> None:
+        super().__init__(**self.recipe_defaults(given) | given)
+        # A resume keeps the stored value of whatever the user did not give, so the recipe's must not count.
+        self.model_fields_set.intersection_update(given)
 
     @classmethod
     def recipe_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         """The defaults that the recipe among the given settings changes."""
         return cls.paper if given.get("recipe") == "paper" else {}
+
+    def is_chosen(self, name: str) -> bool:
+        """Whether the user or the recipe gave this setting, which `fitted_to` must then leave alone."""
+        return name in self.given or name in self.recipe_defaults(self.given)
 
     def decay(self, epoch: int) -> float:
         """The factor on every learning rate. It ignores `epochs`, so that a run can be extended."""
@@ -216,12 +227,19 @@ class TrainConfig(ModelConfig):
 Config = TypeVar("Config", bound=ModelConfig)
 
 
+def read_toml(path: PathLike) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise DglkgError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise DglkgError(f"{path} is not valid TOML: {error}") from None
+
+
 def read_config(settings_class: type[Config], file: Path | None, flags: dict[str, Any]) -> Config:
     """Settings from the recipe, overridden by the TOML file and then by the flags that were given."""
+    settings = read_toml(file) if file else {}
     try:
-        settings = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
         return settings_class(**settings | flags)
-    except UnicodeDecodeError:
-        raise DglkgError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, DglkgError) as error:
+    except DglkgError as error:
         raise DglkgError(f"with {file}: {error}" if file else str(error)) from None

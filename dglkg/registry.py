@@ -16,15 +16,8 @@ from dglkg.errors import DglkgError
 from dglkg.progress import log
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from dglkg.data.dataset import Dataset
-    from dglkg.distributed.group import Group
-    from dglkg.runs.run import Run
     from dglkg.scoring.scorer import Scorer
-    from dglkg.scoring.sharded import Shard
-    from dglkg.training.job import Job
-    from dglkg.training.staging import Staging
 
 ENTRY_POINT_GROUP = "dglkg.models"
 # Where each of our own models keeps its spec, under `dglkg.models`.
@@ -42,7 +35,8 @@ BUILT_IN = {
     "fmg": "baselines.settings:FMG_SPEC",
 }
 
-Weights = dict[str, "np.ndarray"]
+# Arrays by name. A value may also be a dictionary, which the run keeps in its manifest.
+Weights = dict[str, Any]
 RowKind = Literal["node", "item", "relation", "type"]  # "relation" is a directed relation
 NODE_TABLE_ONLY: dict[str, RowKind] = {"entities": "node"}
 
@@ -53,15 +47,15 @@ class ModelSpec:
 
     # The settings. Their `model` is the model's name, and their docstring's first line describes it.
     config: type[ModelConfig]
-    # Trains, on every rank. It ends by calling `run_epochs` or `job.finish`; see also `closed_form`.
-    fit: Callable[["Job"], None]
+    # Trains a `Job`, on every rank. It ends by calling `run_epochs` or `job.finish`; see also `closed_form`.
+    fit: Callable[[Any], None]
     # Makes the scorer from the stored settings, the data and the stored weights.
     scorer: Callable[[Any, "Dataset", Weights], "Scorer"]
-    # Work that needs the whole graph, done once before `fit`. What it returns becomes `job.plan`.
+    # Work on the whole graph, done once before `fit`. It takes a `Staging`, and returns the job's `plan`.
     # With several ranks it runs in a child process, so that no rank has to hold the whole graph.
-    prepare: Callable[["Staging"], dict[str, Any]] | None = None
-    # For a model that can be loaded across ranks: computes one rank's vectors from its part of the graph.
-    shard: Callable[["Run", "Dataset", "Group"], "Shard"] | None = None
+    prepare: Callable[[Any], dict[str, Any]] | None = None
+    # For a model that can be loaded across ranks: computes a rank's `Shard` from a run, data and group.
+    shard: Callable[..., Any] | None = None
     # The weights whose size depends on the data, and what they have a row for. `update` carries those rows
     # over by id, and the other weights whole. With None, an update trains from the start.
     row_kinds: Mapping[str, RowKind] | None = field(default_factory=NODE_TABLE_ONLY.copy)
@@ -76,7 +70,7 @@ def _import_and_call(target: str, *arguments: Any) -> Any:
     return pkgutil.resolve_name(target)(*arguments)
 
 
-def closed_form(solve: Callable[[Any, "Dataset"], Mapping[str, Any]]) -> Callable[["Job"], None]:
+def closed_form(solve: Callable[[Any, "Dataset"], Mapping[str, Any]]) -> Callable[[Any], None]:
     """The `fit` of a model whose weights come from one call of `solve(config, data)`."""
     return lambda job: job.finish(lambda: solve(job.config, job.data))
 

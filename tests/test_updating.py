@@ -69,7 +69,6 @@ def test_folding_in_learns_from_every_split_and_later_updates_are_still_validate
     folded = dglkg.update(tmp_path / "first", tmp_path / "folded", fold_in=True)
     later = dglkg.update(tmp_path / "folded", tmp_path / "later", interactions=late)
     assert folded["valid_before"] == trained["valid"] and later["valid_before"]["ndcg@20"] > 0
-    assert later["valid"]["ndcg@20"] == pytest.approx(later["valid_before"]["ndcg@20"], rel=0.5)
     counts = dglkg.Dataset.load(tmp_path / "later").summary()["interactions"]
     assert counts == {"train": len(pairs), "valid": 0, "test": 0}
 
@@ -116,3 +115,40 @@ def test_a_killed_update_resumes_and_two_ranks_agree_with_one(data, tmp_path):
     assert json.loads(out)["ranks"] == 2 and checksums(tmp_path / "old") == before
     assert_same_weights(tmp_path / "new", tmp_path / "whole", 1e-4)
     assert not torch.equal(*(torch.tensor(rows_by_id(tmp_path / run)["u1"]) for run in ("old", "new")))
+
+
+def test_the_figures_before_and_after_an_update_are_those_of_evaluate(model, runs, tmp_path):
+    result = dglkg.update(runs[model], tmp_path / "new", interactions=LIKED, epochs=1)
+    for key, run in (("valid_before", runs[model]), ("valid", tmp_path / "new")):
+        k, negatives, _ = Run.open(run).config.validation_protocol
+        assert result[key] == pytest.approx(
+            dglkg.load(run).evaluate("valid", k, negatives=negatives)["metrics"]
+        )
+
+
+def test_an_update_with_no_validation_split_is_measured_on_new_rows_that_it_held_out(tmp_path, monkeypatch):
+    data, held_out, holding_out = demo_catalogue(), [], dglkg.Dataset.holding_out
+    pairs = pd.DataFrame(np.array(data.ids.to_pylist())[data.train], columns=["user", "item"])
+    late = pairs.sample(frac=0.2, random_state=0)
+    dglkg.train(
+        dglkg.WalkConfig(),
+        dglkg.Dataset.from_tables(pairs.drop(late.index), split="100/0/0"),
+        tmp_path / "old",
+    )
+    monkeypatch.setattr(
+        dglkg.Dataset, "holding_out", lambda *given: held_out.append(holding_out(*given)) or held_out[-1]
+    )
+    result = dglkg.update(tmp_path / "old", tmp_path / "new", interactions=late)
+    checked = pd.DataFrame(np.array(held_out[0].ids.to_pylist())[held_out[0].valid], columns=["user", "item"])
+    assert 0 < len(checked) == len(checked.merge(late)) < len(late)
+
+    def recall(run):
+        listed = dglkg.load(run).recommend(checked["user"].unique(), 20)
+        return checked.merge(listed, how="left")["rank"].notna().groupby(checked["user"]).mean().mean()
+
+    given = dglkg.Dataset.from_tables(
+        pd.concat([pairs, checked]).drop_duplicates(keep=False), split="100/0/0"
+    )
+    dglkg.train(Run.open(tmp_path / "old").config, given, tmp_path / "plain")
+    assert result["valid_before"]["recall@20"] == pytest.approx(recall(tmp_path / "old"))
+    assert result["valid"]["recall@20"] == pytest.approx(recall(tmp_path / "plain"))

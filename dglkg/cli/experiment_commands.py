@@ -49,7 +49,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Train and evaluate several models on one split, and write their table."""
-    from dglkg.experiments.spaces import read_toml
+    from dglkg.config import read_toml
     from dglkg.reports.comparison import caption, table_of
 
     settings = read_toml(file) if file else {}

@@ -19,9 +19,13 @@ TIE_MARGIN = 10
 VALIDATED_USERS, VALIDATED_K = 5_000, 20
 
 
+def _as_served(scorer: Scorer, task: Task) -> WithFallback:
+    return WithFallback(scorer.for_validation() if task.split == "valid" else scorer)
+
+
 def served_lists(scorer: Scorer, task: Task, k: int) -> Lists:
     """At least the k best items for each of the task's users, leaving out those of their earlier splits."""
-    served, found = WithFallback(scorer), []
+    served, found = _as_served(scorer, task), []
     work = list(batches(len(task.users), scorer.batch_size))
     for batch in track(work, "ranking", len(work), len(work) > 1):
         users = task.users[batch]
@@ -55,9 +59,9 @@ class Evaluation:
     def describe(self, scorer: Scorer | None = None) -> dict[str, Any]:
         """The protocol in words, what it measures on, and the length of the scorer's shortlist."""
         protocol = f"{self.negatives} sampled negatives" if self.sample else "full ranking"
-        described: dict[str, Any] = {
-            "protocol": protocol + ", new items only" * (self.task.allowed is not None)
-        }
+        if self.task.allowed is not None:
+            protocol += ", new items only"
+        described: dict[str, Any] = {"protocol": protocol}
         if scorer and scorer.shortlist and not self.sample:
             described["shortlist"] = max(scorer.shortlist, self.depth)
         return described | {"users": len(self.task.users), "interactions": int(self.task.held.nnz)}
@@ -67,7 +71,7 @@ class Evaluation:
         if self.sample:
             users, items = self.sample.pairs
             columns = self.task.data.catalogue.columns(items)
-            return self.sample.ranks(WithFallback(scorer).score_pairs(users, columns))
+            return self.sample.ranks(_as_served(scorer, self.task).score_pairs(users, columns))
         return self.task.ranks(self._lists(scorer))
 
     def measure(self, scorer: Scorer) -> tuple[Ranks, dict[str, float]]:

@@ -29,6 +29,7 @@ class Task:
     """The held-out items of one split. Results for them are always in the order of `cells(held)`."""
 
     data: Dataset
+    split: str
     users: np.ndarray  # those who are evaluated, in ascending order
     held: sp.csr_array  # a row for each of `users`
     earlier: sp.csr_array  # a row for every user in the data: their items in the earlier splits
@@ -45,9 +46,10 @@ class Task:
             raise DglkgError(f"{option('split')} is valid or test, not {split!r}")
         pairs, allowed = getattr(data, split), None
         if not len(pairs):
+            cause = " (a refit moves them into training)" if split == "valid" else ""
             raise DglkgError(
                 f"this data has no {split} interactions; try the other {option('split')}, or prepare it with "
-                "some" + " (a refit moves them into training)" * (split == "valid")
+                f"some{cause}"
             )
         is_new = ~np.isin(pairs[:, 1], data.train[:, 1])
         if is_new.all() if new_items is None else new_items:
@@ -60,6 +62,7 @@ class Task:
         users = np.sort(np.random.default_rng(0).permutation(np.unique(pairs[:, 0]))[:limit])
         return cls(
             data,
+            split,
             users,
             pair_matrix(data, pairs)[users],
             items_in(data, SPLITS[: SPLITS.index(split)]),

@@ -1,7 +1,9 @@
 """`compare`: train and evaluate several models on one split, and test their differences."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -76,10 +78,22 @@ def compare(
     metric, names = metric or f"ndcg@{ks[0]}", ranking_metrics(np.zeros(1), np.ones(1), ks)
     if metric not in names:
         raise DglkgError(f"{option('metric')} is one of {', '.join(names)}, not {metric!r}")
+    if split == "valid" and any(entry.config.refit for entry in entries):
+        raise DglkgError(
+            f"a refit trains on the validation split, so {option('split', split)} would score its training "
+            f"rows; leave out {option('refit', True)}, or compare on the test split"
+        )
     data = as_dataset(data)
-    evaluation = Evaluation(Task.of(data, split, new_items, sample), ks, negatives)
+
+    @cache
+    def evaluation(refit: bool) -> Evaluation:
+        """As in `evaluate`, a refit's users have their validation items in their histories."""
+        return Evaluation(
+            Task.of(data.merged("valid") if refit else data, split, new_items, sample), ks, negatives
+        )
+
     request = {
-        "protocol": {"split": split, **evaluation.describe()},
+        "protocol": {"split": split, **evaluation(False).describe()},
         "k": ks,
         "seeds": int(seeds),
         "models": {
@@ -96,7 +110,7 @@ def compare(
         overwrite=overwrite,
         inputs=(data, [paths_in(entry.config) for entry in entries]),
     ) as experiment:
-        comparison = _Comparison(experiment, evaluation, entries, seeds, metric)
+        comparison = _Comparison(experiment, data, evaluation, entries, seeds, metric)
         return {"out": str(out), **comparison.complete()}
 
 
@@ -117,14 +131,19 @@ def _differences(manifest: Manifest, request: dict[str, Any]) -> list[str]:
     return changed + [f"settings for {label}" for label in kept if wanted[label] != kept[label]]
 
 
+@dataclass
 class _Comparison:
-    def __init__(
-        self, experiment: Experiment, evaluation: Evaluation, entries: list[Entry], seeds: int, metric: str
-    ) -> None:
-        self.experiment, self.evaluation = experiment, evaluation
-        self.entries, self.seeds, self.metric = entries, seeds, metric
-        self.results = experiment.manifest.folder / "results"
-        self.failed: dict[str, str] = {}
+    experiment: Experiment
+    data: Dataset
+    evaluation: Callable[[bool], Evaluation]  # given whether the run is a refit
+    entries: list[Entry]
+    seeds: int
+    metric: str
+    failed: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def results(self) -> Path:
+        return self.experiment.manifest.folder / "results"
 
     def complete(self) -> dict[str, Any]:
         """Do every run that has no result yet, and bring the tables up to date after each."""
@@ -167,20 +186,20 @@ class _Comparison:
         )
 
     def _run(self, name: str, config: ModelConfig, with_facts: bool) -> None:
-        experiment, data = self.experiment, self.evaluation.task.data
+        experiment, data = self.experiment, self.data
         stored = (
             experiment.store("data", data)
             if with_facts
             else experiment.store("data-no-facts", data.without_facts())
         )
         folder = experiment.run_folder(name)
-        earlier_seconds = _seconds_so_far(Run.open(folder)) if kind_of(folder) else 0.0
+        earlier_seconds = Run.open(folder).progress.seconds if kind_of(folder) else 0.0
         with measured() as training:
             experiment.train(name, config, stored)
         with measured() as evaluating:
             run, own_data, weights = read_run(folder)
             scorer = run.spec.scorer(run.config, own_data, weights)
-            result, of_users = measure_run(scorer, self.evaluation, baselines=False)
+            result, of_users = measure_run(scorer, self.evaluation(config.refit), baselines=False)
         result |= {
             "seconds": earlier_seconds + training.seconds,
             "cpu_seconds": training.cpu_seconds * (1 + earlier_seconds / training.seconds),
@@ -201,11 +220,14 @@ class _Comparison:
                 results = [json.loads((self.results / f"{name}.json").read_bytes()) for name in names]
                 models[entry.label] = _over_seeds(results) | {"runs": [f"runs/{name}" for name in names]}
                 tables = [pd.read_parquet(self.results / f"{name}.parquet") for name in names]
-                of_users[entry.label] = np.mean([table[self.metric] for table in tables], axis=0)
+                of_users[entry.label] = pd.concat(tables).groupby("user")[self.metric].mean()
         if not models:
             return None
         best = max(models, key=lambda label: models[label]["metrics"][self.metric])
-        p_values = {label: paired_p_value(values, of_users[best]) for label, values in of_users.items()}
+        p_values = {
+            label: paired_p_value(*(each.to_numpy() for each in values.align(of_users[best], join="inner")))
+            for label, values in of_users.items()
+        }
         corrected = holm({label: p for label, p in p_values.items() if label != best})
         for label, model in models.items():
             model |= {"p_value": corrected.get(label, 1.0), "uncorrected_p_value": p_values[label]}
@@ -220,12 +242,6 @@ class _Comparison:
         for name, text in table_files(result).items():
             self.experiment.write_text(name, text)
         return result
-
-
-def _seconds_so_far(run: Run) -> float:
-    """How long a run trained before it was cut short."""
-    in_epochs = sum(row["seconds"] for row in run.progress.history)
-    return max(in_epochs, (run.progress.result or {}).get("seconds", 0.0))
 
 
 def _over_seeds(results: list[dict[str, Any]]) -> dict[str, Any]:

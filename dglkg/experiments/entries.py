@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dglkg.config import ModelConfig, TrainConfig
+from dglkg.config import PLACEMENT, ModelConfig
 from dglkg.errors import DglkgError, option
 from dglkg.registry import model_spec
 
@@ -76,17 +76,10 @@ def settings_of(model: str | ModelConfig) -> tuple[type[ModelConfig], dict[str, 
         return model_spec(model).config, {}
     if not (isinstance(model, ModelConfig) and hasattr(model, "model")):
         raise DglkgError(f"a model is a name such as 'mf', or settings such as MFConfig(), not {model!r}")
-    return type(model), given_values(model)
-
-
-def given_values(config: ModelConfig) -> dict[str, Any]:
-    """The settings that the user gave. Pydantic also counts those that their recipe filled in."""
-    given = {name: value for name, value in config if name in config.model_fields_set}
-    recipe = config.recipe_defaults(given) if isinstance(config, TrainConfig) else {}
-    return {name: value for name, value in given.items() if name not in recipe or recipe[name] != value}
+    return type(model), model.given
 
 
 def stored_values(config: ModelConfig) -> dict[str, Any]:
     """The given settings as JSON holds them, less those that do not change what a run learns."""
-    incidental = {"device", "threads", "debug", "checkpoint_seconds"}
-    return config.model_dump(mode="json", include=given_values(config).keys() - incidental)
+    incidental = {*PLACEMENT, "checkpoint_seconds"}
+    return config.model_dump(mode="json", include=config.given.keys() - incidental)

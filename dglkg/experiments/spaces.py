@@ -1,26 +1,15 @@
 """Search spaces: read and check them, draw from them, and write the chosen settings as TOML."""
 
 import json
-import tomllib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dglkg.config import ModelConfig, Range, SearchSpace
+from dglkg.config import ModelConfig, Range, SearchSpace, read_toml
 from dglkg.errors import DglkgError, option
 from dglkg.storage import PathLike
 
 if TYPE_CHECKING:
     from optuna import Trial
-
-
-def read_toml(path: PathLike) -> dict[str, Any]:
-    try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise DglkgError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise DglkgError(f"{path} is not valid TOML: {error}") from None
 
 
 def search_space(

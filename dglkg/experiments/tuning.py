@@ -19,7 +19,7 @@ from dglkg.arguments import at_least_one
 from dglkg.config import ModelConfig, SearchSpace
 from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError, option
-from dglkg.experiments.entries import given_values, settings_of, stored_values
+from dglkg.experiments.entries import settings_of, stored_values
 from dglkg.experiments.folder import Experiment, open_experiment, threads_for
 from dglkg.experiments.spaces import as_toml, draw, search_space
 from dglkg.graph.randomness import derive_seed
@@ -115,6 +115,16 @@ def _quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(before)
 
 
+def _whole_records(journal: Path) -> Iterator[str]:
+    """The journal's lines up to one that a kill or a full disk cut short, which Optuna cannot read past."""
+    for line in journal.read_bytes().splitlines():
+        try:
+            json.loads(line)
+        except ValueError:
+            return
+        yield line.decode() + "\n"
+
+
 class _OutOfTime(Exception):
     """The budget in minutes ended during a trial."""
 
@@ -134,6 +144,8 @@ class _Search:
         journal = experiment.reserve("study.log")
         # We hold the folder's lock, so a lock on the journal is one that a kill left behind.
         journal.with_name("study.log.lock").unlink(missing_ok=True)
+        if journal.exists():
+            experiment.write_text(journal.name, "".join(_whole_records(journal)))
         self.study = optuna.create_study(
             storage=JournalStorage(JournalFileBackend(str(journal))),
             study_name=base.model,
@@ -168,12 +180,8 @@ class _Search:
         return bool(self.ended) and time.monotonic() > self.deadline
 
     def _try(self, trial: optuna.Trial) -> None:
-        name, epochs, began, number = (
-            f"trial-{trial.number}",
-            itertools.count(1),
-            time.monotonic(),
-            len(self.ended),
-        )
+        name, number = f"trial-{trial.number}", len(self.ended)
+        epochs, began = itertools.count(1), time.monotonic()
         drawn = draw(trial, self.space) if number else {}
         trial.set_user_attr("settings", drawn)
 
@@ -187,7 +195,7 @@ class _Search:
 
         try:
             # A refit reports the metrics from before it, so it would only cost time.
-            settings: dict[str, Any] = {**given_values(self.base), **drawn, "refit": False}
+            settings: dict[str, Any] = {**self.base.given, **drawn, "refit": False}
             config = type(self.base)(**settings)
             run = self.experiment.train(name, config, self.data, on_epoch)
             valid = (run.progress.result or {})["valid"]

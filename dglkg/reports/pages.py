@@ -24,8 +24,8 @@ def report_page(
     model: str,
     settings: dict[str, Any],
     data: dict[str, Any],
-    history: list[dict[str, Any]],
-    best_epoch: int,
+    seconds: float,
+    trainings: dict[str, dict[str, Any]],
     evaluation: dict[str, Any] | None,
     samples: dict[str, list[Explanation]],
 ) -> str:
@@ -36,8 +36,8 @@ def report_page(
         model: The model's name.
         settings: The run's settings.
         data: The data set's summary.
-        history: A row for each epoch, with its losses and validation metrics.
-        best_epoch: The epoch whose weights are served.
+        seconds: How long it trained.
+        trainings: The `history` and `best_epoch` of the run, and of each run that it was made from.
         evaluation: The result of `evaluate`, or None if nothing is held out.
         samples: For a few users, the explanations of their best items.
     """
@@ -48,10 +48,17 @@ def report_page(
         settings=list(_flatten(settings)),
         data=list(_flatten({key: value for key, value in data.items() if key != "warnings"})),
         warnings=data.get("warnings", []),
-        epochs=len(history),
-        duration=_duration(sum(row.get("seconds") or 0 for row in history)),
-        best_epoch=best_epoch,
-        curves=charts.learning_curves(history, best_epoch),
+        duration=_duration(seconds),
+        trainings=[
+            {
+                "name": name,
+                "epochs": len(each["history"]),
+                "best_epoch": each["best_epoch"],
+                "duration": _duration(sum(row.get("seconds") or 0 for row in each["history"])),
+                "charts": charts.learning_curves(**each),
+            }
+            for name, each in trainings.items()
+        ],
         evaluation=evaluation,
         metric_rows=_metric_rows(evaluation) if evaluation else {},
         samples=samples,

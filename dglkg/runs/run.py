@@ -9,12 +9,13 @@ from dglkg.config import ModelConfig
 from dglkg.errors import DglkgError, option
 from dglkg.registry import ModelSpec, Weights, model_spec
 from dglkg.runs.shards import read_weights
-from dglkg.storage import Manifest, PathLike, atomic_file, remove
+from dglkg.storage import Manifest, PathLike, atomic_file, kind_of, remove
 from dglkg.storage.ownership import own_files, remove_empty_folders
 
 DATA_MANIFEST = "data/manifest.json"
 HISTORY = "history.jsonl"
 WORK = ".work"  # files that are needed only until training ends
+SELECTION = f"{WORK}/selection"  # in a refit, the run that chooses the settings on validation
 
 
 @dataclass
@@ -30,6 +31,19 @@ class Progress:
     served: str | None = None  # `best`, unless an epoch that max_steps cut short beat it
     history: list[dict[str, Any]] = field(default_factory=list)  # a row for each finished epoch
     result: dict[str, Any] | None = None  # set once training has ended
+    # The `history` and `best_epoch` of each run that this one was made from, such as a hybrid's KGAT.
+    inner_runs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    structure: dict[str, dict[str, Any]] = field(default_factory=dict)  # the weights that are not arrays
+
+    @property
+    def seconds(self) -> float:
+        """How long the run has trained. If it was killed, only its finished epochs count."""
+        return self.result["seconds"] if self.result else sum(row["seconds"] for row in self.history)
+
+    def curves(self, name: str) -> dict[str, dict[str, Any]]:
+        """Like `inner_runs`, with this run's own entry under `name`."""
+        own = {name: {"history": self.history, "best_epoch": self.best_epoch}} if self.history else {}
+        return self.inner_runs | own
 
 
 @dataclass
@@ -67,7 +81,7 @@ class Run:
 
     def weights(self) -> Weights:
         """The weights that the run serves. No optimiser state is read."""
-        return read_weights(self.served_shards())
+        return read_weights(self.served_shards()) | self.progress.structure
 
     def unused_checkpoint_name(self, wanted: str) -> str:
         """`wanted`, or a variant of it if the manifest lists it, since committed files never change."""
@@ -119,16 +133,25 @@ class Run:
         advice = f"give the same settings to resume it, or start anew with {option('overwrite', True)}"
         if self.config.model != config.model:
             raise DglkgError(f"{self.folder} is a {self.config.model} run; {advice}")
-        stored, given = (each.model_dump(mode="json") for each in (self.config, config))
+        stored, wanted = (each.model_dump(mode="json") for each in (self.config, config))
         changes = [
-            f"{name} = {stored[name]}, not {value}"
-            for name, value in given.items()
-            if name in config.model_fields_set - config.resumable_settings
-            and value is not None  # None leaves the choice to the data, and the run has made it.
-            and value != stored[name]
+            f"{name} = {stored[name]}, not {wanted[name]}"
+            for name, value in config.given.items()
+            # None leaves the choice to the data, and the run has made it.
+            if name not in config.resumable_settings and value is not None and wanted[name] != stored[name]
         ]
         if changes:
             raise DglkgError(f"{self.folder} was trained with {'; '.join(changes)}; {advice}")
-        return self.config.model_copy(
-            update={name: getattr(config, name) for name in config.resumable_settings}
-        )
+        given = {name: value for name, value in config.given.items() if name in config.resumable_settings}
+        if self.progress.result and "epochs" in given:
+            given = {"max_steps": None} | given  # The limit that ended the run would allow no more of them.
+        return self.config.model_copy(update=given)
+
+
+def settings_begun_in(folder: Path) -> ModelConfig | None:
+    """The settings of the training that was begun in this folder, if any was."""
+    if kind_of(folder) == "run":
+        return Run.open(folder).config
+    if kind_of(folder / SELECTION) == "run":  # A refit has no manifest until it has chosen its settings.
+        return Run.open(folder / SELECTION).config.model_copy(update={"refit": True})
+    return None

@@ -79,6 +79,10 @@ class Scorer:
         changed.shortlist = length
         return changed
 
+    def for_validation(self) -> "Scorer":
+        """What is measured on the validation split. A model that was fitted on it gives a stand-in."""
+        return self
+
     def similar(
         self, columns: np.ndarray, excluded: sp.csr_array, allowed: np.ndarray | None, k: int
     ) -> Lists:

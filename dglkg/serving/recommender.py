@@ -28,7 +28,7 @@ from dglkg.serving.lookup import Lookup, list_columns, table
 from dglkg.serving.rules import RuleBook
 from dglkg.storage import Manifest, PathLike, check_file, checksums, new_file, new_folder
 
-REPORTED_USERS, REPORTED_ITEMS, REPORT_SAMPLE = 3, 5, 5_000
+REPORTED_USERS, REPORTED_ITEMS = 3, 5
 
 
 class Recommender:
@@ -289,9 +289,9 @@ class Recommender:
             model=run.config.model,
             settings=run.config.model_dump(mode="json"),
             data=data.summary(),
-            history=run.progress.history,
-            best_epoch=run.progress.best_epoch,
-            evaluation=self.evaluate(split, baselines=True, sample=REPORT_SAMPLE) if split else None,
+            seconds=run.progress.seconds,
+            trainings=run.progress.curves(run.config.model),
+            evaluation=self.evaluate(split, baselines=True) if split else None,
             samples=samples,
         )
         with new_file(out, overwrite, self._sources) as draft:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,14 @@ from dglkg.config import ModelConfig
 from dglkg.data.dataset import Dataset, data_manifest
 from dglkg.distributed.group import Group
 from dglkg.evaluation.evaluating import validation_metrics
-from dglkg.registry import model_spec
+from dglkg.registry import Weights, model_spec
 from dglkg.runs.claim import NEXT, promote
-from dglkg.runs.run import HISTORY, WORK, Run
+from dglkg.runs.run import HISTORY, SELECTION, WORK, Run, settings_begun_in
 from dglkg.runs.shards import write_tensors
 from dglkg.storage import checksum, kind_of
 from dglkg.training.carrying import Previous
 from dglkg.training.child import call_in_child
-from dglkg.training.staging import Request, stage
+from dglkg.training.staging import StagingRequest, stage
 
 OnEpoch = Callable[[dict[str, Any]], object]
 
@@ -33,10 +33,9 @@ class Job:
     group: Group
     plan: dict[str, Any]  # what the model's `prepare` returned
     on_epoch: OnEpoch | None = None
-    # In a refit, the finished run that chose the settings on validation.
-    selection: Run | None = None
+    selection: Run | None = None  # in a refit, the finished run that chose the settings on validation
     previous: Previous | None = None  # in an update, the run to start from
-    began: float = field(default_factory=time.perf_counter)
+    began: float = 0.0  # by `time.perf_counter`, less the time that the run had trained before
 
     @property
     def config(self) -> Any:
@@ -52,14 +51,18 @@ class Job:
         """The whole data set. A model that divides the graph among the ranks never asks for it."""
         return Dataset.load(self.run.folder)
 
-    def train_part(self, name: str, config: ModelConfig, data: Dataset | None = None) -> Run:
-        """Train another model in the work folder, on this job's data or on `data`, and return its run.
+    def train_part(self, name: str, config: ModelConfig) -> Run:
+        """Train another model in the work folder, on this job's data, and return its run.
 
         In an update, the part starts from those of the previous run's weights whose names begin "NAME.".
         """
         previous = self.previous and Previous(self.previous.folder, f"{self.previous.prefix}{name}.")
-        source = self.run.folder if data is None else data
-        return train_in(self.work / name, config, source, self.group, True, self.on_epoch, previous)
+        return train_in(self.work / name, config, self.run.folder, self.group, True, self.on_epoch, previous)
+
+    def select(self, config: ModelConfig, data: Dataset) -> None:
+        """Make this job a refit of a run that is trained now, on data that has a validation split."""
+        folder = self.run.folder / SELECTION
+        self.selection = train_in(folder, config, data, self.group, True, self.on_epoch)
 
     def commit(self, files: dict[str, str]) -> None:
         """Record the progress and these files. A run that replaces another takes its place once it serves."""
@@ -69,25 +72,31 @@ class Job:
             self.group.first(lambda: promote(run.folder.parent))
             run.manifest.folder = run.folder.parent
 
-    def finish(self, solve: Callable[[], Mapping[str, Any]], report: Callable[[], dict] = dict) -> None:
+    def finish(
+        self, solve: Callable[[], Mapping[str, Any]], report: Callable[[Any], dict] | None = None
+    ) -> None:
         """End a training that has no epochs, with the weights that `solve` computes on rank 0.
 
-        `report` is called after it, and gives further entries for the result.
+        `report` takes those weights, and gives further entries for the result.
         """
         progress, name = self.run.progress, "checkpoints/1/weights-0.safetensors"
 
-        def store() -> tuple[dict[str, str], dict[str, Any]]:
-            weights = {key: torch.as_tensor(value).detach().cpu().numpy() for key, value in solve().items()}
-            outcome = {"valid": self._validate(weights), **report()}
-            return {name: write_tensors(self.run.folder / name, weights)}, outcome
+        def store() -> tuple[dict[str, str], Weights, dict[str, Any]]:
+            solved = solve()
+            structure = {key: value for key, value in solved.items() if isinstance(value, dict)}
+            arrays = {
+                key: torch.as_tensor(value).detach().cpu().numpy()
+                for key, value in solved.items()
+                if key not in structure
+            }
+            scorer = self.run.spec.scorer(self.config, self.data, arrays | structure)
+            outcome = {"valid": validation_metrics(scorer), **(report(solved) if report else {})}
+            return {name: write_tensors(self.run.folder / name, arrays)}, structure, outcome
 
         with self.group.patiently():
-            files, outcome = self.group.first(store)
+            files, progress.structure, outcome = self.group.first(store)
         progress.best = progress.served = "1"
         self.end({"epochs": 0, "best_epoch": 0, "loss": None, **outcome}, files)
-
-    def _validate(self, weights: dict[str, Any]) -> dict[str, float]:
-        return validation_metrics(self.run.spec.scorer(self.config, self.data, weights))
 
     def end(self, result: dict[str, Any], files: dict[str, str] | None = None) -> None:
         """Store the result, with what every result holds, and mark the run as finished."""
@@ -97,6 +106,8 @@ class Job:
         if self.selection and (chosen := self.selection.progress.result):
             # These weights have learned from the validation split, so the metrics are from before the refit.
             result |= {"valid": chosen["valid"], "refit": True}
+            earlier = self.selection.progress.curves(self.config.model).items()
+            self.run.progress.inner_runs |= {f"{name}, before the refit": curves for name, curves in earlier}
         self.run.progress.result = result
         history = self.group.first(lambda: checksum(self.run.folder / HISTORY))
         self.commit({**(files or {}), HISTORY: history})
@@ -110,23 +121,33 @@ def train_in(
     resume: bool,
     on_epoch: OnEpoch | None = None,
     previous: Previous | None = None,
+    parts: Path | None = None,
 ) -> Run:
-    """Train into a folder that has been claimed already, and return the finished run."""
-    began, selection = time.perf_counter(), None
+    """Train into a folder that has been claimed already, and return the finished run.
+
+    `source` must not change meanwhile, so a folder that the user gave goes through `snapshot` first.
+    `parts` is a PARTS folder of the same data.
+    """
+    if resume and "refit" not in config.given and (begun := settings_begun_in(folder)):
+        config = config.model_copy(update={"refit": begun.refit})
     refit = config.refit and group.first(lambda: _has_validation(source))
-    if refit and resume and group.first(lambda: _is_finished(folder)):
+    selection = None
+    if refit and resume and group.first(lambda: kind_of(folder)):
         stored = Run.open(folder)
-        stored.resumed_with(config)  # This refuses other settings.
-        config = stored.config
+        config = stored.resumed_with(config)
+        selection = None if stored.progress.result else Run.open(folder / SELECTION)
     elif refit:
         choosing = config.model_copy(update={"refit": False})
-        selection = train_in(folder / WORK / "selection", choosing, source, group, True, on_epoch, previous)
-        config = selection.config.for_refit(selection.progress.result or {})
-        config = config.model_copy(update={"refit": True})
+        selection = train_in(folder / SELECTION, choosing, source, group, True, on_epoch, previous, parts)
+        config = selection.config.model_copy(update={"refit": True})
+    if selection:
+        config = config.for_refit(selection.progress.result or {})
 
     spec = model_spec(config.model)
-    request = Request(config, source, folder, group.size, resume, refit, previous)
+    request = StagingRequest(config, source, parts, folder, group.size, resume, refit, previous)
     in_child = spec.prepare is not None and group.size > 1 and isinstance(source, Path)
+    earlier = group.first(lambda: Run.open(folder).progress.seconds if resume and kind_of(folder) else 0)
+    began = time.perf_counter() - earlier - (selection.progress.seconds if selection else 0)
     with group.patiently():
         plan = group.first(lambda: call_in_child(stage, request) if in_child else stage(request))
     job = Job(Run.open(folder), group, plan, on_epoch, selection, previous, began)
@@ -139,7 +160,3 @@ def train_in(
 def _has_validation(source: Dataset | Path) -> bool:
     summary = source.summary() if isinstance(source, Dataset) else data_manifest(source).details["summary"]
     return summary["interactions"]["valid"] > 0
-
-
-def _is_finished(folder: Path) -> bool:
-    return bool(kind_of(folder) and Run.open(folder).progress.result)

@@ -31,9 +31,10 @@ class Staging:
 
 
 @dataclass(frozen=True)
-class Request:
+class StagingRequest:
     config: ModelConfig
     source: Dataset | Path
+    parts: Path | None
     folder: Path
     ranks: int
     resume: bool
@@ -41,7 +42,7 @@ class Request:
     previous: Previous | None  # the run whose weights an update starts from
 
 
-def stage(request: Request) -> dict[str, Any]:
+def stage(request: StagingRequest) -> dict[str, Any]:
     """Make the folder ready to train in, and return what the model's `prepare` returned."""
     folder, data = request.folder, as_dataset(request.source)
     if not len(data.train):
@@ -60,10 +61,9 @@ def stage(request: Request) -> dict[str, Any]:
         remove(draft)
     spec, needs_start = run.spec, not run.progress.last
     if spec.prepare:  # It comes before the first commit, so that a mistake in the settings leaves no run.
-        parts = stored if stored and kind_of(stored) == "parts" else None
         source, is_update = stored or data, request.previous is not None
         plan = spec.prepare(
-            Staging(run.config, data, work, request.ranks, parts, needs_start, source, is_update)
+            Staging(run.config, data, work, request.ranks, request.parts, needs_start, source, is_update)
         )
         if needs_start and request.previous and spec.row_kinds and (work / START).exists():
             carry_over(request.previous, data, work / START, spec.row_kinds)
@@ -71,7 +71,7 @@ def stage(request: Request) -> dict[str, Any]:
     if DATA_MANIFEST not in run.manifest.files:
         remove(folder / "data")
         if stored:
-            files = link_folder(data_manifest(stored), folder / "data")
+            files = link_folder(data_manifest(stored), folder / "data", is_private=True)
         else:
             data.write(folder / "data")
             files = checksums(folder / "data")
@@ -79,12 +79,12 @@ def stage(request: Request) -> dict[str, Any]:
     return plan
 
 
-def _begin(request: Request, data: Dataset) -> Run:
+def _begin(request: StagingRequest, data: Dataset) -> Run:
     manifest = Manifest(request.folder, "run", data.fingerprint, {}, {})
     return Run(manifest, request.config.fitted_to(data), Progress())
 
 
-def _reopen(request: Request, data: Dataset) -> Run:
+def _reopen(request: StagingRequest, data: Dataset) -> Run:
     run = Run.open(request.folder)
     if run.manifest.fingerprint != data.fingerprint:
         raise DglkgError(

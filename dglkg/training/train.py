@@ -1,21 +1,23 @@
 """One training from start to end, alone or as a rank under torchrun."""
 
 import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dglkg.config import ModelConfig
-from dglkg.data.dataset import Dataset, dataset_or_path
+from dglkg.config import PLACEMENT, ModelConfig
+from dglkg.data.dataset import Dataset, data_manifest, dataset_or_path
 from dglkg.distributed.group import Group, connect
 from dglkg.errors import DglkgError, option
 from dglkg.graph.devices import default_threads
 from dglkg.progress import log
 from dglkg.runs.claim import claim
-from dglkg.storage import PathLike, paths_of
+from dglkg.runs.run import WORK, settings_begun_in
+from dglkg.storage import Manifest, PathLike, kind_of, link_folder, paths_of, remove
 from dglkg.training.job import OnEpoch, train_in
 
 
@@ -34,7 +36,8 @@ def train(
         config: The model's settings, such as `KGATConfig()`. Their class says which model it is.
         data: A `Dataset`, or a DATA or PARTS folder.
         out: The RUN folder to write.
-        resume: Continue the run in `out`, or start it if there is none.
+        resume: Continue the run in `out`, or start it if there is none. A setting that `config` was
+            not given keeps its stored value.
         overwrite: Replace the run in `out`. It stays in place until the new one has a checkpoint.
         on_epoch: Called on every rank after each epoch, with that epoch's row of `history.jsonl`. An
             exception that it raises ends the training, which can be resumed.
@@ -49,8 +52,19 @@ def train(
     if resume:  # A run may be resumed from its own copy of the data.
         own = Path(out).resolve()
         inputs = tuple(path for path in inputs if path not in (own, own / "data"))
-    with training_folder(config, Path(out), resume, overwrite, inputs) as (group, folder):
-        return train_in(folder, config, source, group, resume, on_epoch).progress.result or {}
+        if begun := settings_begun_in(Path(out)):
+            config = config.model_copy(
+                update={name: getattr(begun, name) for name in PLACEMENT} | config.given
+            )
+    with (
+        training_folder(config, Path(out), resume, overwrite, inputs) as (group, folder),
+        ExitStack() as held,
+    ):
+        parts = None
+        if isinstance(source, Path):
+            parts = source if kind_of(source) == "parts" else None
+            source = held.enter_context(snapshot(partial(data_manifest, source), folder, group))
+        return train_in(folder, config, source, group, resume, on_epoch, parts=parts).progress.result or {}
 
 
 def paths_in(config: ModelConfig) -> tuple[Path, ...]:
@@ -75,6 +89,29 @@ def training_folder(
             ranks = f", {group.size} ranks over {group.backend}" if group.connected else ""
             log.info(f"training {config.model} on {group.device.type}{ranks}")
         yield group, Path(folder)
+
+
+@contextmanager
+def snapshot(manifest: Callable[[], Manifest], folder: Path, group: Group) -> Iterator[Path]:
+    """Yield a copy of a manifest's folder, which stays as it is whatever becomes of the original.
+
+    `folder` is the one to train in. Only rank 0 calls `manifest`, since the other hosts may not have it.
+    """
+    copy = folder / WORK / "input"
+
+    def take() -> None:
+        remove(copy)
+        link_folder(manifest(), copy)
+
+    try:
+        with group.patiently():
+            group.first(take)
+        yield copy
+    finally:
+        if group.rank == 0:
+            remove(copy)
+            with suppress(OSError):
+                copy.parent.rmdir()
 
 
 def _check_shared(out: Path, group: Group) -> None:

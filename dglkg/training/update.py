@@ -13,11 +13,11 @@ from dglkg.evaluation.evaluating import Evaluation
 from dglkg.evaluation.protocols import Task
 from dglkg.progress import log
 from dglkg.runs.reading import StoredModel, read_run
-from dglkg.runs.run import WORK, Run
+from dglkg.runs.run import WORK, Run, settings_begun_in
 from dglkg.storage import PathLike, atomic_folder, remove
 from dglkg.training.carrying import NEW, Previous, old_numbers
 from dglkg.training.job import train_in
-from dglkg.training.train import training_folder
+from dglkg.training.train import snapshot, training_folder
 
 CHECKED_SHARE = 0.1  # of the new interactions, held out where the data has no validation split
 NOTABLE_DROP = 0.05  # in validation NDCG, as a share of the value before
@@ -73,13 +73,20 @@ def update(
     inputs = [
         each for each in changes.values() if each is not forget_users or not isinstance(each, list | tuple)
     ]
-    config = Run.open(run).config.for_update(epochs).changed(device=device, threads=threads)
-    with training_folder(config, Path(out), resume, overwrite, (run, *inputs)) as (group, folder):
+    if resume and (begun := settings_begun_in(Path(out))):
+        epochs, threads = epochs or getattr(begun, "epochs", None), threads or begun.threads
+        device = begun.device if device == "auto" else device
+    stored = Run.open(run)
+    config = stored.config.for_update(epochs).changed(device=device, threads=threads)
+    with (
+        training_folder(config, Path(out), resume, overwrite, (run, *inputs)) as (group, folder),
+        snapshot(lambda: stored.manifest, folder, group) as old,
+    ):
         source = folder / WORK / "updated"
         with group.patiently():
-            plan = group.first(lambda: _write_new_data(read_run(run), changes, fold_in, source))
+            plan = group.first(lambda: _write_new_data(read_run(old), changes, fold_in, source))
         config = config.changed(refit=plan["refit"])
-        done = train_in(folder, config, source, group, resume, previous=Previous(Path(run)))
+        done = train_in(folder, config, source, group, resume, previous=Previous(old))
         group.first(lambda: remove(done.folder / WORK))
     result = done.progress.result or {}
     if group.rank == 0:

@@ -180,3 +180,19 @@ def test_the_peak_memory_is_that_of_the_block_alone():
     with measured() as little:
         pass
     assert large.peak_mb > little.peak_mb + 100
+
+
+@pytest.mark.parametrize("negatives", [None, 5])
+def test_refitted_models_score_as_evaluate_says(negatives, data, tmp_path):
+    models = {"walk": small("walk", refit=True), "ease": small("ease", refit=True), "plain": small("ease")}
+    result = dglkg.compare(data, models, tmp_path / "out", seeds=1, negatives=negatives)
+    for each in result["models"].values():
+        evaluated = dglkg.load(tmp_path / "out" / each["runs"][0]).evaluate(negatives=negatives)
+        assert each["metrics"] == pytest.approx(evaluated["metrics"])
+
+
+def test_a_refit_is_never_scored_on_its_training_rows(data_folder, cli, tmp_path):
+    words = "compare", data_folder, "--models", "ease", "--out", "out", "--split", "valid"
+    for refit in (["--refit"], ["--set", "ease.refit=true"]):
+        assert "would score its training rows" in cli(*words, *refit, code=2)
+    assert not (tmp_path / "out").exists()

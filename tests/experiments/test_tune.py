@@ -104,3 +104,15 @@ def test_every_model_has_a_legal_search_space_and_its_settings_survive_toml(mode
     assert search_space(model_spec(model).config, {}, None)
     (tmp_path / "all.toml").write_text(as_toml(config.model_dump(mode="json")))
     assert read_config(type(config), tmp_path / "all.toml", {}).model_dump() == config.model_dump()
+
+
+@pytest.mark.parametrize("rest", [b"", b'{"op_code": 0}\n', b"\0" * 9], ids=["cut", "appended to", "zeros"])
+@pytest.mark.parametrize("lost", [1, 25])
+def test_a_study_continues_after_a_partly_written_line(lost, rest, data, tmp_path):
+    dglkg.tune("ease", data, tmp_path / "out", trials=2)
+    journal = tmp_path / "out/study.log"
+    first = pd.read_csv(tmp_path / "out/trials.csv").loc[0, "seconds"]
+    journal.write_bytes(journal.read_bytes()[:-lost] + rest)
+    for trials in (3, 4):
+        assert dglkg.tune("ease", data, tmp_path / "out", trials=trials)["trials"] == trials
+    assert pd.read_csv(tmp_path / "out/trials.csv").loc[0, "seconds"] == first

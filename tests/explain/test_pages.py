@@ -94,7 +94,9 @@ def report(**changes: Any) -> str:
         },
         "samples": {"u1": [example(), example()]},
     }
-    return report_page(**arguments | changes)
+    arguments |= changes
+    curves = {name: arguments.pop(name) for name in ("history", "best_epoch")}
+    return report_page(**arguments, seconds=6.0, trainings={arguments["model"]: curves})
 
 
 def pages_where_everything_is(name: str) -> list[str]:

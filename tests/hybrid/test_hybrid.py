@@ -1,5 +1,7 @@
 """Training and serving a hybrid, as its users do."""
 
+import json
+import re
 import shutil
 from collections import Counter
 from dataclasses import replace
@@ -10,13 +12,21 @@ import pytest
 
 import dglkg
 from dglkg.errors import DglkgError
-from dglkg.models.hybrid.design import Design, nested
+from dglkg.models.hybrid.design import Design, folds_of, nested, twin
 from dglkg.models.hybrid.ranker import fit_ranker
 from dglkg.paths.count.route_counts import Reach
 from dglkg.runs.run import Run
 from dglkg.scoring.queries import Queries
-from tests.hybrid.shop import BRANDS, number, settings, shop, with_extras, with_user_facts
-from tests.support import SMALL, assert_real_path, finish, hops, named_hops, small, torchrun
+from tests.hybrid.shop import (
+    BRANDS,
+    number,
+    settings,
+    settings_that_keep_kprn,
+    shop,
+    with_extras,
+    with_user_facts,
+)
+from tests.support import SMALL, assert_real_path, finish, generated, hops, named_hops, small, torchrun
 
 
 def scorer_of(folder):
@@ -231,9 +241,9 @@ def test_a_slow_model_that_helps_is_kept_and_scores_the_finalists(data, kgat, tm
 def test_in_a_split_by_item_the_ranker_never_sees_the_tests_items(tmp_path, monkeypatch):
     data, seen = shop(split_by="item"), set()
 
-    def recording(lists, *settings):
+    def recording(lists, *settings, **named):
         seen.update(data.catalogue.nodes(lists.columns[lists.columns >= 0]).tolist())
-        return fit_ranker(lists, *settings)
+        return fit_ranker(lists, *settings, **named)
 
     monkeypatch.setattr("dglkg.models.hybrid.choosing.fit_ranker", recording)
     dglkg.train(settings(), data, tmp_path / "run")
@@ -317,3 +327,48 @@ def test_models_that_trained_on_a_gpu_are_served_on_the_device_asked_for(run, da
     weights = stored.weights() | replace(design, models=on_gpu).weights()
     scorer = stored.spec.scorer(stored.config.changed(device="cpu"), data, weights)
     assert {model.config.device for model in scorer.models.values()} == {"cpu"}
+
+
+def test_validation_figures_come_from_rankers_that_have_not_seen_the_user(tmp_path, monkeypatch):
+    # The interactions are random, so whatever a wide ranker gains on validation, it has memorised.
+    data, fitted_on = generated(users=120, items=60, each=10), {}
+
+    def recording(lists, *settings, **named):
+        ranker = fit_ranker(lists, *settings, **named)
+        fitted_on[ranker.hidden.tobytes()] = set(lists.users.tolist())
+        return ranker
+
+    monkeypatch.setattr("dglkg.models.hybrid.ranker.PENALTY", 0.0)
+    monkeypatch.setattr("dglkg.models.hybrid.choosing.fit_ranker", recording)
+    result = dglkg.train(settings(hidden=512, ranker_steps=120, candidates=60), data, tmp_path / "run")
+    loaded = dglkg.load(tmp_path / "run")
+    assert result["valid"] == pytest.approx(loaded.evaluate("valid", 20)["metrics"])
+
+    rankers, users = loaded._scorer.rankers, np.unique(data.valid[:, 0])
+    for user, fold in zip(users, folds_of(data, users), strict=True):
+        assert user in fitted_on[rankers["ranker"].hidden.tobytes()]
+        assert user not in fitted_on[rankers[twin("ranker", fold)].hidden.tobytes()]
+    for negatives in (None, 20):
+        honest = loaded.evaluate("valid", 5, negatives=negatives)["metrics"]["ndcg@5"]
+        with monkeypatch.context() as patch:
+            patch.setattr(type(loaded._scorer), "for_validation", lambda scorer: scorer)
+            assert loaded.evaluate("valid", 5, negatives=negatives)["metrics"]["ndcg@5"] > 1.5 * honest
+
+
+def test_a_real_kprn_is_kept_where_it_helps_and_the_design_is_in_the_manifest(tmp_path):
+    data, run = shop(), tmp_path / "run"
+    result = dglkg.train(settings_that_keep_kprn(), data, run)
+    assert result["models"] == ["kgat", "kprn"] and result["gains"]["kprn"] > 0
+    stored = json.loads((run / "manifest.json").read_text())["details"]["progress"]
+    assert list(stored["structure"]["design"]["models"]) == ["kgat", "kprn"]
+
+    loaded = dglkg.load(run)
+    stages = loaded.evaluate(k=10)["stages"]
+    assert stages["hybrid"]["ndcg@10"] > 1.2 * stages["kgat"]["ndcg@10"]
+    top = loaded.recommend(["u0", "u1"], 5)
+    assert loaded.score(top)["score"].tolist() == pytest.approx(top["score"].tolist(), abs=1e-4)
+
+    loaded.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert re.findall("Learning curves: (.*)</h2>", page) == ["kgat", "kprn"]
+    assert f"trained in <b>{result['seconds']:.1f} s</b>" in page

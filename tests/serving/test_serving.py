@@ -12,7 +12,7 @@ import dglkg
 from dglkg import DglkgError
 from dglkg.data.demo import demo_catalogue
 from dglkg.scoring.queries import Queries
-from tests.support import hops, small
+from tests.support import generated, hops, small
 
 
 def test_a_hybrids_report_heads_each_stage_with_its_name(runs, tmp_path):
@@ -118,3 +118,14 @@ def test_items_held_out_whole_are_ranked_through_their_facts(tmp_path):
     assert result["protocol"] == "full ranking, new items only"
     by_chance = 5 / len(np.unique(data.test[:, 1]))
     assert result["metrics"]["recall@5"] > 3 * by_chance
+
+
+def test_a_report_measures_every_user_and_shows_the_curves_from_before_a_refit(tmp_path):
+    data = generated(users=5_200, items=12, each=5, split="60/20/20")
+    dglkg.train(small("mf", refit=True, epochs=1), data, tmp_path / "run")
+    loaded = dglkg.load(tmp_path / "run")
+    loaded.report(tmp_path / "report.html")
+    page, result = (tmp_path / "report.html").read_text(), loaded.evaluate()
+    assert result["users"] > 5_000 and f"over {result['users']:,} users" in page
+    assert f"{result['metrics']['ndcg@10']:.4f}" in page
+    assert re.findall("Learning curves: (.*)</h2>", page) == ["mf, before the refit", "mf"]

@@ -16,7 +16,7 @@ PROPOSING = ("users", "facts", "users, then facts", "links", "friends", "peers",
 RANK_OFFSET = 20
 
 
-class Source(NamedTuple):
+class Proposer(NamedTuple):
     origin: str  # the name of a model, a count or a kind of popularity
     part: str
     only_new: bool = False  # it proposes only items with no interactions, which others would crowd out
@@ -32,11 +32,11 @@ class Candidates:
         popularity = {"popularity": evidence.popularity, **(recency.popularity if recency else {})}
         self._by_popularity = {name: np.argsort(-each, kind="stable") for name, each in popularity.items()}
         self._identity = SparseRows.of(sp.eye_array(len(evidence.popularity)))
-        sources = [Source(name, name) for name in evidence.models]
-        sources += [Source(name, counts[name].part) for name in PROPOSING if name in counts]
+        sources = [Proposer(name, name) for name in evidence.models]
+        sources += [Proposer(name, counts[name].part) for name in PROPOSING if name in counts]
         if evidence.is_new.any():
             sources += [each._replace(only_new=True) for each in sources if each.origin in ("kgat", "facts")]
-        sources += [Source(name, BASE if name == "popularity" else "time") for name in popularity]
+        sources += [Proposer(name, BASE if name == "popularity" else "time") for name in popularity]
         self.sources = {source.name: source for source in sources}
 
     def propose(

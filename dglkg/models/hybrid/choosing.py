@@ -1,7 +1,8 @@
 """Choose a hybrid's sources of candidates and its parts, and fit its rankers, all on the validation split."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from dglkg.data.dataset import Dataset
 from dglkg.evaluation.evaluating import validation_metrics
 from dglkg.evaluation.protocols import Task
 from dglkg.models.hybrid.candidates import Candidates
-from dglkg.models.hybrid.design import Design
+from dglkg.models.hybrid.design import FINAL_RANKER, FOLDS, RANKER, Design, folds_of, twin
 from dglkg.models.hybrid.evidence import BASE, QUERIES_AT_ONCE, Evidence
 from dglkg.models.hybrid.ranker import Examples, Input, Ranker, fit_ranker, list_losses
 from dglkg.models.hybrid.settings import HybridConfig
@@ -37,13 +38,7 @@ FINAL_LISTS = 2_000
 TRIAL_STEPS = 300
 
 
-class Choice(NamedTuple):
-    design: Design  # without its models
-    ranker: Ranker
-    final_ranker: Ranker | None
-
-
-class Batch(NamedTuple):
+class ValidationBatch(NamedTuple):
     """Some validation users."""
 
     reach: Reach
@@ -57,8 +52,14 @@ class Batch(NamedTuple):
         return np.isin(rows * width + columns, held_rows * np.int64(width) + held_columns) & (columns >= 0)
 
 
-def choose(config: HybridConfig, data: Dataset, models: Mapping[str, Scorer]) -> Choice:
-    """Make every choice, given the scorers of models that have not seen the validation split."""
+def choose(
+    config: HybridConfig, data: Dataset, models: Mapping[str, Scorer]
+) -> tuple[Design, dict[str, Ranker]]:
+    """Make every choice, given the scorers of models that have not seen the validation split.
+
+    Returns:
+        The design, without its models, and the rankers by name.
+    """
     counts = PathCounts(data, config.leave_out)
     evidence = Evidence(counts, models)
     candidates, depth = Candidates(evidence), min(config.candidates, data.n_items)
@@ -68,17 +69,18 @@ def choose(config: HybridConfig, data: Dataset, models: Mapping[str, Scorer]) ->
 
     places, gains = useful_inputs(examples, evidence.inputs, config, ALWAYS_KEPT)
     inputs, examples = [evidence.inputs[place] for place in places], examples.with_inputs(places)
-    ranker = fit_ranker(examples, inputs, config.hidden, config.ranker_steps, config.seed)
-    kept, final_ranker = {each.part for each in inputs}, None
+    fit = partial(fit_ranker, inputs=inputs, width=config.hidden, steps=config.ranker_steps, seed=config.seed)
+    rankers, kept = _with_twins(RANKER, fit, examples, data), {each.part for each in inputs}
 
     if evidence.slow_models:
-        finalists, final_inputs = _finalists(evidence, examples, inputs, ranker, config.finalists)
+        finalists, final_inputs = _finalists(evidence, examples, inputs, rankers[RANKER], config.finalists)
         linear = config.model_copy(update={"hidden": 0})
         places, final_gains = useful_inputs(finalists, final_inputs, linear, kept)
         gains, final_inputs = gains | final_gains, [final_inputs[place] for place in places]
         if slow := {each.part for each in final_inputs} - kept:
             steps = min(config.ranker_steps, TRIAL_STEPS)
-            final_ranker = fit_ranker(finalists.with_inputs(places), final_inputs, 0, steps, config.seed)
+            fit = partial(fit_ranker, inputs=final_inputs, width=0, steps=steps, seed=config.seed)
+            rankers |= _with_twins(FINAL_RANKER, fit, finalists.with_inputs(places), data)
             kept |= slow
 
     left_out = [*config.leave_out, *(part for part in gains if part not in kept)]
@@ -86,10 +88,19 @@ def choose(config: HybridConfig, data: Dataset, models: Mapping[str, Scorer]) ->
     relations = counts.relations if "relations" in kept else []
     fallback = _fallback(data, counts) if counts.recency and len(data.valid) else None
     design = Design(left_out, gains, relations, sources, [each.name for each in inputs], fallback)
-    return Choice(design, ranker, final_ranker)
+    return design, rankers
 
 
-def _batches(data: Dataset, counts: PathCounts, limit: int, seed: int) -> Iterator[Batch]:
+def _with_twins(
+    name: str, fit: Callable[[Examples], Ranker], examples: Examples, data: Dataset
+) -> dict[str, Ranker]:
+    """The ranker to serve, and for each fold of users a twin that has not seen them."""
+    folds = folds_of(data, examples.users)
+    twins = {twin(name, fold): fit(examples.where(folds != fold)) for fold in range(FOLDS)}
+    return {name: fit(examples), **twins}
+
+
+def _batches(data: Dataset, counts: PathCounts, limit: int, seed: int) -> Iterator[ValidationBatch]:
     """Up to `limit` of the validation users whom the hybrid would serve, in a random order.
 
     Items with a history compete even where only new ones are held out. That is how the ranker learns how
@@ -107,7 +118,7 @@ def _batches(data: Dataset, counts: PathCounts, limit: int, seed: int) -> Iterat
     work = list(batches(len(rows), QUERIES_AT_ONCE))
     for batch in track(work, "candidates", len(work)):
         queries = Queries.of_users(data, task.users[rows[batch]])
-        yield Batch(Reach(counts, queries), task.held[rows[batch]], allowed)
+        yield ValidationBatch(Reach(counts, queries), task.held[rows[batch]], allowed)
 
 
 def _fallback(data: Dataset, counts: PathCounts) -> str | None:
@@ -125,7 +136,7 @@ def _fallback(data: Dataset, counts: PathCounts) -> str | None:
     return max(ndcgs, key=ndcgs.__getitem__)
 
 
-def _source_weights(candidates: Candidates, found: Iterator[Batch], depth: int) -> dict[str, float]:
+def _source_weights(candidates: Candidates, found: Iterator[ValidationBatch], depth: int) -> dict[str, float]:
     """A source's weight is the square of its recall, over the users to whom it proposes anything, relative
     to the best source's."""
     # Each starts with one user for whom it found something, so that a handful of users rules none out.
@@ -146,7 +157,11 @@ def _source_weights(candidates: Candidates, found: Iterator[Batch], depth: int) 
 
 
 def _examples(
-    candidates: Candidates, sources: Mapping[str, float], found: Iterator[Batch], depth: int, limit: int
+    candidates: Candidates,
+    sources: Mapping[str, float],
+    found: Iterator[ValidationBatch],
+    depth: int,
+    limit: int,
 ) -> Examples:
     """The candidates and evidence of up to `limit` users who have a held-out item among them."""
     evidence, size = candidates.evidence, 0

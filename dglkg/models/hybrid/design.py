@@ -1,6 +1,7 @@
-"""What validation chose for a hybrid, and how that is stored beside the weights."""
+"""What validation chose for a hybrid, and the names under which a run stores it."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -8,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from dglkg.config import ModelConfig
+from dglkg.data.dataset import Dataset
 from dglkg.registry import Weights, model_spec
 
 KEY = "design"
 RANKER, FINAL_RANKER = "ranker", "final_ranker"
+# The served rankers are fitted on the validation split, so they would flatter themselves there. To measure on
+# it, users are divided into folds, and each fold has twins of the rankers that were fitted without it.
+FOLDS = 4
 
 
 @dataclass(frozen=True)
 class Design:
-    """A hybrid's structure. A checkpoint holds only arrays, so this is stored as the bytes of its JSON."""
+    """A hybrid's structure, which its run keeps in the manifest."""
 
     left_out: list[str]
     gains: dict[str, float]  # for each part that was tried: how far it lowered the cross-validated loss
@@ -29,14 +34,25 @@ class Design:
     results: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def weights(self) -> Weights:
-        return {KEY: np.frombuffer(bytearray(json.dumps(asdict(self)).encode()), np.uint8)}
+        return {KEY: asdict(self)}
 
     @classmethod
     def from_weights(cls, weights: Weights) -> "Design":
-        return cls(**json.loads(weights[KEY].tobytes()))
+        stored = weights[KEY]  # Format version 2 kept it in the checkpoint, as the bytes of its JSON.
+        return cls(**stored if isinstance(stored, dict) else json.loads(stored.tobytes()))
 
     def config(self, model: str) -> ModelConfig:
         return model_spec(model).config.from_stored(self.models[model])
+
+
+def folds_of(data: Dataset, users: np.ndarray) -> np.ndarray:
+    """Each user's fold. It follows from their id, which an update does not change."""
+    return np.array([zlib.crc32(user.encode()) % FOLDS for user in data.ids.take(users).to_pylist()], int)
+
+
+def twin(ranker: str, fold: int) -> str:
+    """The name of the ranker that stands in for this one on a fold."""
+    return f"{ranker}-{fold}"
 
 
 def nested(model: str, weights: Mapping[str, np.ndarray]) -> Weights:

@@ -40,7 +40,7 @@ class Examples(NamedTuple):
         values, targets = np.empty((lists, n, inputs), np.float32), np.empty((lists, n), np.float32)
         return cls(np.empty(lists, np.int64), np.empty((lists, n), np.int64), values, targets)
 
-    def where(self, rows: slice) -> "Examples":
+    def where(self, rows: slice | np.ndarray) -> "Examples":
         return Examples(*(array[rows] for array in self))
 
     def with_inputs(self, places: Sequence[int]) -> "Examples":

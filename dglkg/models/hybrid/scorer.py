@@ -1,15 +1,16 @@
 """A trained hybrid."""
 
+from copy import copy
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
 from dglkg.models.hybrid.candidates import Candidates
-from dglkg.models.hybrid.design import FINAL_RANKER, RANKER, Design, weights_of
+from dglkg.models.hybrid.design import FINAL_RANKER, RANKER, Design, folds_of, own_weights, twin, weights_of
 from dglkg.models.hybrid.evidence import QUERIES_AT_ONCE, Evidence
 from dglkg.models.hybrid.explainer import HybridExplainer
 from dglkg.models.hybrid.parts import part_scorer
@@ -17,6 +18,7 @@ from dglkg.models.hybrid.ranker import Ranker
 from dglkg.models.hybrid.settings import HybridConfig
 from dglkg.paths.count.recency import recent_popularity
 from dglkg.paths.count.route_counts import PathCounts, Reach
+from dglkg.progress import log
 from dglkg.registry import Weights
 from dglkg.scoring.lists import Lists, batches, rows_at_once, stack_lists
 from dglkg.scoring.queries import Queries
@@ -44,8 +46,28 @@ class HybridScorer(Scorer):
         }
         if design.fallback and data.times("train") is not None:
             self.fallback_scores = recent_popularity(data)[design.fallback]
-        self.ranker = Ranker.from_weights(weights, RANKER)
-        self.final_ranker = Ranker.from_weights(weights, FINAL_RANKER) if self.evidence.slow_models else None
+        names = {name.partition("/")[0] for name in own_weights(weights) if "/" in name}
+        self.rankers = {name: Ranker.from_weights(weights, name) for name in names}
+        self.uses_twins = False
+
+    def for_validation(self) -> Self:
+        if twin(RANKER, 0) not in self.rankers:  # Format version 2 has no twins.
+            log.warning(
+                "this run's validation figures are too good, since its ranker learned from that split"
+            )
+            return self
+        scorer = copy(self)
+        scorer.uses_twins = True
+        return scorer
+
+    def _rank(self, name: str, queries: Queries, values: np.ndarray) -> np.ndarray:
+        """One ranker's scores for (queries, n, inputs) values."""
+        if not self.uses_twins:
+            return self.rankers[name].scores(values)
+        scores, folds = np.empty(values.shape[:-1], np.float32), folds_of(self.data, queries.users)
+        for fold in np.unique(folds):
+            scores[folds == fold] = self.rankers[twin(name, fold)].scores(values[folds == fold])
+        return scores
 
     @property
     def batch_size(self) -> int:
@@ -68,8 +90,8 @@ class HybridScorer(Scorer):
         reach = Reach(self.evidence.counts, queries)
         columns = self.candidates(self.sources, reach, depth, excluded, allowed)
         values = self.evidence.values(reach, columns)
-        scores = np.where(columns >= 0, self.ranker.scores(values), -np.inf)
-        if self.final_ranker:
+        scores = np.where(columns >= 0, self._rank(RANKER, queries, values), -np.inf)
+        if FINAL_RANKER in self.rankers:
             best = np.argsort(-scores, 1, kind="stable")[:, : max(k, self.config.finalists)]
             chosen = np.arange(len(best))[:, None], best
             columns = columns[chosen]
@@ -78,10 +100,10 @@ class HybridScorer(Scorer):
 
     def _scores(self, queries: Queries, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The served scores of (queries, n) item columns, given their evidence."""
-        scores = self.ranker.scores(values)
-        if not self.final_ranker:
+        scores = self._rank(RANKER, queries, values)
+        if FINAL_RANKER not in self.rankers:
             return scores
-        return self.final_ranker.scores(self.evidence.final_values(queries, columns, values, scores))
+        return self._rank(FINAL_RANKER, queries, self.evidence.final_values(queries, columns, values, scores))
 
     def score_pairs(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         # Lay the pairs out in a grid. A query with very many pairs takes several rows of it.
@@ -103,7 +125,7 @@ class HybridScorer(Scorer):
 
     @cached_property
     def explainer(self) -> HybridExplainer:
-        return HybridExplainer(self.evidence, self.ranker)
+        return HybridExplainer(self.evidence, self.rankers[RANKER])
 
     def export(self, folder: Path) -> dict[str, Any]:
         return self.models["kgat"].export(folder)

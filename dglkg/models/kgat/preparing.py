@@ -13,7 +13,7 @@ from dglkg.models.kgat.start import weights_for_update
 from dglkg.partitioning import write_parts
 from dglkg.resources import usable_cores
 from dglkg.runs.shards import write_tensors
-from dglkg.storage import Manifest, atomic_folder
+from dglkg.storage import Manifest, atomic_folder, link_folder
 from dglkg.training.staging import Staging
 from dglkg.training.starting_weights import write_start
 
@@ -32,23 +32,33 @@ def prepare(staging: Staging) -> dict[str, Any]:
 
 
 def _parts(staging: Staging) -> Path | None:
-    """The PARTS folder that the user gave, or one that is made now. One process needs none."""
+    """A folder with the parts that the user gave, or with some that are made now. One process needs none."""
     if staging.ranks == 1:
         return None
-    manifest = staging.parts and Manifest.read(staging.parts, "parts")
-    if manifest and manifest.details.get("format") != "distdgl":  # DGL's format serves only as data.
-        if (count := manifest.details["parts"]) != staging.ranks:
-            raise DglkgError(
-                f"{staging.parts} has {count} parts and this job has {staging.ranks} ranks; start {count} "
-                f"ranks, or partition again with {option('parts', staging.ranks)}"
-            )
-        manifest.verify()
-        return staging.parts
+    given = _given_parts(staging)
     folder = staging.work / f"parts-{staging.ranks}"
     if not folder.exists():
         with atomic_folder(folder) as draft:
-            write_parts(staging.source, staging.ranks, draft, "auto", seed=0, threads=usable_cores())
+            if given:  # The links keep its files for us, even if the folder is replaced.
+                link_folder(given, draft, is_private=True)
+            else:
+                write_parts(staging.source, staging.ranks, draft, "auto", seed=0, threads=usable_cores())
     return folder
+
+
+def _given_parts(staging: Staging) -> Manifest | None:
+    """The PARTS that the user gave, unless they are in DGL's format, or of the data before a refit."""
+    if staging.parts is None:
+        return None
+    manifest = Manifest.read(staging.parts, "parts")
+    if manifest.details.get("format") == "distdgl" or manifest.fingerprint != staging.data.fingerprint:
+        return None
+    if (count := manifest.details["parts"]) != staging.ranks:
+        raise DglkgError(
+            f"{staging.parts} has {count} parts and this job has {staging.ranks} ranks; start {count} "
+            f"ranks, or partition again with {option('parts', staging.ranks)}"
+        )
+    return manifest
 
 
 def _validation_sample(data: Dataset, size: int) -> dict[str, np.ndarray]:

@@ -158,5 +158,5 @@ class KGATConfig(TrainConfig):
         )
         counts = {"negatives": round(2 ** by_density(8 + large, 10)), "patience": round(by_density(3, 8))}
         return fitted.model_copy(
-            update={name: counts[name] for name in counts.keys() - self.model_fields_set}
+            update={name: count for name, count in counts.items() if not self.is_chosen(name)}
         )

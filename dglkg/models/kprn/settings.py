@@ -152,7 +152,7 @@ class KPRNConfig(TrainConfig, PathSettings):
         """A batch of 256 leaves a GPU idle. Where the data allows, take as many steps with larger batches."""
         from dglkg.graph.devices import choose_device  # It imports torch, which `--help` must not wait for.
 
-        is_chosen = {"batch_size", "epoch_size"} & self.model_fields_set
+        is_chosen = self.is_chosen("batch_size") or self.is_chosen("epoch_size")
         if is_chosen or not self.epoch_size or choose_device(self.device).type == "cpu":
             return self
         factor = min(max(math.floor(self.hold_out * len(data.train) / self.epoch_size), 1), GPU_BATCH_FACTOR)
