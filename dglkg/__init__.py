@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The page faults of a fresh large tensor can take longer than the arithmetic on it, and huge pages avoid
 # most of them. torch reads this variable at its first allocation.

@@ -1,10 +1,12 @@
-"""Record the present format version's folders, and the public surface: `python -m tests.formats.record`.
+"""Record what a release promises: `python -m tests.formats.record`.
 
-A version is recorded once, and its folder never changes. The surface may only grow.
+That is the names that its manual shows, and folders of its format version. Those are recorded once, and never
+change.
 """
 
 import inspect
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -15,9 +17,9 @@ import dglkg
 from dglkg.cli import app
 from dglkg.registry import BUILT_IN, model_spec
 from dglkg.serving.recommender import Recommender
-from dglkg.storage import FORMAT, kind_of
+from dglkg.storage.manifest import FORMAT, kind_of
 from tests.hybrid import shop
-from tests.support import finish, small, small_flags, tables, torchrun
+from tests.support import ROOT, finish, small, small_flags, tables, torchrun
 
 HERE = Path(__file__).parent
 PAIRS = [(f"u{user}", f"i{item}") for user in range(3) for item in range(4)]
@@ -88,9 +90,21 @@ def surface():
     return found
 
 
+def shown_in(pages, found):
+    """That part of a surface which these pages of a manual name."""
+    words = set(re.findall(r"-*\w[\w-]*", "\n".join(page.read_text() for page in pages)))
+    return {
+        name: each | {"named": [one for one in each["named"] if one in words]} for name, each in found.items()
+    }
+
+
+def write_shown(shown):
+    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in shown.items())
+    (HERE / "shown.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 if __name__ == "__main__":
-    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in surface().items())
-    (HERE / "surface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    write_shown(shown_in([ROOT / "README.md", *ROOT.glob("docs/**/*.md")], surface()))
     if not (folder := HERE / f"v{FORMAT}").exists():
         data = everything()
         data.save(folder / "data")

@@ -1,6 +1,7 @@
 """Stored folders keep opening, and public names keep working."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -11,8 +12,10 @@ from dglkg.graph.part import Part, Sizes
 from dglkg.registry import BUILT_IN, model_spec
 from dglkg.storage import Manifest, kind_of
 from tests.formats.record import HERE, NEW_ROWS, answers, surface
-from tests.support import history, hops
+from tests.support import ROOT, history, hops
 
+CHANGELOG = ROOT / "CHANGELOG.md"  # The first column of its tables lists what was removed.
+OTHERS_FLAGS = {"--help"}
 STORED_RUNS = sorted(path for path in HERE.glob("v[0-9]*/*") if kind_of(path) == "run")
 
 
@@ -68,8 +71,17 @@ def test_every_model_has_a_stored_run():
     assert {run.name for run in STORED_RUNS} >= set(BUILT_IN)
 
 
-def test_the_public_surface_only_grows():
+def test_what_the_released_manual_shows_still_works_or_has_an_upgrade_step():
+    removed = re.findall(
+        r"`([\w-]+)=?`", "".join(re.findall(r"^\| (.*?) \|", CHANGELOG.read_text(), re.MULTILINE))
+    )
     now = surface()
-    for name, was in json.loads((HERE / "surface.json").read_text()).items():
+    for name, was in json.loads((HERE / "shown.json").read_text()).items():
         assert now[name]["positional"][: len(was["positional"])] == was["positional"], name
-        assert set(was["named"]) <= {*now[name]["named"], *now[name]["positional"]}, name
+        assert set(was["named"]) - {*now[name]["named"], *now[name]["positional"]} <= set(removed), name
+
+
+def test_every_flag_that_the_manual_names_exists():
+    ours = {flag for each in surface().values() for flag in each["named"]}
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        assert set(re.findall(r"`(--[a-z][a-z-]*)", page.read_text())) <= ours | OTHERS_FLAGS, page.name
