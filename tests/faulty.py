@@ -10,11 +10,11 @@ import sys
 from pathlib import Path
 
 from dglkg.cli import main
-from dglkg.training import adam, checkpoints
+from dglkg.training import adam, loop
 
 fault, rank, marker = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 del sys.argv[1:4]
-write_shard, descend = checkpoints.write_shard, adam.Adam.descend
+write_shard, descend = loop.write_shard, adam.Adam.descend
 saved = []
 
 
@@ -42,5 +42,5 @@ def faulty_descend(self, loss, *arguments):
     return descend(self, loss * float("nan") if strikes("nan") else loss, *arguments)
 
 
-checkpoints.write_shard, adam.Adam.descend = faulty_write, faulty_descend
+loop.write_shard, adam.Adam.descend = faulty_write, faulty_descend
 main()

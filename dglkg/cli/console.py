@@ -1,4 +1,4 @@
-"""What the commands share: their common flags, and printing."""
+"""Print results, tables and messages."""
 
 import json
 import logging
@@ -6,18 +6,13 @@ import os
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from dglkg.progress import log
-
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing output.")]
-Encoding = Annotated[str, typer.Option(help="The encoding of the text files that are read.")]
 
 
 def is_first_rank() -> bool:
@@ -66,14 +61,10 @@ def _print_fields(fields: dict[str, Any], indent: str) -> None:
 def cell(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(cell, value))
+    if isinstance(value, float) and abs(value) >= 100:
+        return f"{value:,.0f}"
     if isinstance(value, float):
-        return (
-            f"{value:.4f}"
-            if 1e-3 <= abs(value) < 100
-            else f"{value:,.0f}"
-            if abs(value) >= 100
-            else f"{value:.3g}"
-        )
+        return f"{value:.4f}" if abs(value) >= 1e-3 else f"{value:.3g}"
     return f"{value:,}" if type(value) is int else plain(value)
 
 

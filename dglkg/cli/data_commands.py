@@ -1,13 +1,16 @@
-"""The commands that get data in: `fetch` and `prepare`."""
+"""The commands that need no run: `fetch`, `prepare`, `partition` and `paths`."""
 
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
-from dglkg.cli.console import Json, Overwrite, emit, plain
+import dglkg
+from dglkg.cli.console import emit, plain
+from dglkg.cli.options import Data, Encoding, Json, Overwrite
 from dglkg.errors import DglkgError
+from dglkg.storage import check_file
 
 Paths = list[Path] | None
 Texts = list[str] | None
@@ -16,21 +19,21 @@ Text = str | None
 
 def _table(text: str) -> Any:
     panel = "Tables (CSV, Parquet, JSON Lines, workbooks or RDF; a file, folder or pattern; repeatable)"
-    return typer.Option(help=text, metavar="FILE", rich_help_panel=panel)
+    return Option(help=text, metavar="FILE", rich_help_panel=panel)
 
 
 def _keeping(text: str, metavar: str) -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel="Filters and splits")
+    return Option(help=text, metavar=metavar, rich_help_panel="Filters and splits")
 
 
 def _reading(text: str, metavar: str | None, *flags: str) -> Any:
-    return typer.Option(*flags, help=text, metavar=metavar, rich_help_panel="Columns and formats")
+    return Option(*flags, help=text, metavar=metavar, rich_help_panel="Columns and formats")
 
 
 def prepare(
-    out: Annotated[Path, typer.Option(help="The DATA folder to write.", metavar="DATA")],
+    out: Annotated[Path, Option(help="The DATA folder to write.", metavar="DATA")],
     folder: Annotated[
-        Paths, typer.Argument(help="A folder in KGAT's, RecBole's or OpenKE's layout.", metavar="[FOLDER]")
+        Paths, Argument(help="A folder in KGAT's, RecBole's or OpenKE's layout.", metavar="[FOLDER]")
     ] = None,
     interactions: Annotated[
         Paths, _table("user, item; optional rating, label, weight, event, timestamp.")
@@ -80,7 +83,7 @@ def prepare(
     ] = 0,
     memory: Annotated[
         Text,
-        typer.Option(help="Work in this much memory, such as 2GB, with the rest on disk.", metavar="SIZE"),
+        Option(help="Work in this much memory, such as 2GB, with the rest on disk.", metavar="SIZE"),
     ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -148,8 +151,8 @@ def _role_and_heading(text: str) -> tuple[str, str]:
 
 
 def fetch(
-    name: Annotated[str, typer.Argument(help="ml-100k, amazon-book, last-fm or yelp2018.")],
-    out: Annotated[Path, typer.Option(help="The folder to write.", metavar="FOLDER")],
+    name: Annotated[str, Argument(help="ml-100k, amazon-book, last-fm or yelp2018.")],
+    out: Annotated[Path, Option(help="The folder to write.", metavar="FOLDER")],
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -157,3 +160,65 @@ def fetch(
     from dglkg.data.fetch import fetch as download
 
     emit(download(name, out, overwrite), as_json)
+
+
+def partition(
+    data: Data,
+    parts: Annotated[int, Option(help="As many as there will be ranks.")],
+    out: Annotated[Path, Option(help="The PARTS folder to write.")],
+    method: Annotated[
+        str, Option(help="stream, metis or random. auto keeps the better of stream and, if it fits, metis.")
+    ] = "auto",
+    memory: Annotated[str | None, Option(help="The budget above an idle process, such as 2GB.")] = None,
+    format: Annotated[str, Option(help="dglkg to train on, or distdgl for DGL's own tools.")] = "dglkg",
+    threads: Annotated[int | None, Option(help="By default, one for each core.")] = None,
+    seed: Annotated[int, Option(help="For the random choices of stream and random.", min=0)] = 0,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Divide the graph among the ranks of a training."""
+    report = dglkg.partition(
+        data,
+        parts,
+        out,
+        method=method,
+        memory=memory,
+        format=format,
+        threads=threads,
+        seed=seed,
+        overwrite=overwrite,
+    )
+    emit(report, as_json)
+
+
+def paths(
+    data: Data,
+    pairs: Annotated[Path, Option(help="A table of user, item.")],
+    out: Annotated[Path, Option(help="The .parquet file to write.")],
+    max_hops: Annotated[int, Option(help="From 2 to 6.")] = 5,
+    per_pair: Annotated[int, Option(help="The most paths for one pair.")] = 16,
+    walks: Annotated[int, Option(help="Random walks from each user and item.")] = 128,
+    max_degree: Annotated[int | None, Option(help="Avoid entities with more edges than this.")] = None,
+    pattern: Annotated[list[str] | None, Option(help="Such as 'interact>Genre>~Genre'. Repeatable.")] = None,
+    workers: Annotated[int, Option(help="Processes, for each rank.")] = 1,
+    seed: int = 0,
+    encoding: Encoding = "utf-8",
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Sample paths from users to items with DGL random walks."""
+    from dglkg.data.queries import read_pairs
+
+    check_file(out, overwrite)
+    queries = read_pairs(pairs, encoding)
+    sampler = dglkg.PathSampler(
+        data,
+        max_hops=max_hops,
+        per_pair=per_pair,
+        walks=walks,
+        max_degree=max_degree,
+        patterns=pattern or (),
+        seed=seed,
+        workers=workers,
+    )
+    emit(sampler.write(queries, out, overwrite=overwrite), as_json)

@@ -7,9 +7,10 @@ from typing import Annotated
 from typer import Option
 
 import dglkg
-from dglkg.cli.console import Json, Overwrite, emit, plain
+from dglkg.cli.console import emit, plain
 from dglkg.cli.evaluate_commands import print_evaluation
-from dglkg.cli.serve_commands import print_rows
+from dglkg.cli.options import Json, Overwrite
+from dglkg.cli.run_commands import print_rows
 from dglkg.errors import DglkgError
 from dglkg.progress import log
 from dglkg.storage import Manifest, checksums, new_folder

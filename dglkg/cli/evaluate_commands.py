@@ -6,13 +6,16 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dglkg
-from dglkg.cli.console import Encoding, Json, Overwrite, emit, has_several_ranks, is_first_rank, print_table
+from dglkg.cli.console import emit, has_several_ranks, is_first_rank, print_table
 from dglkg.cli.options import (
     Depth,
     Device,
+    Encoding,
+    Json,
     ListLengths,
     Negatives,
     NewItems,
+    Overwrite,
     Sample,
     Split,
     Threads,

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import dglkg
-from dglkg.cli.console import Json, Overwrite, emit, print_table
-from dglkg.cli.options import Data, ListLengths, Negatives, NewItems, Sample, Split, Threads
+from dglkg.cli.console import emit, print_table
+from dglkg.cli.options import Data, Json, ListLengths, Negatives, NewItems, Overwrite, Sample, Split, Threads
 from dglkg.cli.train_commands import File, Set, given, parse_assignment
 from dglkg.errors import DglkgError
 

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 from typer import Argument
 
 import dglkg
-from dglkg.cli.console import Json, emit
+from dglkg.cli.console import emit
+from dglkg.cli.options import Json
 from dglkg.storage import Manifest
 
 
@@ -46,7 +47,10 @@ def doctor(as_json: Json = False) -> None:
     result = {
         "versions": versions
         | {name: version(name) for name in ("torch", "numpy", "pandas", "pyarrow", "numba")},
-        "devices": {"torch": ["cpu", *["cuda"] * bool(gpus)], "dgl": ["cpu", *["cuda"] * dgl_has_cuda()]},
+        "devices": {
+            "torch": ["cpu", "cuda"] if gpus else ["cpu"],
+            "dgl": ["cpu", "cuda"] if dgl_has_cuda() else ["cpu"],
+        },
         "gpus": gpus,
         "device": device.type,
         "kernel": choose_kernel("auto", device),

@@ -1,5 +1,6 @@
 """The commands that use a trained run."""
 
+import csv
 import json
 from collections import deque
 from collections.abc import Iterable
@@ -10,18 +11,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dglkg
-from dglkg.cli.console import (
-    Encoding,
-    Json,
-    Overwrite,
-    emit,
-    has_several_ranks,
-    is_first_rank,
-    plain,
-    print_table,
-)
-from dglkg.cli.options import Depth, Device, Run, Threads
-from dglkg.cli.rule_flags import caps_of, split_ids, values_by_relation
+from dglkg.cli.console import emit, has_several_ranks, is_first_rank, plain, print_table
+from dglkg.cli.options import Depth, Device, Encoding, Json, Overwrite, Run, Threads
 from dglkg.config import MIN_PEOPLE
 from dglkg.errors import DglkgError
 from dglkg.progress import log
@@ -84,7 +75,7 @@ def recommend(
         raise DglkgError("give one of --user, --users, --all-users and --liked, or --user with --liked")
     _check_table(out, overwrite, (run, users, candidates, phrases))
     who = user[0] if user and len(user) == 1 else user or _ids(users, "user", encoding)
-    allowed, wanted, caps = _ids(candidates, "item", encoding), values_by_relation(where), caps_of(max_per)
+    allowed, wanted, caps = _ids(candidates, "item", encoding), _values_by_relation(where), _caps_of(max_per)
     model = dglkg.load(
         run,
         rerank_depth=rerank_depth,
@@ -95,9 +86,9 @@ def recommend(
     frames = model.recommend_in_batches(
         who,
         k,
-        liked=split_ids(liked),
+        liked=_split_ids(liked),
         candidates=allowed,
-        exclude=split_ids(exclude),
+        exclude=_split_ids(exclude),
         where=wanted,
         max_per=caps,
         include_seen=include_seen,
@@ -319,3 +310,35 @@ def print_rows(rows: list[dict[str, Any]]) -> None:
         }
         header = [name for name in rows[0] if not idle.get(name)]
         print_table(header, ([row[name] for name in header] for row in rows))
+
+
+def _split_ids(flags: list[str] | None) -> list[str] | None:
+    """The ids in flags such as `a,b,"c, with a comma"`, which are quoted as in CSV."""
+    if flags is None:
+        return None
+    rows = (row for flag in flags for row in csv.reader(flag.splitlines(), skipinitialspace=True))
+    return [each.strip() for row in rows for each in row if each.strip()]
+
+
+def _values_by_relation(flags: list[str] | None) -> dict[str, list[str]]:
+    """The values of each relation in the `--where RELATION=VALUE` flags."""
+    wanted: dict[str, list[str]] = {}
+    for flag in flags or []:
+        relation, sign, value = flag.partition("=")
+        if not sign:
+            raise DglkgError(f"--where is {flag!r}; give RELATION=VALUE, such as Genre=Comedy")
+        wanted.setdefault(relation.strip(), []).append(value)
+    return wanted
+
+
+def _caps_of(flags: list[str] | None) -> dict[str, int]:
+    """The limit of each relation in the `--max-per RELATION=N` flags."""
+    caps: dict[str, int] = {}
+    for flag in flags or []:
+        relation, sign, number = (part.strip() for part in flag.rpartition("="))
+        if not (sign and number.isdecimal()):
+            raise DglkgError(f"--max-per is {flag!r}; give RELATION=N, such as Director=2")
+        if relation in caps:
+            raise DglkgError(f"--max-per names {relation!r} twice; give one limit for each relation")
+        caps[relation] = int(number)
+    return caps

@@ -1,4 +1,4 @@
-"""`train MODEL`, with a subcommand for each registered model. Its flags come from the model's settings."""
+"""`update`, and `train MODEL`, which has a subcommand for each registered model."""
 
 import inspect
 import tomllib
@@ -11,7 +11,8 @@ from typer.core import TyperGroup
 from typer.main import get_command
 
 import dglkg
-from dglkg.cli.console import Json, Overwrite, emit
+from dglkg.cli.console import emit
+from dglkg.cli.options import Device, Json, Overwrite
 
 if TYPE_CHECKING:
     from dglkg.config import ModelConfig
@@ -99,9 +100,8 @@ def _other_settings(settings_class: type["ModelConfig"]) -> str:
         for name, field in settings_class.model_fields.items()
         if name not in settings_class.flags
     ]
-    return "\b\nSettings for --set and --config, with their defaults:\n" + "\n".join(
-        lines
-    )  # \b stops rewrapping.
+    # The backspace stops Click from wrapping the lines again.
+    return "\b\nSettings for --set and --config, with their defaults:\n" + "\n".join(lines)
 
 
 def given(**flags: Any) -> dict[str, Any]:
@@ -116,3 +116,40 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
         return name, tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return name, text
+
+
+def update(
+    run: Annotated[Path, Argument(help="The RUN folder to start from. It is never changed.")],
+    out: Annotated[Path, Option(help="The RUN folder to write.")],
+    interactions: Annotated[list[Path] | None, Option(help="New interactions. Repeatable.")] = None,
+    items: Annotated[list[Path] | None, Option(help="New items and attributes. Repeatable.")] = None,
+    triples: Annotated[list[Path] | None, Option(help="New facts. Repeatable.")] = None,
+    users: Annotated[list[Path] | None, Option(help="New facts about users. Repeatable.")] = None,
+    friends: Annotated[list[Path] | None, Option(help="New pairs of friends. Repeatable.")] = None,
+    forget_users: Annotated[Path | None, Option(help="A list of users to remove.")] = None,
+    fold_in: Annotated[bool, Option("--fold-in", help="Also learn from the held-out splits.")] = False,
+    epochs: Annotated[int | None, Option(help="The most epochs. The default is a few.")] = None,
+    device: Device = "auto",
+    threads: Annotated[int | None, Option(help="Threads for each process.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue an update that was interrupted.")] = False,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Add new interactions, items and facts to a run, with a brief training."""
+    result = dglkg.update(
+        run,
+        out,
+        interactions=interactions,
+        items=items,
+        triples=triples,
+        users=users,
+        friends=friends,
+        forget_users=forget_users,
+        fold_in=fold_in,
+        epochs=epochs,
+        device=device,
+        threads=threads,
+        resume=resume,
+        overwrite=overwrite,
+    )
+    emit(result, as_json)

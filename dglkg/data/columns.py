@@ -148,10 +148,10 @@ def find_columns(
         elif places and role not in kind.lenient and not (kind.id_first and role in kind.required):
             can_choose = role in kind.roles and not kind.is_query
             what = role if role in kind.roles else chosen[role]
+            choice = f", or choose with {column_option(role)}" if can_choose else ""
             raise DglkgError(
                 f"{origin}: columns {header[places[0]]!r} and {header[places[1]]!r} could both be the "
-                f"{what}; "
-                "rename one" + f", or choose with {column_option(role)}" * can_choose
+                f"{what}; rename one{choice}"
             )
         elif places and first_column(header) not in places and role in kind.required:
             found[role] = places[0]
@@ -198,7 +198,9 @@ def _candidates(kind: Kind, role: str, chosen: str | None, header: Sequence[str]
             places = [place for place, text in enumerate(header) if form(text) == form(chosen)]
             if places and not (form is plain and ":" in chosen and not _RECBOLE_TYPE.search(chosen)):
                 return places
-    usual = USUAL_NAMES.get(role, []) + [("id",)] * (kind.required == (role,))
+    usual = USUAL_NAMES.get(role, [])
+    if kind.required == (role,):
+        usual = [*usual, ("id",)]
     for group in usual:
         if places := [place for place, text in enumerate(header) if plain(text) in group]:
             return places

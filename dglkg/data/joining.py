@@ -2,25 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dglkg.data.building.scoring import COMBINE, PLAIN_EVENT
+from dglkg.data.building.weighing import COMBINE, PLAIN_EVENT
+from dglkg.data.contents import Contents
 from dglkg.data.numbering import ITEM
 from dglkg.data.reading.cells import comparable
 from dglkg.data.report import Report
 from dglkg.data.splits import SPLITS
 from dglkg.data.store import TEXT
 
-if TYPE_CHECKING:
-    from dglkg.data.dataset import Dataset
+Data = TypeVar("Data", bound=Contents)
 
 
-def joined(old: "Dataset", new: "Dataset", report: Report) -> "Dataset":
+def joined(old: Data, new: Contents, report: Report) -> Data:
     """The nodes and triples of both, with the new one's training rows added to the old one's splits."""
     type_names, relations = _union(old.type_names, new.type_names), _union(old.relations, new.relations)
     types = np.concatenate([old.types, _places(new.type_names, type_names)[new.types]])
@@ -54,7 +54,7 @@ def joined(old: "Dataset", new: "Dataset", report: Report) -> "Dataset":
     return _with_interactions(both, old, old_numbers, new, new_numbers, report)
 
 
-def without_nodes(data: "Dataset", nodes: np.ndarray) -> "Dataset":
+def without_nodes(data: Data, nodes: np.ndarray) -> Data:
     """The data set without these nodes, their triples and interactions, and entities that only they had."""
     kept = np.ones(data.n_nodes, bool)
     kept[nodes] = False
@@ -79,7 +79,7 @@ def without_nodes(data: "Dataset", nodes: np.ndarray) -> "Dataset":
     )
 
 
-def with_rows(data: "Dataset", rows: dict[str, np.ndarray]) -> "Dataset":
+def with_rows(data: Data, rows: dict[str, np.ndarray]) -> Data:
     """The data set with only the rows that a mask marks in each of these splits."""
     train, valid, test = (getattr(data, split)[rows.get(split, slice(None))] for split in SPLITS)
     extras = {
@@ -89,7 +89,7 @@ def with_rows(data: "Dataset", rows: dict[str, np.ndarray]) -> "Dataset":
     return replace(data, train=train, valid=valid, test=test, extras=extras)
 
 
-def moved_rows(data: "Dataset", destinations: Mapping[str, np.ndarray]) -> "Dataset":
+def moved_rows(data: Data, destinations: Mapping[str, np.ndarray]) -> Data:
     """Move rows between splits. `destinations` gives, for some splits, the new split of each row."""
     pairs = np.concatenate([getattr(data, split) for split in SPLITS])
     goes_to = np.concatenate(
@@ -120,7 +120,7 @@ def pair_keys(pairs: np.ndarray) -> np.ndarray:
     return pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1]
 
 
-def value_types(data: "Dataset") -> list[str]:
+def value_types(data: Contents) -> list[str]:
     """The types of the attributes' values. Format version 1 shows them only by naming them by their ids."""
     if "attribute_types" in data.reading:
         return list(data.reading["attribute_types"])
@@ -128,7 +128,7 @@ def value_types(data: "Dataset") -> list[str]:
     return [name for number, name in enumerate(data.type_names) if number > ITEM and number not in others]
 
 
-def _same_nodes(old: "Dataset", new: "Dataset") -> np.ndarray:
+def _same_nodes(old: Contents, new: Contents) -> np.ndarray:
     """For each node of both data sets, the node that stands for it."""
     ids = [*old.ids.to_pylist(), *new.ids.to_pylist()]
     types = [data.type_names[kind] for data in (old, new) for kind in data.types.tolist()]
@@ -154,7 +154,7 @@ def _same_nodes(old: "Dataset", new: "Dataset") -> np.ndarray:
     return same_as[same_as]
 
 
-def _items_of_entities(data: "Dataset") -> dict[str, str]:
+def _items_of_entities(data: Contents) -> dict[str, str]:
     """The item that each entity id stands for, where it is exactly one."""
     items = data.ids[data.catalogue.rows].to_pylist()
     if data.links is None:
@@ -164,11 +164,11 @@ def _items_of_entities(data: "Dataset") -> dict[str, str]:
     return dict(zip(alone["entity"], alone["item"], strict=True))
 
 
-def _named_by_id(data: "Dataset") -> np.ndarray:
+def _named_by_id(data: Contents) -> np.ndarray:
     return np.asarray(pc.equal(data.names, data.ids).fill_null(False))
 
 
-def _is_value_of(old: "Dataset", new: "Dataset") -> np.ndarray:
+def _is_value_of(old: Contents, new: Contents) -> np.ndarray:
     """Which nodes of both data sets are values of attributes, and not entities of triples."""
     return np.concatenate(
         [
@@ -179,13 +179,13 @@ def _is_value_of(old: "Dataset", new: "Dataset") -> np.ndarray:
 
 
 def _with_interactions(
-    both: "Dataset",
-    old: "Dataset",
+    both: Data,
+    old: Contents,
     old_numbers: np.ndarray,
-    new: "Dataset",
+    new: Contents,
     new_numbers: np.ndarray,
     report: Report,
-) -> "Dataset":
+) -> Data:
     """A pair that is held out stays so. One that is repeated combines as it does within a table."""
     event_names = _event_names(old, new)
     latest = max(
@@ -197,7 +197,7 @@ def _with_interactions(
         "time": latest is not None,
     }
 
-    def rows(data: "Dataset", numbers: np.ndarray, split: str) -> pd.DataFrame:
+    def rows(data: Contents, numbers: np.ndarray, split: str) -> pd.DataFrame:
         frame = pd.DataFrame({"key": pair_keys(numbers[getattr(data, split)])})
         events, times = data.events(split), data.times(split)
         if has["weight"]:
@@ -228,7 +228,7 @@ def _with_interactions(
     return replace(both, train=train, valid=valid, test=test, extras=columns, event_names=event_names)
 
 
-def _event_names(old: "Dataset", new: "Dataset") -> list[str]:
+def _event_names(old: Contents, new: Contents) -> list[str]:
     """The events of both, from the weakest to the strongest. Rows that have none get a plain one."""
     names = _union(old.event_names, new.event_names)
     if names and any(len(data.train) and not data.event_names for data in (old, new)):

@@ -11,7 +11,7 @@ from dglkg.data.database import open_database
 from dglkg.data.ids import id_text
 from dglkg.data.options import Options
 from dglkg.data.reading.reader import read_table
-from dglkg.data.reading.table import Request, no_such_column
+from dglkg.data.reading.table import ReadRequest, no_such_column
 from dglkg.data.reading.typed import as_text, with_named_index
 from dglkg.data.report import Report
 from dglkg.errors import DglkgError
@@ -40,7 +40,7 @@ def read_lists(source: pd.DataFrame | PathLike, encoding: str = "utf-8") -> pd.D
     """The columns `user`, `item` and `score`, which is from the source's rank, its score or its order."""
     kind = Kind("lists", ("user", "item"), ("rank", "score"), is_query=True)
     with open_database() as database:
-        table = read_table(source, Request(database, kind, Options(encoding=encoding), Report()))
+        table = read_table(source, ReadRequest(database, kind, Options(encoding=encoding), Report()))
         order = next((role for role in kind.optional if table.has(role)), "row")
         rows = database.rows(f'SELECT "user", item, TRY_CAST("{order}" AS DOUBLE), row FROM {table.view}')
         frame = pd.DataFrame(rows, columns=["user", "item", "score", "row"]).astype({"score": float})
@@ -70,7 +70,7 @@ def _read(source: pd.DataFrame | PathLike, roles: tuple[str, ...], encoding: str
     if isinstance(source, pd.DataFrame):
         return _read_frame(with_named_index(source), kind)
     with open_database() as database:
-        request = Request(database, kind, Options(encoding=encoding), Report())
+        request = ReadRequest(database, kind, Options(encoding=encoding), Report())
         table = read_table(source, request)
         columns = [database.column(f'SELECT "{role}" FROM {table.view}') for role in roles]
     heading = table.parts[0].heading(roles[0])

@@ -2,33 +2,31 @@
 
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dglkg.data.building.build import Known
 from dglkg.data.columns import ITEMS, plain
+from dglkg.data.contents import Contents
 from dglkg.data.database import open_database
-from dglkg.data.joining import joined, pair_keys, value_types, with_rows, without_nodes
+from dglkg.data.joining import Data, joined, pair_keys, value_types, with_rows, without_nodes
 from dglkg.data.numbering import ITEM, USER
 from dglkg.data.options import Options
 from dglkg.data.preparing import TABLES, inputs_and_options, prepare_in_memory
 from dglkg.data.queries import read_ids
 from dglkg.data.reading.reader import files_of, read_table
-from dglkg.data.reading.table import Request
+from dglkg.data.reading.table import ReadRequest
 from dglkg.data.report import Report
 from dglkg.errors import DglkgError, option
 from dglkg.storage import paths_of
-
-if TYPE_CHECKING:
-    from dglkg.data.dataset import Dataset
 
 _OF_THE_SPLIT = ("split", "split_by", "seed", "min_count", "valid", "test")
 _NOT_OPTIONS = ("attribute_types", "from_dgl")  # the other things that a data set remembers
 
 
-def updated(data: "Dataset", forget_users: Any, given: dict[str, Any]) -> "Dataset":
+def updated(data: Data, forget_users: Any, given: dict[str, Any]) -> Data:
     """See `Dataset.updated`. `given` has the new tables, and the options that replace remembered ones."""
     given = {name: value for name, value in given.items() if value is not None}
     if refused := [name for name in _OF_THE_SPLIT if name in given]:
@@ -49,7 +47,7 @@ def updated(data: "Dataset", forget_users: Any, given: dict[str, Any]) -> "Datas
     return replace(data, dropped=report.dropped, warnings=report.warnings)
 
 
-def _with_new_rows(data: "Dataset", given: dict[str, Any], report: Report) -> "Dataset":
+def _with_new_rows(data: Data, given: dict[str, Any], report: Report) -> Data:
     remembered = {
         name: value for name, value in data.reading.items() if name not in _OF_THE_SPLIT + _NOT_OPTIONS
     }
@@ -81,14 +79,15 @@ def _with_new_rows(data: "Dataset", given: dict[str, Any], report: Report) -> "D
     return with_rows(both, {"train": ~is_withdrawn})
 
 
-def _likely_attributes(data: "Dataset", items: Any, options: Options) -> tuple[str, ...]:
+def _likely_attributes(data: Contents, items: Any, options: Options) -> tuple[str, ...]:
     """Where the attributes are not remembered: the columns that are named after relations."""
     with open_database() as database:
-        table = read_table(items, Request(database, ITEMS, options, Report(), named=options.columns))
+        table = read_table(items, ReadRequest(database, ITEMS, options, Report(), named=options.columns))
     headings = {plain(heading) for heading in table.parts[0].header}
     attributes = []
     for number, relation in enumerate(data.relations):
         if plain(relation) in headings and len(tails := data.triples[data.triples[:, 1] == number, 2]):
             type_number = np.bincount(data.types[tails]).argmax()
-            attributes += [f"{relation}:{data.type_names[type_number]}"] * int(type_number > ITEM)
+            if type_number > ITEM:
+                attributes.append(f"{relation}:{data.type_names[type_number]}")
     return tuple(attributes)

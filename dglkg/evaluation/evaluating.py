@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from dglkg.evaluation.beyond_accuracy import list_metrics
+from dglkg.data.dataset import Dataset
 from dglkg.evaluation.metrics import AUTHORS_DEPTH, Ranks, metrics_by_case, ranking_metrics
 from dglkg.evaluation.protocols import SampledNegatives, Task
 from dglkg.progress import track
 from dglkg.scoring.fallback import WithFallback
-from dglkg.scoring.lists import Lists, batches, cells, stack_lists
+from dglkg.scoring.lists import Lists, batches, cells, rows_at_once, stack_lists
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 
 # Lists are this much longer than k, so that a tie across the k-th place counts against a held-out item.
 TIE_MARGIN = 10
 VALIDATED_USERS, VALIDATED_K = 5_000, 20
+DIVERSITY_USERS = 1_000
 
 
 def _as_served(scorer: Scorer, task: Task) -> WithFallback:
@@ -116,3 +118,45 @@ class Evaluation:
             return by_case
         rows = self.sample.rows
         return {name: np.bincount(rows, values) / np.bincount(rows) for name, values in by_case.items()}
+
+
+def list_metrics(task: Task, lists: Lists, ks: Sequence[int]) -> dict[str, float]:
+    """For each k, three measures of the users' top k.
+
+    Returns:
+        coverage: The share of the competing items that are in some list.
+        novelty: The mean of −log₂((the item's training users + 1) / (all users + 1)), in bits.
+        diversity: The mean of 1 − cosine over the pairs of items in a list, for a fixed sample of users.
+    """
+    data, tops = task.data, lists.best(max(ks)).columns
+    competing = data.n_items if task.allowed is None else int(task.allowed.sum())
+    counts = np.bincount(data.history.indices, minlength=data.n_items)
+    bits = -np.log2((counts + 1) / (data.n_users + 1))
+    sample, profiles = np.random.default_rng(0).permutation(len(tops))[:DIVERSITY_USERS], item_profiles(data)
+    metrics: dict[str, float] = {}
+    for k in ks:
+        listed = tops[:, :k][tops[:, :k] >= 0]
+        metrics |= {
+            f"coverage@{k}": len(np.unique(listed)) / competing,
+            f"novelty@{k}": float(bits[listed].sum() / max(len(listed), 1)),
+            f"diversity@{k}": _diversity(tops[sample, :k], profiles),
+        }
+    return metrics
+
+
+def item_profiles(data: Dataset) -> sp.csr_array:
+    """A row of unit length for each item: its facts, or in data that has none, its training users."""
+    marks = data.item_facts if data.item_facts.nnz else data.history.T.tocsr().sign()
+    return sp.csr_array(marks / np.sqrt(np.maximum(np.diff(marks.indptr), 1))[:, None])
+
+
+def _diversity(tops: np.ndarray, profiles: sp.csr_array) -> float:
+    """Lists with fewer than two items do not count. If all are such, it is 0."""
+    tops = tops[(tops >= 0).sum(1) > 1]
+    rows, sizes = (tops >= 0).nonzero()[0], (tops >= 0).sum(1)
+    members = sp.csr_array((np.ones(len(rows)), (rows, tops[tops >= 0])), (len(tops), profiles.shape[0]))
+    # The cosines of all ordered pairs add up to the squared length of the sum, less each item's with itself.
+    cosines = -(members @ (np.diff(profiles.indptr) > 0))
+    for batch in batches(len(tops), rows_at_once(profiles.shape[1])):
+        cosines[batch] += (members[batch] @ profiles).power(2).sum(1)
+    return float((1 - cosines / (sizes * (sizes - 1))).sum() / max(len(tops), 1))

@@ -16,9 +16,8 @@ from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.evaluating import Evaluation
 from dglkg.evaluation.measuring import measure_run
-from dglkg.evaluation.metrics import ranking_metrics
+from dglkg.evaluation.metrics import holm, paired_p_value, ranking_metrics
 from dglkg.evaluation.protocols import Task
-from dglkg.evaluation.significance import holm, paired_p_value
 from dglkg.experiments.costs import measured
 from dglkg.experiments.entries import Entry, Models, entries_of, stored_values
 from dglkg.experiments.folder import Experiment, open_experiment, threads_for

@@ -22,8 +22,7 @@ from dglkg.runs.claim import LOCK, locked
 from dglkg.runs.run import Run
 from dglkg.storage import MANIFEST, Manifest, atomic_file, atomic_folder, kind_of, new_folder
 from dglkg.storage.manifest import refuse_outside
-from dglkg.storage.outputs import check_place
-from dglkg.storage.ownership import own_files, remove_empty_folders
+from dglkg.storage.outputs import check_place, own_files, remove_empty_folders
 from dglkg.training.job import OnEpoch, train_in
 
 # A kill costs at most this much training, and short runs write only one checkpoint.

@@ -25,10 +25,10 @@ def table_files(result: Result) -> dict[str, str]:
 
 def caption(result: Result) -> str:
     """How the figures were measured, in a few sentences."""
+    seeds = f"Mean and standard deviation over {result['seeds']} seeds. " if result["seeds"] > 1 else ""
     text = (
-        f"{result['split'].capitalize()} split, {result['protocol']}, {result['users']:,} users. "
-        + f"Mean and standard deviation over {result['seeds']} seeds. " * (result["seeds"] > 1)
-        + f"p is from a paired t-test over users on {result['metric']} against {result['best']}, with Holm's "
+        f"{result['split'].capitalize()} split, {result['protocol']}, {result['users']:,} users. {seeds}"
+        f"p is from a paired t-test over users on {result['metric']} against {result['best']}, with Holm's "
         "correction. Seconds are those of one training, and MB is the peak memory of the process."
     )
     for label, model in result["models"].items():

@@ -13,8 +13,15 @@ from filelock import FileLock, SoftFileLock, Timeout
 from dglkg.errors import DglkgError, option
 from dglkg.runs.run import WORK
 from dglkg.storage import MANIFEST, Manifest, kind_of, remove
-from dglkg.storage.outputs import check_kind, check_no_collision, check_place
-from dglkg.storage.ownership import files_under, foreign_files, own_files, remove_empty_folders
+from dglkg.storage.outputs import (
+    check_kind,
+    check_no_collision,
+    check_place,
+    files_under,
+    foreign_files,
+    own_files,
+    remove_empty_folders,
+)
 
 LOCK, NEXT = ".lock", ".next"
 # This file in `.next` says that its promotion has begun, and so must be finished.

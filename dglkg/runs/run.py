@@ -10,7 +10,7 @@ from dglkg.errors import DglkgError, option
 from dglkg.registry import ModelSpec, Weights, model_spec
 from dglkg.runs.shards import read_weights
 from dglkg.storage import Manifest, PathLike, atomic_file, kind_of, remove
-from dglkg.storage.ownership import own_files, remove_empty_folders
+from dglkg.storage.outputs import own_files, remove_empty_folders
 
 DATA_MANIFEST = "data/manifest.json"
 HISTORY = "history.jsonl"

@@ -45,10 +45,7 @@ class Lookup:
         """The node numbers of the known ids, and for each id given whether it is known."""
         numbers, known, unknown = self.data.find(node_type, id_list(ids))
         if unknown:
-            more = f" (and {len(unknown) - 1:,} more)" if len(unknown) > 1 else ""
-            advice = f"; for someone new, give their items with {option('liked')}" * (node_type == USER)
-            kind = self.data.type_names[node_type]
-            self.skip(unknown, f"{kind} {unknown[0]!r}{more} is not in the data{advice}")
+            self.skip(unknown, self.data.not_found(node_type, unknown))
         return numbers, known
 
     def skip(self, unknown: list[str], problem: str) -> None:

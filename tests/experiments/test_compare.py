@@ -7,7 +7,7 @@ from scipy import stats
 
 import dglkg
 from dglkg import DglkgError
-from dglkg.evaluation.significance import holm, paired_p_value
+from dglkg.evaluation.metrics import holm, paired_p_value
 from dglkg.experiments.costs import measured
 from dglkg.models.baselines import ease
 from dglkg.runs.claim import locked

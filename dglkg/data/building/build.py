@@ -24,7 +24,7 @@ from dglkg.data.numbering import FRIEND, ITEM, USER
 from dglkg.data.options import Options
 from dglkg.data.reading import folders
 from dglkg.data.reading.reader import Source, read_table
-from dglkg.data.reading.table import Request, Table
+from dglkg.data.reading.table import ReadRequest, Table
 from dglkg.data.report import Report
 from dglkg.errors import DglkgError, option
 
@@ -57,7 +57,7 @@ def build_data(inputs: Inputs, options: Options, out: Path) -> Built:
     """Write a DATA folder's files into the empty folder `out`, with scratch files beside it."""
     with open_database(options.memory_bytes(), near=out.parent) as database:
         build = Build(database, options, Report(), is_addition=inputs.known is not None)
-        as_they_are = Request(database, ITEMS, Options(missing=()), build.report)
+        as_they_are = ReadRequest(database, ITEMS, Options(missing=()), build.report)
         if inputs.known:
             build.tables["catalogue"] = read_table(inputs.known.items, as_they_are)
         preview = read_inputs(build, inputs.folder, inputs.tables)

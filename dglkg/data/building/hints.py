@@ -160,5 +160,5 @@ def _relations_about_users(facts: Facts, entities: str) -> list[int]:
 
 def _some(facts: Facts, relations: list[int]) -> str:
     names = facts.relations
-    more = f" and {len(relations) - 3:,} more" * (len(relations) > 3)
+    more = f" and {len(relations) - 3:,} more" if len(relations) > 3 else ""
     return ", ".join(repr(names[relation]) for relation in relations[:3]) + more

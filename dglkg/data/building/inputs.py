@@ -13,7 +13,7 @@ from dglkg.data.options import Options
 from dglkg.data.reading import folders
 from dglkg.data.reading.cells import values_in
 from dglkg.data.reading.reader import Source, read_table
-from dglkg.data.reading.table import Request, Table
+from dglkg.data.reading.table import ReadRequest, Table
 from dglkg.data.splits import SPLITS
 from dglkg.errors import DglkgError, option
 
@@ -31,7 +31,7 @@ def read_inputs(build: Build, folder: Path | None, sources: Mapping[str, Source 
     """Fill `build.tables` from a benchmark folder and other sources. Returns the lines of their preview."""
     options, tables = build.options, build.tables
     given = {name: source for name, source in sources.items() if source is not None}
-    request = Request(build.database, INTERACTIONS, options, build.report)
+    request = ReadRequest(build.database, INTERACTIONS, options, build.report)
     if folder is not None:
         if others := [name for name in given if name not in ("users", "friends")]:
             raise DglkgError(
@@ -105,7 +105,7 @@ def _check_given(given: set[str], options: Options, is_addition: bool) -> None:
 
 def _kinds(options: Options) -> list[Kind]:
     """Each kind of table with the columns that the options ask for, in the order of reading."""
-    lenient = INTERACTIONS.lenient + ("timestamp",) * (not options.needs_times)
+    lenient = INTERACTIONS.lenient if options.needs_times else (*INTERACTIONS.lenient, "timestamp")
     item_columns = tuple(dict.fromkeys([*filter(None, [options.item_name]), *options.attributes]))
     changed = [
         replace(INTERACTIONS, lenient=lenient),

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from dglkg.data import splits, store
 from dglkg.data.building.context import Build
-from dglkg.data.building.scoring import COMBINE, VERDICT, Scored, score_rows
+from dglkg.data.building.weighing import COMBINE, VERDICT, Scored, score_rows
 from dglkg.data.database import Database
 from dglkg.data.numbering import Catalogue
 from dglkg.data.reading.table import Table

@@ -27,7 +27,7 @@ def table_lines(build: Build, name: str, table: Table) -> list[str]:
     lines = [f"{'interactions' if name == 'train' else name}: {table.origin}, {table.size:,} rows"]
     lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in grid]
     if unused := [_short(text) for place, text in enumerate(headings) if place not in part.places.values()]:
-        more = f" and {len(unused) - MAX_UNUSED:,} more" * (len(unused) > MAX_UNUSED)
+        more = f" and {len(unused) - MAX_UNUSED:,} more" if len(unused) > MAX_UNUSED else ""
         lines.append(f"  not used: {', '.join(unused[:MAX_UNUSED])}{more}")
     return lines
 
@@ -45,8 +45,9 @@ def fact_lines(build: Build, relations: list[str], examples: dict[int, tuple[int
         f"  {_short(labels[head])} --{relations[relation]}--> {_short(labels[tail])}"
         for relation, (head, tail) in shown.items()
     ]
-    more = [f"  and {len(examples) - len(shown):,} more relations"] * (len(examples) > len(shown))
-    return ["a fact of each relation:", *lines, *more]
+    if len(examples) > len(shown):
+        lines.append(f"  and {len(examples) - len(shown):,} more relations")
+    return ["a fact of each relation:", *lines]
 
 
 def _short(text: str) -> str:

@@ -139,7 +139,7 @@ def _event_names(build: Build, tables: Mapping[int, Table]) -> list[str]:
                 "to weigh them, or to ignore some with 0, change the numbers in "
                 f"{option('event_weights', example)}"
             )
-    return [PLAIN_EVENT] * (bool(names) and some_lack and PLAIN_EVENT not in names) + names
+    return [PLAIN_EVENT, *names] if names and some_lack and PLAIN_EVENT not in names else names
 
 
 def _by_event(table: Table, numbers: Mapping[str, float], otherwise: float) -> str:

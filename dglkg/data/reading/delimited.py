@@ -13,7 +13,7 @@ from dglkg.data.columns import column_option, columns_in_order, qualified
 from dglkg.data.database import file_literal, literal
 from dglkg.data.reading.files import MAX_LINE
 from dglkg.data.reading.headers import STAND_IN, Layout, cells_of, find_layout, is_blank
-from dglkg.data.reading.table import PART, SAMPLE_ROWS, SPACES, Part, Request, trimmed
+from dglkg.data.reading.table import PART, SAMPLE_ROWS, SPACES, ReadRequest, TablePart, trimmed
 from dglkg.errors import DglkgError
 
 MAX_CELL = 131_072  # characters
@@ -46,8 +46,8 @@ class Copy(NamedTuple):
 
 
 def read_delimited(
-    blocks: Iterator[str], origin: str, request: Request, layout: Layout | None = None
-) -> Part:
+    blocks: Iterator[str], origin: str, request: ReadRequest, layout: Layout | None = None
+) -> TablePart:
     """Put the rows of a text table into the database. `blocks` is its text, in whole lines."""
     top = next(blocks, "")
     lines = top.split("\n", SAMPLE_ROWS)[:-1]
@@ -74,7 +74,7 @@ def read_delimited(
     else:
         places = columns_in_order(request.kind, len(layout.header), request.named)
         width = max(width, max(places.values()) + 1)
-        part = Part(origin, [""] * width + list(request.constants), places, sample)
+        part = TablePart(origin, [""] * width + list(request.constants), places, sample)
     if is_found:
         _report_layout(lines, layout, part, request)
 
@@ -84,7 +84,7 @@ def read_delimited(
     return part._replace(line_of=partial(_line_of, copy, quoting))
 
 
-def _report_layout(lines: list[str], layout: Layout, part: Part, request: Request) -> None:
+def _report_layout(lines: list[str], layout: Layout, part: TablePart, request: ReadRequest) -> None:
     above = sum(not is_blank(line) for line in lines[: max(layout.skip - 1, 0)])
     request.report.drop("lines_above_header", above, f"{part.origin}: lines above the header, left out")
     if layout.skip or request.kind.is_query:
@@ -124,14 +124,16 @@ def _copy(blocks: Iterable[str], path: Path, origin: str, layout: Layout, width:
         file.write(END + separator * (width - 1) + "\n")
     # Programs that separate with commas or semicolons always quote. Others often leave quotes as they are.
     may_be_bare = has_quotes and layout.separator not in (",", ";", " ", STAND_IN)
-    quotings = [DOUBLED] + [BACKSLASH] * has_backslashes + [UNQUOTED] * may_be_bare
-    long_separator = layout.separator * (separator != layout.separator)
+    quotings = [DOUBLED, BACKSLASH] if has_backslashes else [DOUBLED]
+    if may_be_bare:
+        quotings.append(UNQUOTED)
+    long_separator = layout.separator if separator != layout.separator else ""
     in_cells = "".join(sorted(spaces if has_quotes else spaces - {separator, "\n"}))
     quotings = quotings if has_quotes else [UNQUOTED]
     return Copy(path, origin, separator, long_separator, width, layout.skip, in_cells, quotings)
 
 
-def _load(copy: Copy, part: Part, request: Request) -> Quoting:
+def _load(copy: Copy, part: TablePart, request: ReadRequest) -> Quoting:
     """Read the copy with the first quoting that fits all of it, and return that quoting."""
     database, report = request.database, request.report
     refusals, suspect = [], None
@@ -164,7 +166,7 @@ def _load(copy: Copy, part: Part, request: Request) -> Quoting:
     return quoting
 
 
-def _try(copy: Copy, quoting: Quoting, part: Part, request: Request) -> str | None:
+def _try(copy: Copy, quoting: Quoting, part: TablePart, request: ReadRequest) -> str | None:
     """Make the table of rows, or return why that cannot be done."""
     import duckdb
 

@@ -14,7 +14,7 @@ from dglkg.data.reading.delimited import read_delimited
 from dglkg.data.reading.files import UNPACKERS, open_bytes, text_blocks
 from dglkg.data.reading.headers import Layout
 from dglkg.data.reading.reader import read_parts
-from dglkg.data.reading.table import Part, Request, Table
+from dglkg.data.reading.table import ReadRequest, Table, TablePart
 from dglkg.data.reading.typed import insert_batches
 from dglkg.data.splits import SPLITS
 from dglkg.errors import DglkgError, option
@@ -68,10 +68,10 @@ def recbole_sources(folder: Path) -> dict[str, Path]:
     )
 
 
-def read_numbered(folder: Path, request: Request) -> dict[str, Table]:
+def read_numbered(folder: Path, request: ReadRequest) -> dict[str, Table]:
     """The tables of a folder in KGAT's or OpenKE's layout. Ids are the numbers; the lists give names."""
 
-    def read(kind: str, reader: Callable[[Path, Request], Part], *paths: Path) -> Table:
+    def read(kind: str, reader: Callable[[Path, ReadRequest], TablePart], *paths: Path) -> Table:
         return read_parts([partial(reader, path) for path in paths], replace(request, kind=KINDS[kind]))
 
     tables = {}
@@ -101,7 +101,7 @@ def _find(folder: Path, *names: str) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def _words(path: Path, request: Request) -> Iterator[tuple[int, list[str]]]:
+def _words(path: Path, request: ReadRequest) -> Iterator[tuple[int, list[str]]]:
     """Each line that is not blank, with its number."""
     with open_bytes(path) as file:
         blocks = text_blocks(file, path, request.options.encoding)
@@ -110,15 +110,15 @@ def _words(path: Path, request: Request) -> Iterator[tuple[int, list[str]]]:
                 yield number, words
 
 
-def _insert(path: Path, roles: list[str], columns: Iterable[list[str]], request: Request) -> Part:
+def _insert(path: Path, roles: list[str], columns: Iterable[list[str]], request: ReadRequest) -> TablePart:
     batch = {place: pa.array(cells, pa.string()) for place, cells in enumerate(columns)}
     sample = [list(row) for row in zip(*(cells[:10].to_pylist() for cells in batch.values()), strict=True)]
-    part = Part(str(path), [""] * len(roles), {role: place for place, role in enumerate(roles)}, sample)
+    part = TablePart(str(path), [""] * len(roles), {role: place for place, role in enumerate(roles)}, sample)
     insert_batches([batch], part, request)
     return part
 
 
-def _user_lines(path: Path, request: Request) -> Part:
+def _user_lines(path: Path, request: ReadRequest) -> TablePart:
     """Each line is a user, then that user's items."""
     users: list[str] = []
     items: list[str] = []
@@ -149,7 +149,7 @@ def _user_lines(path: Path, request: Request) -> Part:
     return _insert(path, ["user", "item"], [users, items], request)
 
 
-def _names(path: Path, request: Request) -> Part:
+def _names(path: Path, request: ReadRequest) -> TablePart:
     """Each line is an original id and its number. An item's has its Freebase id after those."""
     role = request.kind.required[0]
     numbers, names, unread = [], [], 0
@@ -166,7 +166,7 @@ def _names(path: Path, request: Request) -> Part:
     return _insert(path, [role, "name"], [numbers, names], request)
 
 
-def _triples(path: Path, request: Request, relation_last: bool = False) -> Part:
+def _triples(path: Path, request: ReadRequest, relation_last: bool = False) -> TablePart:
     """Three numbers on each line, perhaps under a header or a count."""
     with open_bytes(path) as file:
         blocks = (block.replace("\t", " ") for block in text_blocks(file, path, request.options.encoding))
@@ -178,7 +178,7 @@ def _triples(path: Path, request: Request, relation_last: bool = False) -> Part:
         return read_delimited(chain([top], blocks), str(path), request, Layout(" ", [""] * 3, int(is_header)))
 
 
-def _check_numbers(table: Table, request: Request) -> None:
+def _check_numbers(table: Table, request: ReadRequest) -> None:
     """The layout has no header to check, so this is what tells it from any other file of that name."""
     for role in table.kind.required:
         wrong = f"SELECT row, {role} FROM {table.view} WHERE NOT regexp_full_match({role}, '[0-9]+') LIMIT 1"
@@ -189,7 +189,7 @@ def _check_numbers(table: Table, request: Request) -> None:
             )
 
 
-def _with_relation_names(triples: Table, names: Table, request: Request) -> Table:
+def _with_relation_names(triples: Table, names: Table, request: ReadRequest) -> Table:
     view = request.database.new_name()
     request.database.run(f"""
         CREATE VIEW {view} AS

@@ -15,7 +15,7 @@ from dglkg.data.columns import (
     plain,
     positions,
 )
-from dglkg.data.reading.table import Request, no_such_column
+from dglkg.data.reading.table import ReadRequest, no_such_column
 from dglkg.errors import option
 
 SEPARATORS = ("::", "\t", ",", ";", "|")
@@ -40,7 +40,7 @@ def is_blank(line: str) -> bool:
     return not line.strip('\t,;| "')
 
 
-def find_layout(lines: Sequence[str], origin: str, request: Request) -> Layout:
+def find_layout(lines: Sequence[str], origin: str, request: ReadRequest) -> Layout:
     """The layout of a file that starts with these lines, of which at least one is not blank."""
     kind, named = request.kind, request.named
     filled = [(number, line) for number, line in enumerate(lines, 1) if not is_blank(line)]
@@ -91,10 +91,10 @@ def find_layout(lines: Sequence[str], origin: str, request: Request) -> Layout:
 
 
 def _separator_advice(cells: Sequence[str]) -> str:
-    return f"; if that is several cells, give {option('separator')}" * (len(cells) == 1)
+    return f"; if that is several cells, give {option('separator')}" if len(cells) == 1 else ""
 
 
-def _separators(line: str, request: Request) -> list[str]:
+def _separators(line: str, request: ReadRequest) -> list[str]:
     """The separators that could be this line's, with the one that gives most cells first.
 
     A separator that the user gave applies to the files that hold it, so that files may differ.
@@ -106,7 +106,7 @@ def _separators(line: str, request: Request) -> list[str]:
     splitting = sorted((each for each in SEPARATORS if widths[each] > 1), key=lambda each: -widths[each])
     if given == " " and " " in line.strip():
         return [" ", *splitting]
-    return splitting or [STAND_IN] + [" "] * (len(request.kind.required) > 1)
+    return splitting or ([STAND_IN, " "] if len(request.kind.required) > 1 else [STAND_IN])
 
 
 def _steadiest(lines: Sequence[str], separators: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dglkg.data.database import file_literal, literal
 from dglkg.data.reading.files import MAX_LINE, format_of
-from dglkg.data.reading.table import PART, SAMPLE_ROWS, SPACES, Part, Request
+from dglkg.data.reading.table import PART, SAMPLE_ROWS, SPACES, ReadRequest, TablePart
 from dglkg.data.reading.typed import cell_text, inexact_ids
 from dglkg.errors import DglkgError
 
@@ -21,7 +21,7 @@ def is_json(path: Path, top: str) -> bool:
     return bool(re.match(r"""\s*(\[\s*)?\{\s*("([^"\\\n]|\\.)*"|'[^'\n]*')\s*:""", top))
 
 
-def read_json(blocks: Iterator[str], origin: str, request: Request) -> Part:
+def read_json(blocks: Iterator[str], origin: str, request: ReadRequest) -> TablePart:
     import duckdb
 
     database, top = request.database, next(blocks)

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from dglkg.data.reading.files import format_of
-from dglkg.data.reading.table import Part, Request
+from dglkg.data.reading.table import ReadRequest, TablePart
 from dglkg.data.reading.typed import BATCH, insert_batches
 from dglkg.errors import DglkgError
 
@@ -32,7 +32,7 @@ def is_rdf(path: Path, top: str) -> bool:
     return format_of(path) in EXTENSIONS or bool(_FIRST_STATEMENT.match(top[:100_000]))
 
 
-def read_rdf(blocks: Iterator[str], path: Path, request: Request) -> Part:
+def read_rdf(blocks: Iterator[str], path: Path, request: ReadRequest) -> TablePart:
     """Ids are IRIs without their angle brackets, and the text of literals."""
     from pyoxigraph import BlankNode, Literal, RdfFormat, Triple, parse
 
@@ -50,7 +50,7 @@ def read_rdf(blocks: Iterator[str], path: Path, request: Request) -> Part:
             return blank_nodes.setdefault(term.value, f"_:{path.name}:{len(blank_nodes)}")
         return " ".join((str(term) if isinstance(term, Triple) else term.value).split())
 
-    part = Part(
+    part = TablePart(
         str(path), ["subject", "predicate", "object"], {"head": 0, "relation": 1, "tail": 2}, [], is_rdf=True
     )
 

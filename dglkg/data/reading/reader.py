@@ -16,7 +16,7 @@ from dglkg.data.reading.delimited import read_delimited
 from dglkg.data.reading.files import format_of, is_parquet, open_bytes, parts_of, text_blocks
 from dglkg.data.reading.json_lines import is_json, read_json
 from dglkg.data.reading.rdf import is_rdf, read_rdf
-from dglkg.data.reading.table import PART, Part, Request, Table
+from dglkg.data.reading.table import PART, ReadRequest, Table, TablePart
 from dglkg.data.reading.typed import read_frame, read_parquet
 from dglkg.errors import DglkgError, option
 from dglkg.storage import PathLike
@@ -24,13 +24,13 @@ from dglkg.storage import PathLike
 # A data frame; a file, folder or pattern; or a list of these, which are parts of one table.
 Source: TypeAlias = pd.DataFrame | PathLike | Sequence[pd.DataFrame | PathLike]
 # It puts one part's rows into the database's table `PART`.
-PartReader: TypeAlias = Callable[[Request], Part]
+PartReader: TypeAlias = Callable[[ReadRequest], TablePart]
 
 # As ids these are text like any other, but they probably stand for no value.
 _SUSPECT_IDS = ("\\N", "NULL", "null", "N/A", "#N/A", "NaN", "nan", "None", "<NA>")
 
 
-def read_table(source: Source, request: Request) -> Table:
+def read_table(source: Source, request: ReadRequest) -> Table:
     """Read a table's columns as text. Every row of the result has all its ids."""
     return read_parts(_part_readers(source, request.kind.name), request)
 
@@ -68,7 +68,7 @@ def _part_readers(source: Source, name: str) -> Iterator[PartReader]:
                 yield partial(_read_file, file, sheet, constants)
 
 
-def _read_file(path: Path, sheet: str | None, constants: dict[str, str], request: Request) -> Part:
+def _read_file(path: Path, sheet: str | None, constants: dict[str, str], request: ReadRequest) -> TablePart:
     request = replace(request, constants=constants)
     with open_bytes(path) as file:
         if is_parquet(file):
@@ -86,10 +86,10 @@ def _read_file(path: Path, sheet: str | None, constants: dict[str, str], request
         return read_delimited(blocks, str(path), request)
 
 
-def read_parts(readers: Iterable[PartReader], request: Request) -> Table:
+def read_parts(readers: Iterable[PartReader], request: ReadRequest) -> Table:
     """Read the parts one after another into one table."""
     database, name = request.database, request.database.new_name()
-    parts: list[Part] = []
+    parts: list[TablePart] = []
     first_rows, size = [], 0
     for read in readers:
         part = read(request)
@@ -109,7 +109,7 @@ def read_parts(readers: Iterable[PartReader], request: Request) -> Table:
     return table
 
 
-def _whole_rows(table: Table, request: Request) -> Table:
+def _whole_rows(table: Table, request: ReadRequest) -> Table:
     """The table without its blank rows, repeats of its header, and rows that lack an id."""
     database, report, kind, first = request.database, request.report, request.kind, table.parts[0]
     faults = {}  # the condition for each; a row has only the first that it meets
@@ -147,7 +147,7 @@ def _whole_rows(table: Table, request: Request) -> Table:
     return replace(table, view=view, size=table.size - sum(removed.values()))
 
 
-def _check_ids(table: Table, request: Request) -> None:
+def _check_ids(table: Table, request: ReadRequest) -> None:
     """Point out an id that probably stands for no value. One that matters is common, so the top will do."""
     for role in table.kind.required:
         top = f'SELECT "{role}" AS id FROM {table.view} LIMIT 100000'

@@ -29,7 +29,7 @@ class NoSuchColumn(DglkgError):
     """A table lacks a column that its kind needs."""
 
 
-class Part(NamedTuple):
+class TablePart(NamedTuple):
     """How one file or data frame was read."""
 
     origin: str  # its path, or words for a data frame
@@ -48,7 +48,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What a format's reader needs to know."""
 
     database: Database
@@ -59,15 +59,15 @@ class Request:
     constants: Mapping[str, str] = field(default_factory=dict)  # columns in folders' names, such as day=1
     known_ids: str | None = None  # a query for the ids that this table is expected to describe
 
-    def describe(self, origin: str, header: list[str], sample: list[list[str]]) -> Part:
+    def describe(self, origin: str, header: list[str], sample: list[list[str]]) -> TablePart:
         """Find the columns of a table that has this header. The constants come after its own columns."""
         header = [*header, *self.constants]
         places = find_columns(self.kind, header, self.named, origin)
         if missing_columns(self.kind, places):
             raise no_such_column(self.kind, header, places, origin)
-        return self._with_best_id(Part(origin, header, places, sample))
+        return self._with_best_id(TablePart(origin, header, places, sample))
 
-    def _with_best_id(self, part: Part) -> Part:
+    def _with_best_id(self, part: TablePart) -> TablePart:
         """A heading that names the id wins, unless far more cells of the first column are known ids."""
         role, first = self.kind.required[0], first_column(part.header)
         if not self.known_ids or first is None or first == part.places[role]:
@@ -85,7 +85,7 @@ class Request:
             return part._replace(places={**part.places, role: first})
         return part
 
-    def select(self, part: Part, cell: Callable[[int], str]) -> str:
+    def select(self, part: TablePart, cell: Callable[[int], str]) -> str:
         """An SQL list of each role's text, given the expression for the trimmed cell at a place."""
         constants = dict(enumerate(self.constants.values(), len(part.header) - len(self.constants)))
         cells = {
@@ -105,14 +105,14 @@ class Table:
 
     view: str
     kind: Kind
-    parts: Sequence[Part]
+    parts: Sequence[TablePart]
     first_rows: Sequence[int]  # where each part starts
     size: int
 
     @property
     def origin(self) -> str:
         more = len(self.parts) - 1
-        return self.parts[0].origin + f" (and {more:,} more)" * (more > 0)
+        return self.parts[0].origin + (f" (and {more:,} more)" if more else "")
 
     def has(self, role: str) -> bool:
         return any(role in part.places for part in self.parts)

@@ -15,14 +15,14 @@ import pyarrow.parquet as pq
 
 from dglkg.data.ids import id_text
 from dglkg.data.reading.files import check_unpacked
-from dglkg.data.reading.table import PART, SAMPLE_ROWS, Part, Request
+from dglkg.data.reading.table import PART, SAMPLE_ROWS, ReadRequest, TablePart
 from dglkg.errors import DglkgError
 
 BATCH = 262_144  # rows
 TEXT = pa.large_string()
 
 
-def read_parquet(file: io.BufferedReader, path: Path, request: Request) -> Part:
+def read_parquet(file: io.BufferedReader, path: Path, request: ReadRequest) -> TablePart:
     parquet = pq.ParquetFile(file if file.seekable() else io.BytesIO(file.read()))
     if path.is_file():
         groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
@@ -46,7 +46,7 @@ def read_parquet(file: io.BufferedReader, path: Path, request: Request) -> Part:
     return _read(str(path), header, batches, request)
 
 
-def read_frame(frame: pd.DataFrame, request: Request) -> Part:
+def read_frame(frame: pd.DataFrame, request: ReadRequest) -> TablePart:
     frame = with_named_index(frame)
 
     def batches(places: Sequence[int], size: int) -> Iterator[dict[int, Any]]:
@@ -67,8 +67,8 @@ def _read(
     origin: str,
     header: list[str],
     batches: Callable[[Sequence[int], int], Iterator[dict[int, Any]]],
-    request: Request,
-) -> Part:
+    request: ReadRequest,
+) -> TablePart:
     """`batches` gives the columns at some places, so many rows at a time."""
     top = next(batches(range(len(header)), SAMPLE_ROWS), {})
     sample = [list(row) for row in zip(*map(_sample_texts, top.values()), strict=True)]
@@ -86,7 +86,7 @@ def _read(
     return part
 
 
-def insert_batches(batches: Iterable[Mapping[int, pa.Array]], part: Part, request: Request) -> None:
+def insert_batches(batches: Iterable[Mapping[int, pa.Array]], part: TablePart, request: ReadRequest) -> None:
     """Put a part's rows into the database. Each batch has an array of text for the place of each role."""
     columns = ", ".join(f'"{role}" VARCHAR' for role in part.places)
     request.database.run(f"CREATE TABLE {PART} ({columns})")

@@ -10,7 +10,7 @@ from typing import Any
 
 from dglkg.data.reading.delimited import read_delimited
 from dglkg.data.reading.files import check_unpacked
-from dglkg.data.reading.table import NoSuchColumn, Part, Request
+from dglkg.data.reading.table import NoSuchColumn, ReadRequest, TablePart
 from dglkg.data.reading.typed import cell_text
 from dglkg.errors import DglkgError
 
@@ -26,7 +26,7 @@ def split_sheet(path: Path) -> tuple[Path, str | None]:
     return path, None
 
 
-def read_workbook(content: bytes, path: Path, sheet: str | None, request: Request) -> Part:
+def read_workbook(content: bytes, path: Path, sheet: str | None, request: ReadRequest) -> TablePart:
     """Read the sheet that is named; or else the one named after its kind, or the first with its columns."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -59,7 +59,7 @@ def read_workbook(content: bytes, path: Path, sheet: str | None, request: Reques
     raise refusals[0] if refusals else DglkgError(f"{path} is empty; give a workbook with a table in it")
 
 
-def _read_sheet(rows: list[list[Any]], path: Path, request: Request) -> Part:
+def _read_sheet(rows: list[list[Any]], path: Path, request: ReadRequest) -> TablePart:
     # Columns that are empty down the left side would shift the positions in a sheet with no header.
     left = min((place for row in rows for place, cell in enumerate(row) if cell != ""), default=0)
     part = read_delimited(_as_csv(iter(row[left:] for row in rows)), str(path), request)

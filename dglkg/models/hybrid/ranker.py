@@ -146,5 +146,5 @@ def _statistics(lists: Examples, inputs: Sequence[Input]) -> tuple[np.ndarray, n
     # A rare count or flag has a tiny deviation. Dividing by that would turn its few entries into outliers.
     deviations = np.maximum(values.std(0), LEAST_COUNT_DEVIATION * (units > 0))
     deviations[deviations < 1e-6] = 1
-    deviations = np.maximum(deviations, [LEAST_FLAG_DEVIATION * each.is_flag for each in inputs])
+    deviations = np.maximum(deviations, [LEAST_FLAG_DEVIATION if each.is_flag else 0 for each in inputs])
     return units.astype(np.float32), values.mean(0).astype(np.float32), deviations.astype(np.float32)

@@ -21,11 +21,11 @@ from dglkg.models.kgat.propagation import Propagation
 from dglkg.models.kgat.settings import LARGE_GRAPH, KGATConfig
 from dglkg.models.kgat.start import set_starting_weights
 from dglkg.models.kgat.validation import Validation
+from dglkg.resources import tuned_allocator
 from dglkg.runs.shards import TABLE
 from dglkg.training.adam import Adam
 from dglkg.training.job import Job
 from dglkg.training.loop import run_epochs
-from dglkg.training.memory import tuned_allocator
 from dglkg.training.starting_weights import START
 from dglkg.training.trainer import Phase
 

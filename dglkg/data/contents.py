@@ -1,0 +1,127 @@
+"""What a data set holds: every node numbered, with its triples and its split interactions."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+
+from dglkg.data.ids import id_text
+from dglkg.data.matrices import fact_matrix, interaction_matrix
+from dglkg.data.numbering import ITEM, USER, Catalogue
+from dglkg.errors import DglkgError, option
+
+
+class Found(NamedTuple):
+    """The result of looking ids up."""
+
+    numbers: np.ndarray  # of the known ids, in the order given
+    known: np.ndarray  # for each id given, whether it is in the data
+    unknown: list[str]  # the other ids, each once
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contents:
+    """The arrays of a `Dataset`, and what can be read from them.
+
+    Nodes are numbered users first, then items, then the other entities. Every array holds those numbers as
+    int32, with distinct rows in sorted order.
+    """
+
+    ids: pa.Array  # the user's own text for each node
+    names: pa.Array  # null where a node has no name
+    types: np.ndarray  # each node's place in `type_names`
+    type_names: list[str]  # "user", "item", then the entity types
+    relations: list[str]  # "interact", then the triples' relations
+    triples: np.ndarray  # head, relation, tail
+    train: np.ndarray  # user, item
+    valid: np.ndarray
+    test: np.ndarray
+    dropped: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    sources: tuple[Path, ...] = ()  # what it was read from, which no output may replace
+    # For each split, the "weight", "event" and "time" of its rows. All splits have the same columns.
+    extras: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
+    event_names: list[str] = field(default_factory=list)
+    reading: Mapping[str, Any] = field(default_factory=dict)  # the options that it was prepared with
+    links: pa.Table | None = None  # the ids of item and entity, if links were given
+    preview: str = ""  # how each table was read, if it was just prepared
+
+    @cached_property
+    def n_users(self) -> int:
+        return int((self.types == USER).sum())
+
+    @cached_property
+    def n_items(self) -> int:
+        return int((self.types == ITEM).sum())
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.n_users, self.n_items)
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.types)
+
+    @cached_property
+    def history(self) -> sp.csr_array:
+        """[users, items]: the weight of each training interaction. It is shared, so do not change it."""
+        return interaction_matrix(self.train, self.weights(), self.catalogue)
+
+    @cached_property
+    def item_facts(self) -> sp.csr_array:
+        """[items, nodes]: 1 where a triple ties the item to the node. It is shared, so do not change it."""
+        return fact_matrix(self.triples, self.catalogue, self.n_nodes)
+
+    def weights(self, split: str = "train") -> np.ndarray:
+        """The positive float32 weight of each row of a split. They are ones unless weights were given."""
+        weights = self._extra(split, "weight")
+        return np.ones(len(getattr(self, split)), np.float32) if weights is None else weights
+
+    def times(self, split: str = "train") -> np.ndarray | None:
+        """The time of each row of a split in float64 seconds, or None if the data has no times."""
+        return self._extra(split, "time")
+
+    def events(self, split: str = "train") -> np.ndarray | None:
+        """Each row's place in `event_names`, or None if the data has no events."""
+        return self._extra(split, "event")
+
+    def _extra(self, split: str, name: str) -> np.ndarray | None:
+        return self.extras.get(split, {}).get(name)
+
+    @cached_property
+    def _user_numbers(self) -> dict[str, int]:
+        return dict(zip(self.ids[: self.n_users].to_pylist(), range(self.n_users), strict=True))
+
+    @cached_property
+    def _item_numbers(self) -> dict[str, int]:
+        return dict(zip(self.ids[self.catalogue.rows].to_pylist(), self.catalogue.node_range, strict=True))
+
+    def find(self, node_type: int, ids: Iterable[Any]) -> Found:
+        """Look up users (`USER`) or items (`ITEM`) by id, skipping and listing the unknown ones."""
+        by_id = self._user_numbers if node_type == USER else self._item_numbers
+        texts = [id_text(one) for one in ids]
+        numbers = np.array([by_id.get(text, -1) for text in texts], np.int64)
+        known = numbers >= 0
+        return Found(numbers[known], known, list(dict.fromkeys(texts[at] for at in np.flatnonzero(~known))))
+
+    def numbers(self, node_type: int, ids: Iterable[Any]) -> np.ndarray:
+        """The node numbers of these users or items. An unknown id is an error."""
+        numbers, _, unknown = self.find(node_type, ids)
+        if unknown:
+            raise DglkgError(self.not_found(node_type, unknown))
+        return numbers
+
+    def not_found(self, node_type: int, unknown: list[str]) -> str:
+        """The message for ids that are not in the data."""
+        more = f" (and {len(unknown) - 1:,} more)" if len(unknown) > 1 else ""
+        advice = f"; for someone new, give their items with {option('liked')}" if node_type == USER else ""
+        return f"{self.type_names[node_type]} {unknown[0]!r}{more} is not in the data{advice}"
+
+    def labels(self, numbers: np.ndarray) -> list[str]:
+        """Each node's name, or its id where it has none."""
+        return self.names.take(numbers).fill_null(self.ids.take(numbers)).to_pylist()
