@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import socket
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
@@ -15,6 +16,8 @@ from dglkg.progress import log
 from dglkg.storage import PathLike
 
 TOKEN_VARIABLE = "DGLKG_TOKEN"
+EXTRA_PACKAGES = ("fastapi", "uvicorn", "prometheus_client")
+HOST_PATTERN = r"[a-z0-9][a-z0-9._-]*|[0-9a-f:]+"  # a name or an IPv4 address, or an IPv6 address
 
 
 def serve(
@@ -58,8 +61,20 @@ def serve(
             f"other machines could reach {host!r} and read any user's recommendations; put a secret token in "
             f"the environment variable {TOKEN_VARIABLE}, or give {option('allow_no_token', True)}"
         )
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
-        raise DglkgError("serving needs FastAPI and uvicorn; install them with: pip install 'dglkg[serve]'")
+    if missing := [name for name in EXTRA_PACKAGES if not find_spec(name)]:
+        raise DglkgError(f"serving needs {', '.join(missing)}; run: pip install 'dglkg[serve]'")
+
+    from dglkg.serving.http.guard import Access, host_in
+    from dglkg.serving.http.served_run import Wording
+    from dglkg.serving.http.supervisor import Supervisor
+
+    names = [host] if is_local else [host, socket.gethostname()]
+    for name in map(str, id_list(allow_host or [])):
+        if not re.fullmatch(HOST_PATTERN, host_in(name)):
+            raise DglkgError(f"{option('allow_host')} takes one name, such as shop.example, not {name!r}")
+        names.append(name)
+    access = Access(token, frozenset(map(host_in, names)), is_local)
+    wording = Wording(hide_relations, max_hops, min_people, phrases)
 
     # asyncio turns off Nagle's algorithm only for sockets that name their protocol. With it on, each
     # answer on a kept connection would wait 40 ms.
@@ -71,13 +86,6 @@ def serve(
             if on_ready:
                 on_ready({"url": url, "pid": os.getpid(), **identity})
 
-        from dglkg.serving.http.guard import Access, host_in
-        from dglkg.serving.http.served_run import Wording
-        from dglkg.serving.http.supervisor import Supervisor
-
-        wording = Wording(hide_relations, max_hops, min_people, phrases)
-        names = [host, *id_list(allow_host or []), *([] if is_local else [socket.gethostname()])]
-        access = Access(token, frozenset(filter(None, map(host_in, names))), is_local)
         Supervisor(Path(run), wording, workers, listener).serve(access, announce)
 
 

@@ -12,9 +12,13 @@ from tests.support import start
 
 
 @contextmanager
-def running(run, *flags, **variables):
-    """Gives the server's `url` and its first `process`. Only that process and its workers are ever ended."""
-    words = "-m", "dglkg", "serve", run, "--port", 0, "--json", *flags
+def running(run, *flags, before="", **variables):
+    """Gives the server's `url` and its first `process`. Only that process and its workers are ever ended.
+
+    `before` is Python that the process runs first, such as to shorten one of the `limits`.
+    """
+    program = f"from dglkg.serving.http import limits\n{before}\nfrom dglkg.cli import main\nmain()"
+    words = "-c", program, "serve", run, "--port", 0, "--json", *flags
     process = start(sys.executable, *words, **{"DGLKG_TOKEN": "", **variables})
     try:
         ready = process.stdout.readline()

@@ -8,6 +8,7 @@ import threading
 import httpx
 import pytest
 from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
 
 import dglkg
 from dglkg.registry import model_names
@@ -149,8 +150,19 @@ def test_health_and_metrics_describe_the_run_and_the_requests(client):
     assert metric(text, 'dglkg_requests_total{route="/recommend",status="200"}') == 2
     assert metric(text, 'dglkg_requests_total{route="/recommend",status="422"}') == 1
     assert metric(text, 'dglkg_requests_total{route="other",status="404"}') == 1
-    assert metric(text, 'dglkg_request_seconds_bucket{route="/recommend",le="+Inf"}') == 3
-    assert health["id"] in text
+    assert metric(text, 'dglkg_request_seconds_bucket{le="+Inf",route="/recommend"}') == 3
+    assert metric(text, 'dglkg_request_seconds_count{route="/recommend"}') == 3
+    assert metric(text, f'dglkg_run_info{{id="{health["id"]}",model="kgat",run="kgat"}}') == 1
+
+
+def test_the_manual_lists_the_metrics_with_their_labels():
+    text = Metrics(1).text({"run": 'a "b"\n\udcff', "id": "0", "model": "kgat"}).decode()
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    given = {re.sub("_(bucket|count|sum)$", "", each.name): each.labels.keys() - {"le"} for each in samples}
+    section = (ROOT / "docs/serving.md").read_text().partition("### Watching it")[2]
+    stated = re.findall(r"`(dglkg_\w+)\{?([\w, ]*)", section)
+    assert given == {name: set(labels.replace(",", "").split()) for name, labels in stated}
+    assert samples[-1].labels["run"] == 'a "b"\n?'
 
 
 def test_a_full_queue_answers_503_at_once_and_a_late_turn_does_too(served, monkeypatch):
@@ -167,6 +179,7 @@ def test_a_full_queue_answers_503_at_once_and_a_late_turn_does_too(served, monke
             others = [asyncio.create_task(client.post("/recommend")) for _ in range(2)]
             (refused,), (waiting,) = await asyncio.wait(others, return_when=asyncio.FIRST_COMPLETED)
             assert refused.result().status_code == 503 and refused.result().headers["Retry-After"]
+            assert "busy" in refused.result().json()["detail"]
             assert (await client.get("/health")).status_code == 200 and not waiting.done()
             released.set()
             assert (await first).status_code == 200 and (await waiting).status_code == 503
@@ -204,6 +217,7 @@ def test_the_manual_states_the_limits():
                 "127.0.0.1.shop.example",
                 "192.0.2.1",
                 "0.0.0.0",
+                ".localhost",
                 "",
             ],
         ),

@@ -123,17 +123,21 @@ def test_a_mistake_at_the_start_is_named(cli, runs, data_folder, monkeypatch):
     assert "give a RUN folder" in cli("serve", data_folder, "--port", 0, code=2)
     assert "--workers must be at least 1" in cli("serve", runs["popularity"], "--workers", 0, code=2)
     assert "--port must be" in cli("serve", runs["popularity"], "--port", 70_000, code=2)
-    monkeypatch.setattr(serve, "find_spec", lambda name: None)
-    assert "dglkg[serve]" in cli("serve", runs["popularity"], code=2)
+    for name in ("https://proxy.example", "a.example,b.example", "*.example", ".example", ""):
+        assert "--allow-host takes one name" in cli("serve", runs["popularity"], "--allow-host", name, code=2)
+    monkeypatch.setattr(serve, "find_spec", lambda name: name != "prometheus_client")
+    message = cli("serve", runs["popularity"], code=2)
+    assert "needs prometheus_client" in message and "dglkg[serve]" in message
 
 
 def test_a_server_takes_further_names_and_another_least_number_of_people(runs):
-    with running(runs["walk"], "--allow-host", "proxy.example", "--min-people", 100) as server:
+    names = "--allow-host", "Proxy.example:443", "--allow-host", "2001:db8::1"
+    with running(runs["walk"], *names, "--min-people", 100) as server:
         body = {"user": "u3", "explain": True}
-        answers = {
-            host: httpx.post(f"{server.url}/recommend", json=body, headers={"Host": host})
-            for host in ("proxy.example", "shop.example")
-        }
-    assert answers["shop.example"].status_code == 403
-    assert "people" not in answers["proxy.example"].text and answers["proxy.example"].status_code == 200
+        answers = [
+            httpx.post(f"{server.url}/recommend", json=body, headers={"Host": host})
+            for host in ("proxy.example", "[2001:db8::1]:80", "[2001:db8::2]", "shop.example")
+        ]
+    assert [answer.status_code for answer in answers] == [200, 200, 403, 403]
+    assert "people" not in answers[0].text
     assert "people" in dglkg.load(runs["walk"]).recommend("u3", explain=True).to_json()

@@ -1,21 +1,19 @@
 """The routes."""
 
-from collections.abc import Awaitable, Callable
+from importlib.metadata import version
 from importlib.resources import files
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
-from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
-from dglkg import __version__
 from dglkg.errors import DglkgError
 from dglkg.serving.http import limits, schemas
-from dglkg.serving.http.guard import OPEN_PATHS, Access, Guard, json_response, problem_response
+from dglkg.serving.http.guard import OPEN_PATHS, Access, Guard, json_response
 from dglkg.serving.http.metrics import Metrics
 from dglkg.serving.http.served_run import ServedRun
-from dglkg.serving.http.work_queue import WorkQueue
 
 PAGE_FILES = {
     "/": ("index.html", "text/html"),
@@ -45,11 +43,11 @@ PROBLEMS_SHOWN = 3
 def create_app(run: ServedRun, metrics: Metrics, access: Access) -> FastAPI:
     """The application. To serve another run, set its `state.run`."""
     # FastAPI's own documentation pages load their scripts from another site, so they are off.
-    app = FastAPI(title="dglkg", version=__version__, docs_url=None, redoc_url=None, responses=PROBLEMS)
-    state, queue = app.state, WorkQueue()
-    state.run, state.metrics, state.retiring = run, metrics, False
-    app.add_middleware(Guard, state=state, access=access)
-    for kind in (HTTPException, RequestValidationError, DglkgError):
+    app = FastAPI(title="dglkg", version=version("dglkg"), docs_url=None, redoc_url=None, responses=PROBLEMS)
+    state, queue = app.state, limits.WorkQueue()
+    state.run = run
+    app.add_middleware(Guard, metrics=metrics, access=access)
+    for kind in (RequestValidationError, DglkgError):
         app.add_exception_handler(kind, _refusal)
 
     @app.post("/recommend", response_model=schemas.Recommendations)
@@ -57,12 +55,12 @@ def create_app(run: ServedRun, metrics: Metrics, access: Access) -> FastAPI:
         """The best items for a known user, for the items of a visit, or for both."""
         return json_response(await queue.run(state.run.recommend, request or schemas.RecommendRequest()))
 
-    @app.post("/similar", response_model=schemas.Neighbours)
+    @app.post("/similar", response_model=schemas.SimilarItems)
     async def similar(request: schemas.SimilarRequest) -> Response:
         """The items most like each of these."""
         return json_response(await queue.run(state.run.similar, request))
 
-    @app.post("/score", response_model=schemas.Scores)
+    @app.post("/score", response_model=schemas.PairScores)
     async def score(request: schemas.ScoreRequest) -> Response:
         """The score of each pair, in their order."""
         return json_response(await queue.run(state.run.score, request))
@@ -88,23 +86,14 @@ def create_app(run: ServedRun, metrics: Metrics, access: Access) -> FastAPI:
     @app.get("/metrics", response_class=PlainTextResponse)
     async def prometheus() -> Response:
         """Counts and times over all the workers, in Prometheus's text format."""
-        text = metrics.text(state.run.identity).encode(errors="replace")
-        return Response(text, media_type="text/plain; version=0.0.4")
+        return Response(metrics.text(state.run.identity), media_type="text/plain; version=0.0.4")
 
     for path, (name, media_type) in PAGE_FILES.items():
-        app.add_api_route(path, _page_file(name, media_type), include_in_schema=False)
+        content = files(__package__).joinpath("page", name).read_bytes()
+        app.routes.append(Route(path, Response(content, 200, PAGE_HEADERS, media_type), methods=["GET"]))
     if access.token is not None:
         _declare_token(app.openapi())
     return app
-
-
-def _page_file(name: str, media_type: str) -> Callable[[], Awaitable[Response]]:
-    content = files(__package__).joinpath("page", name).read_bytes()
-
-    async def page_file() -> Response:
-        return Response(content, headers=PAGE_HEADERS, media_type=media_type)
-
-    return page_file
 
 
 def _declare_token(schema: dict[str, Any]) -> None:
@@ -116,12 +105,8 @@ def _declare_token(schema: dict[str, Any]) -> None:
 
 
 async def _refusal(_: Request, error: Exception) -> Response:
-    """Every refusal has the same body: `detail`, one line of text."""
-    if isinstance(error, HTTPException):
-        return problem_response(error)
-    detail = str(error) if isinstance(error, DglkgError) else ""
+    """A mistake gets the same body as any other refusal: `detail`, one line of text."""
     if isinstance(error, RequestValidationError):
-        detail = "; ".join(
-            f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:PROBLEMS_SHOWN]
-        )
-    return json_response({"detail": detail}, 422)
+        mistakes = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+        return json_response({"detail": "; ".join(mistakes[:PROBLEMS_SHOWN])}, 422)
+    return json_response({"detail": str(error)}, 422)

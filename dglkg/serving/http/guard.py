@@ -1,4 +1,4 @@
-"""What every request passes before it reaches a route: who may ask, the body's limits, and the counting."""
+"""The middleware that every request passes: who may ask, the body's limits, and the counting."""
 
 import asyncio
 import ipaddress
@@ -9,13 +9,13 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from starlette.datastructures import Headers, MutableHeaders, State
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dglkg.serving.http import limits
+from dglkg.serving.http.metrics import Metrics
 
 # These hold no data about users or items. A load balancer or a browser asks for them without a token.
 OPEN_PATHS = {"/", "/page.css", "/page.js", "/health", "/openapi.json"}
@@ -24,10 +24,6 @@ OPEN_PATHS = {"/", "/page.css", "/page.js", "/health", "/openapi.json"}
 def json_response(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     # ASCII escapes can carry any id that a client sends, including one that is not valid Unicode.
     return Response(json.dumps(body, separators=(",", ":")), status, headers, "application/json")
-
-
-def problem_response(error: HTTPException) -> Response:
-    return json_response({"detail": error.detail}, error.status_code, error.headers)
 
 
 class Access(NamedTuple):
@@ -62,67 +58,53 @@ class Access(NamedTuple):
 
 def host_in(authority: str) -> str:
     """The name or address in a text such as "Shop.example:80" or "[::1]:80", in one spelling."""
-    return re.sub(r":\d*$", "", authority.strip().lower()).strip("[].")
+    is_bare_ipv6 = authority.count(":") > 1 and "]" not in authority
+    host = authority if is_bare_ipv6 else re.sub(r":\d*$", "", authority)
+    return host.lower().strip("[]").removesuffix(".")
 
 
 class Guard:
-    """ASGI middleware. `state` has the server's `metrics`, and says whether this worker is `retiring`."""
-
-    def __init__(self, app: ASGIApp, state: State, access: Access) -> None:
-        self.app, self.state, self.access = app, state, access
+    def __init__(self, app: ASGIApp, metrics: Metrics, access: Access) -> None:
+        self.app, self.metrics, self.access = app, metrics, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self.app(scope, receive, send)
-            return
-        start, status = time.perf_counter(), 500
+        start, status, headers = time.perf_counter(), 500, MutableHeaders(scope=scope)
 
         async def watched_send(message: Message) -> None:
             nonlocal status
-            if message["type"] == "http.response.start":
-                status = message["status"]
-                if self.state.retiring:
-                    # The client will send its next request on a new connection, which a new worker takes.
-                    MutableHeaders(scope=message)["connection"] = "close"
+            status = message.get("status", status)  # Only an answer's first message has one.
             await send(message)
 
         try:
-            self.access.check(scope["path"], Headers(scope=scope))
-            if scope["method"] == "POST":
-                receive = _replay(await _read_body(Request(scope, receive)), receive)
-                # Every body is JSON, whatever it is labelled as. `curl -d` labels it as a form.
-                MutableHeaders(scope=scope)["content-type"] = "application/json"
-            await self.app(scope, receive, watched_send)
+            self.access.check(scope["path"], headers)
+            # Every body is JSON, whatever it is labelled as. `curl -d` labels it as a form.
+            headers["content-type"] = "application/json"
+            await self.app(scope, _limited(receive, int(headers.get("content-length", 0))), watched_send)
         except HTTPException as error:
-            await problem_response(error)(scope, receive, watched_send)
-        except ClientDisconnect:
-            status = 400
+            refusal = json_response({"detail": error.detail}, error.status_code, error.headers)
+            await refusal(scope, receive, watched_send)
         finally:
-            self.state.metrics.record(scope["path"], status, time.perf_counter() - start)
+            self.metrics.record(scope["path"], status, time.perf_counter() - start)
 
 
-async def _read_body(request: Request) -> bytes:
-    too_large = HTTPException(413, f"the body can have at most {limits.BODY_BYTES:,} bytes")
-    if int(request.headers.get("content-length", 0)) > limits.BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    try:
-        async with asyncio.timeout(limits.BODY_SECONDS):
-            async for chunk in request.stream():  # A body that is sent in chunks states no length.
-                body += chunk
-                if len(body) > limits.BODY_BYTES:
-                    raise too_large
-    except TimeoutError:
-        late = f"the body did not arrive within {limits.BODY_SECONDS} seconds"
-        raise HTTPException(408, late, {"Connection": "close"}) from None
-    return bytes(body)
+def _limited(receive: Receive, stated_length: int) -> Receive:
+    """A `receive` that refuses a body which is too large or too slow."""
+    too_large = f"the body can have at most {limits.BODY_BYTES:,} bytes"
+    if stated_length > limits.BODY_BYTES:
+        raise HTTPException(413, too_large)
+    deadline, length = time.monotonic() + limits.BODY_SECONDS, 0
 
+    async def limited() -> Message:
+        nonlocal length
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                message = await receive()
+        except TimeoutError:
+            late = f"the body did not arrive within {limits.BODY_SECONDS} seconds"
+            raise HTTPException(408, late, {"Connection": "close"}) from None
+        length += len(message.get("body", b""))
+        if length > limits.BODY_BYTES:  # A body that is sent in chunks states no length.
+            raise HTTPException(413, too_large)
+        return message
 
-def _replay(body: bytes, receive: Receive) -> Receive:
-    """A `receive` that gives the body which we have already read."""
-    unread = [{"type": "http.request", "body": body}]
-
-    async def replayed() -> Message:
-        return unread.pop() if unread else await receive()
-
-    return replayed
+    return limited

@@ -1,4 +1,4 @@
-"""Counts of requests and their times, over all the workers, in Prometheus's text format."""
+"""Counts and times over all the workers, for Prometheus."""
 
 import mmap
 from bisect import bisect_left
@@ -6,11 +6,14 @@ from collections.abc import Iterator, Mapping
 from math import prod
 
 import numpy as np
+from prometheus_client import CollectorRegistry, Info, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 
 OTHER = "other"
 ROUTES = ("/recommend", "/similar", "/score", "/explain", "/items", "/health", OTHER)
 STATUSES = ("200", "400", "401", "403", "404", "405", "408", "413", "422", "500", "503", OTHER)
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)  # upper bounds, in seconds
+DROP_REASONS = ("late_headers", "unread_answer", "too_many")
 EVENTS = {
     "switches": "Times that a run was loaded and took over.",
     "failed_switches": "Times that a run could not be loaded, and the old one stayed.",
@@ -31,49 +34,36 @@ class Metrics:
         self.statuses = shared_zeros(slots, len(ROUTES), len(STATUSES))
         self.buckets = shared_zeros(slots, len(ROUTES), len(BUCKETS) + 1)
         self.seconds = shared_zeros(slots, len(ROUTES))
-        self.events = {name: shared_zeros(1) for name in EVENTS}
+        self.drops = {reason: shared_zeros(slots) for reason in DROP_REASONS}
+        self.events = {name: shared_zeros(1) for name in EVENTS}  # Only the supervisor counts these.
 
     def record(self, path: str, status: int, seconds: float) -> None:
         route = ROUTES.index(path if path in ROUTES else OTHER)
-        self.statuses[
-            self.slot, route, STATUSES.index(str(status) if str(status) in STATUSES else OTHER)
-        ] += 1
+        outcome = STATUSES.index(str(status) if str(status) in STATUSES else OTHER)
+        self.statuses[self.slot, route, outcome] += 1
         self.buckets[self.slot, route, bisect_left(BUCKETS, seconds)] += 1
         self.seconds[self.slot, route] += seconds
 
-    def count(self, event: str) -> None:
-        self.events[event] += 1
+    def text(self, identity: Mapping[str, object]) -> bytes:
+        registry = CollectorRegistry()
+        registry.register(self)
+        # A folder's name need not be valid Unicode.
+        labels = {key: str(identity[key]).encode(errors="replace").decode() for key in ("run", "id", "model")}
+        Info("dglkg_run", "The run that is being served.", registry=registry).info(labels)
+        return generate_latest(registry)
 
-    def text(self, identity: Mapping[str, object]) -> str:
-        return "\n".join([*self._request_lines(), *self._run_lines(identity), ""])
-
-    def _request_lines(self) -> Iterator[str]:
-        yield from _heading("dglkg_requests_total", "counter", "Requests answered.")
-        for route, counts in zip(ROUTES, self.statuses.sum(0), strict=True):
-            for status, count in zip(STATUSES, counts, strict=True):
+    def collect(self) -> Iterator[Metric]:
+        requests = CounterMetricFamily("dglkg_requests", "Requests answered.", labels=["route", "status"])
+        times = HistogramMetricFamily("dglkg_request_seconds", "From headers to answer.", labels=["route"])
+        for number, route in enumerate(ROUTES):
+            for status, count in zip(STATUSES, self.statuses[:, number].sum(0), strict=True):
                 if count or status == "200":
-                    yield f'dglkg_requests_total{{route="{route}",status="{status}"}} {count:.0f}'
-        name = "dglkg_request_seconds"
-        yield from _heading(name, "histogram", "The time from a request's headers to its answer.")
-        totals = zip(ROUTES, self.buckets.sum(0).cumsum(1), self.seconds.sum(0), strict=True)
-        for route, counts, seconds in totals:
-            for bound, count in zip((*BUCKETS, "+Inf"), counts, strict=True):
-                yield f'{name}_bucket{{route="{route}",le="{bound}"}} {count:.0f}'
-            yield f'{name}_sum{{route="{route}"}} {seconds:.6f}'
-            yield f'{name}_count{{route="{route}"}} {counts[-1]:.0f}'
-
-    def _run_lines(self, identity: Mapping[str, object]) -> Iterator[str]:
+                    requests.add_metric([route, status], count)
+            buckets = zip([*map(str, BUCKETS), "+Inf"], self.buckets[:, number].sum(0).cumsum(), strict=True)
+            times.add_metric([route], list(buckets), self.seconds[:, number].sum())
+        drops = CounterMetricFamily("dglkg_dropped_connections", "Connections cut off.", labels=["reason"])
+        for reason, counts in self.drops.items():
+            drops.add_metric([reason], counts.sum())
+        yield from (requests, times, drops)
         for event, meaning in EVENTS.items():
-            yield from _heading(f"dglkg_{event}_total", "counter", meaning)
-            yield f"dglkg_{event}_total {self.events[event][0]:.0f}"
-        yield from _heading("dglkg_run_info", "gauge", "The run that is being served.")
-        labels = ",".join(f'{name}="{_escaped(identity[name])}"' for name in ("run", "id", "model"))
-        yield f"dglkg_run_info{{{labels}}} 1"
-
-
-def _heading(name: str, kind: str, meaning: str) -> list[str]:
-    return [f"# HELP {name} {meaning}", f"# TYPE {name} {kind}"]
-
-
-def _escaped(label: object) -> str:
-    return str(label).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+            yield CounterMetricFamily(f"dglkg_{event}", meaning, self.events[event][0])

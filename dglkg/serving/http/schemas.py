@@ -30,12 +30,12 @@ Candidates = Annotated[list[Id], ids(limits.LISTED_ITEMS, "The only items to cho
 Wanted = Id | Annotated[list[Id], ids(limits.RULE_VALUES, "An item needs one of these values.")]
 
 
-class Request(BaseModel):
+class RequestBody(BaseModel):
     # This also refuses the Python arguments that name a file or show other users.
     model_config = ConfigDict(extra="forbid")
 
 
-class WithReasons(Request):
+class WithReasons(RequestBody):
     paths: PathCount = 3
     hide_relations: Annotated[list[Relation], ids(limits.HIDDEN_RELATIONS, "Left out of reasons.")] = []
     max_hops: PositiveInt | None = None
@@ -60,14 +60,14 @@ class RecommendRequest(WithReasons):
         return self
 
 
-class SimilarRequest(Request):
+class SimilarRequest(RequestBody):
     items: Id | Annotated[list[Id], ids(limits.SIMILAR_ITEMS, "The items to find neighbours for.")]
     k: ListLength = 10
     candidates: Candidates | None = None
     skip_unknown: bool = True
 
 
-class ScoreRequest(Request):
+class ScoreRequest(RequestBody):
     pairs: Annotated[list[tuple[Id, Id]], ids(limits.PAIRS, "Each pair is a user and an item.")]
     skip_unknown: bool = True
 
@@ -91,13 +91,13 @@ class Recommendation(Item):
     paths: list[dict[str, Any]] | None = None
 
 
-class Neighbour(Item):
+class SimilarItem(Item):
     query: str
     rank: int
     score: float
 
 
-class Score(BaseModel):
+class PairScore(BaseModel):
     user: str
     item: str
     score: float
@@ -108,13 +108,13 @@ class Recommendations(BaseModel):
     unknown: list[str]
 
 
-class Neighbours(BaseModel):
-    similar: list[Neighbour]
+class SimilarItems(BaseModel):
+    similar: list[SimilarItem]
     unknown: list[str]
 
 
-class Scores(BaseModel):
-    scores: list[Score]
+class PairScores(BaseModel):
+    scores: list[PairScore]
     unknown: list[str]
 
 

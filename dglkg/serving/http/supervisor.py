@@ -6,6 +6,8 @@ runs, the supervisor loads the new one while the old workers go on answering, an
 listening socket stays open throughout.
 """
 
+import asyncio
+import gc
 import os
 import signal
 import socket
@@ -13,8 +15,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from multiprocessing.connection import Connection, Pipe
+from multiprocessing.context import ForkProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,11 +28,18 @@ from dglkg.serving.http.app import create_app
 from dglkg.serving.http.guard import Access
 from dglkg.serving.http.metrics import Metrics
 from dglkg.serving.http.served_run import ServedRun, Wording
-from dglkg.serving.http.worker import FINISHING_SECONDS, Worker
+from dglkg.serving.http.worker import FINISHING_SECONDS, WorkerServer
 
 POLL_SECONDS = 0.1
 # The workers of at most this many runs are alive at once. A further switch waits for the oldest to end.
 GENERATIONS = 3
+
+
+class Worker(NamedTuple):
+    process: ForkProcess
+    slot: int  # in the metrics
+    # Our end of a pipe on which nothing is sent. The worker retires when it closes, as it does if we die.
+    lifeline: Connection
 
 
 class Supervisor:
@@ -79,37 +90,53 @@ class Supervisor:
             self.app.state.run = ServedRun(self.last_tried, self.wording)
         except Exception as error:  # Whatever is wrong with the new run, the old one must keep serving.
             log.error(f"still serving {self.app.state.run.identity['run']}, because: {error}")
-            self.metrics.count("failed_switches")
+            self.metrics.events["failed_switches"] += 1
             return
         finally:
             release_free_memory()  # One of the two runs has been dropped, and a run is large.
         # New connections wait in the socket's backlog for the moment between these two steps.
         for worker in self.workers:
-            worker.retire()
+            worker.lifeline.close()
         self._start_workers()
-        self.metrics.count("switches")
+        self.metrics.events["switches"] += 1
         log.info(f"now serving {self.last_tried}")
 
     def _start_workers(self) -> None:
         """Fork workers until there are `size` that are not retiring."""
-        while sum(not worker.is_retiring for worker in self.workers) < self.size:
+        while sum(not worker.lifeline.closed for worker in self.workers) < self.size:
             slot = min(set(range(GENERATIONS * self.size)) - {worker.slot for worker in self.workers})
-            self.workers.append(Worker(self.app, self.listener, slot, self.workers))
+            theirs, ours = Pipe(duplex=False)
+            process = ForkProcess(target=self._work, args=(slot, theirs, ours), daemon=True)
+            process.start()
+            self.workers.append(Worker(process, slot, ours))
+            theirs.close()
+
+    def _work(self, slot: int, lifeline: Connection, supervisors_end: Connection) -> None:
+        """The life of a worker, in its own process."""
+        for inherited in (supervisors_end, *(worker.lifeline for worker in self.workers)):
+            inherited.close()  # A pipe stays open while any process holds a copy of its end.
+        # A collection writes to every object that it visits, which would copy the shared pages.
+        gc.freeze()
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # uvicorn handles this and SIGTERM while it serves.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        self.metrics.slot = slot
+        asyncio.run(WorkerServer(self.app, self.metrics, self.listener, lifeline).serve([self.listener]))
 
     def _forget_ended_workers(self) -> None:
         for worker in [worker for worker in self.workers if not worker.process.is_alive()]:
             # Ctrl-C reaches the workers too, and they may end before we have seen it.
-            if not (worker.is_retiring or self.should_stop):
+            if not (worker.lifeline.closed or self.should_stop):
                 log.warning(f"a worker ended with status {worker.process.exitcode}; starting another")
-                self.metrics.count("worker_restarts")
+                self.metrics.events["worker_restarts"] += 1
             self.workers.remove(worker)
-            worker.retire()
+            worker.lifeline.close()
             worker.process.close()
 
     def _stop_workers(self) -> None:
         """Let each worker finish the requests that it has begun."""
         for worker in self.workers:
-            worker.retire()
+            worker.lifeline.close()
             worker.process.terminate()
         deadline = time.monotonic() + FINISHING_SECONDS
         for worker in self.workers:

@@ -1,108 +1,122 @@
-"""A worker: a forked process that answers requests with the run that it was forked with."""
+"""What runs in a worker: uvicorn, with deadlines on its connections and a way to retire without loss."""
 
 import asyncio
-import gc
-import multiprocessing
-import signal
+import resource
 import socket
 import time
-from collections.abc import Sequence
+from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from dglkg.serving.http import limits
+from dglkg.serving.http.metrics import OTHER, Metrics
 
-IDLE_SECONDS = 5  # after which an idle connection is closed
 # How long a retiring worker waits for its connections to close, and then for the last answers.
-RETIRING_SECONDS, FINISHING_SECONDS = 2 * IDLE_SECONDS, 30
+RETIRING_SECONDS, FINISHING_SECONDS = 2 * limits.IDLE_SECONDS, 30
 # A connection is counted only a moment after it is accepted.
 SETTLING_SECONDS = 0.1
+# asyncio accepts connections in batches, and up to four batches hold files before others have made room.
+ACCEPT_BATCH, SPARE_FILES = 8, 64
+BACKLOG = 2048  # connections that wait in the kernel to be accepted
 
 
-class Worker:
-    """The supervisor's handle on a worker.
+class ClientConnection(H11Protocol):
+    """uvicorn alone waits for ever for a client to send its headers, or to read its answer."""
 
-    A pipe joins them, and nothing is sent on it. The worker retires when the supervisor's end closes, which
-    also happens if the supervisor is killed.
+    def __init__(self, metrics: Metrics, capacity: int, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.metrics, self.capacity, self.waiting_since = metrics, capacity, time.monotonic()
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        if len(self.connections) > self.capacity:
+            # Refusing the newest would let idle connections shut out real requests.
+            connections: set[Any] = self.connections
+            waiting = (each for each in connections if each.waits_for_client())
+            min(waiting, key=lambda each: each.waiting_since).drop("too_many")
+
+    def on_response_complete(self) -> None:
+        self.waiting_since = time.monotonic()
+        super().on_response_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        if not self.has_request():  # Otherwise it is the body that is malformed, and the guard counts it.
+            self.metrics.record(OTHER, 400, 0)
+        super().send_400_response(msg)
+
+    def has_request(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
+
+    def waits_for_client(self) -> bool:
+        """Whether the client has yet to send headers, to finish a body, or to read an answer."""
+        return not self.has_request() or self.cycle.more_body or self.flow.write_paused
+
+    def drop_if_late(self) -> None:
+        waited = time.monotonic() - self.waiting_since
+        if self.transport.get_write_buffer_size():
+            if waited > limits.READING_SECONDS:
+                self.drop("unread_answer")
+        elif not self.has_request() and waited > limits.HEADER_SECONDS:
+            self.drop("late_headers")
+
+    def drop(self, reason: str) -> None:
+        self.metrics.drops[reason][self.metrics.slot] += 1
+        self.connections.discard(self)
+        self.transport.abort()  # `close` would wait until the client had read everything.
+
+
+class WorkerServer(uvicorn.Server):
+    """Serves until a signal, or until it has retired, which it does when `lifeline` closes.
+
+    uvicorn's own shutdown closes idle connections, and so loses a request that is already on its way. To
+    retire, this server stops accepting, and asks each client to close its connection after its next answer.
     """
 
-    def __init__(self, app: FastAPI, listener: socket.socket, slot: int, others: Sequence["Worker"]) -> None:
-        context, self.slot = multiprocessing.get_context("fork"), slot
-        theirs, self.lifeline = context.Pipe(duplex=False)
-        lifelines = [worker.lifeline for worker in (self, *others)]
-        self.process = context.Process(
-            target=_work, args=(app, listener, slot, theirs, lifelines), daemon=True
+    def __init__(self, app: ASGIApp, metrics: Metrics, listener: socket.socket, lifeline: Connection) -> None:
+        free_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - len(list(Path("/dev/fd").iterdir()))
+        protocol: Any = partial(ClientConnection, metrics, min(limits.CONNECTIONS, free_files - SPARE_FILES))
+        config = uvicorn.Config(
+            app,
+            http=protocol,
+            ws="none",
+            lifespan="off",
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            backlog=ACCEPT_BATCH,
+            timeout_keep_alive=limits.IDLE_SECONDS,
+            timeout_graceful_shutdown=FINISHING_SECONDS,
         )
-        self.process.start()
-        theirs.close()
-
-    @property
-    def is_retiring(self) -> bool:
-        return self.lifeline.closed
-
-    def retire(self) -> None:
-        """Have it take no new connections, and end once it has answered on those that it has."""
-        self.lifeline.close()
-
-
-def _work(
-    app: FastAPI, listener: socket.socket, slot: int, lifeline: Connection, inherited: list[Connection]
-) -> None:
-    for supervisors_end in inherited:
-        supervisors_end.close()
-    # A collection writes to every object that it visits, which would copy the shared pages.
-    gc.freeze()
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # uvicorn handles this and SIGTERM while it serves.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    app.state.metrics.slot = slot
-    config = uvicorn.Config(
-        app,
-        ws="none",
-        lifespan="off",
-        log_level="warning",
-        access_log=False,
-        server_header=False,
-        limit_concurrency=limits.CONNECTIONS,
-        timeout_keep_alive=IDLE_SECONDS,
-        timeout_graceful_shutdown=FINISHING_SECONDS,
-    )
-    asyncio.run(RetiringServer(config, app, listener, lifeline).serve([listener]))
-
-
-class RetiringServer(uvicorn.Server):
-    """uvicorn's own shutdown closes idle connections, and so loses a request that is already on its way.
-
-    This server first stops accepting, and asks each client to close its connection after its next answer.
-    """
-
-    def __init__(
-        self, config: uvicorn.Config, app: FastAPI, listener: socket.socket, lifeline: Connection
-    ) -> None:
         super().__init__(config)
-        self.app, self.listener, self.lifeline = app, listener, lifeline
+        self.listener, self.lifeline = listener, lifeline
         self.retired_at: float | None = None
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        self.listener.listen(BACKLOG)  # asyncio takes one figure for both the batch and the backlog.
         asyncio.get_running_loop().add_reader(self.lifeline, self._retire)
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        # After a signal, the lifeline may close when the listener already has.
-        asyncio.get_running_loop().remove_reader(self.lifeline)
-        await super().shutdown(sockets)
 
     def _retire(self) -> None:
         loop = asyncio.get_running_loop()
         loop.remove_reader(self.lifeline)
-        loop.remove_reader(self.listener)
-        self.app.state.retiring, self.retired_at = True, time.monotonic()
+        if not self.should_exit:  # After a signal, uvicorn closes the listener itself.
+            loop.remove_reader(self.listener)
+        self.retired_at = time.monotonic()
+        # uvicorn adds these headers to each answer, and copies the first list to the second every second.
+        for headers in (self.config.encoded_headers, self.server_state.default_headers):
+            headers.append((b"connection", b"close"))
 
     async def on_tick(self, counter: int) -> bool:
         """Whether to shut down. uvicorn asks ten times a second."""
+        connections: list[Any] = list(self.server_state.connections)
+        for connection in connections:
+            connection.drop_if_late()
         if self.retired_at is not None:
-            patience = RETIRING_SECONDS if self.server_state.connections else SETTLING_SECONDS
+            patience = RETIRING_SECONDS if connections else SETTLING_SECONDS
             self.should_exit |= time.monotonic() - self.retired_at > patience
         return await super().on_tick(counter)
