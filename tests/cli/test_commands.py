@@ -188,6 +188,6 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     out, errors = finish(
         start(sys.executable, site / "bin/dglkg", "demo", cwd=tmp_path, PYTHONPATH=str(site))
     )
-    assert list(site.glob("dglkg/paths/__pycache__/*.nbi"))  # so it was this copy that ran
+    assert list(site.glob("dglkg/paths/**/*.nbi"))  # so it was this copy that ran
     assert "generated" in errors and len(re.findall("you liked", out)) >= 5
     assert "you liked" in (tmp_path / "dglkg-demo/report.html").read_text().lower()
