@@ -11,7 +11,7 @@ import torch
 import dglkg
 from dglkg.distributed.group import connect
 from dglkg.models.kprn import lstm, network
-from dglkg.models.kprn.preparing import starting_weights
+from dglkg.models.kprn.starting_weights import starting_weights
 from dglkg.models.kprn.trainer import KPRNTrainer
 from tests.benchmarks.baselines import PaddedKPRN
 from tests.benchmarks.common import answer, apart, median_seconds, options, show

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from dglkg.graph.paths import Paths
-from dglkg.models.kprn import fused_lstm, lstm, network
+from dglkg.models.kprn import lstm, network
 from dglkg.models.kprn.inputs import Graph
 from dglkg.models.kprn.network import KPRN, SCALAR_GAIN
-from dglkg.paths.count.three_hops import ONE_PATH, Walk
+from dglkg.paths.count.route_counts import ONE_PATH, Walk
 from tests.support import small
 
 
@@ -51,7 +51,9 @@ def plain_path_score(model, data, nodes, relations):
     )
     onward = model.relations[relations] if model.config.relations else 0 * model.relations[relations]
     counts = torch.tensor([[interactions(data, node)] for node in nodes])
-    kinds = model.types[data.types[nodes].tolist()] + model.config.degrees * counts.log1p() * model.degree
+    kinds = model.types[data.types[nodes].tolist()]
+    if model.config.degrees:
+        kinds = kinds + counts.log1p() * model.degree
     trusted = torch.stack([trust(model, data, node) * model.entities[node] for node in nodes])
     steps = torch.cat([trusted, kinds, onward], 1)
     weights = {
@@ -89,7 +91,7 @@ def test_scores_shares_and_gradients(data, monkeypatch, fused, settings):
             s = torch.stack(
                 [plain_path_score(model, data, *path) for path in zip(own.nodes, own.relations, strict=True)]
             )
-            s = s / config.gamma + torch.from_numpy(own.log_weights) * config.path_weights
+            s = s / config.gamma + (torch.from_numpy(own.log_weights) if config.path_weights else 0)
             score = s.mean() if config.pooling == "mean" else s.exp().sum().log()
             wanted_shares.append(s.softmax(0))
         if config.walk_counts:
@@ -147,10 +149,10 @@ def test_a_shared_prefix_is_one_step(data):
 
 def test_the_fast_tanh_is_close_everywhere():
     points = np.linspace(-30, 30, 6001, dtype=np.float32)
-    assert np.abs([fused_lstm._tanh(x) for x in points] - np.tanh(points)).max() < 2e-6
+    assert np.abs([lstm._tanh(x) for x in points] - np.tanh(points)).max() < 2e-6
 
 
-@pytest.mark.parametrize("implementation", [fused_lstm.fused_lstm, lstm.plain_lstm])
+@pytest.mark.parametrize("implementation", [lstm.fused_lstm, lstm.plain_lstm])
 def test_bfloat16_rounds_the_scores_and_gradients_and_no_more(data, monkeypatch, implementation):
     monkeypatch.setattr(network, "fused_lstm", implementation)
     model, users, items, paths = build(data)

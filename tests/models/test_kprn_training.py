@@ -11,13 +11,11 @@ import torch
 import dglkg
 from dglkg.distributed.group import connect
 from dglkg.graph import devices
-from dglkg.models.kprn import negatives
-from dglkg.models.kprn.epochs import choose_targets
-from dglkg.models.kprn.negatives import Negatives
-from dglkg.models.kprn.preparing import starting_weights
+from dglkg.models.kprn.examples import Negatives, choose_targets
 from dglkg.models.kprn.scorer import KPRNScorer
+from dglkg.models.kprn.starting_weights import starting_weights
 from dglkg.models.kprn.trainer import KPRNTrainer
-from dglkg.paths.count.three_hops import Walk
+from dglkg.paths.count.route_counts import Walk
 from dglkg.scoring.queries import Queries
 from tests.support import hops, small
 
@@ -39,7 +37,7 @@ def test_targets_leave_the_graph_in_both_directions(data):
 
 @pytest.mark.parametrize("hard_share", [0, 0.5, 1])
 def test_negatives_are_unseen_and_drawn_with_their_stated_chances(data, monkeypatch, hard_share):
-    monkeypatch.setattr(negatives, "CANDIDATES", 6)
+    monkeypatch.setattr("dglkg.models.kprn.examples.CANDIDATES", 6)
     config = small("kprn", hard_share=hard_share, negatives=20_000)
     targets, graph = epoch_of(config, data)
     examples = Negatives(config, data).draw(targets, graph, 1, connect())
@@ -56,7 +54,7 @@ def test_negatives_are_unseen_and_drawn_with_their_stated_chances(data, monkeypa
 
 
 def test_hard_negatives_are_what_the_counts_propose(data, monkeypatch):
-    monkeypatch.setattr(negatives, "CANDIDATES", 3)
+    monkeypatch.setattr("dglkg.models.kprn.examples.CANDIDATES", 3)
     config = small("kprn", hard_share=1, negatives=200, hold_out=0.4)
     targets, graph = epoch_of(config, data)
     visible = data.holding_out(choose_targets(config, data, 1).hidden)

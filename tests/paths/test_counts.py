@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from dglkg.paths.count.counts import SparseRows, follow, meet, strongest
+from dglkg.paths.count.counts import SparseRows, excluding, follow, meet, strongest
 
 
 def random_matrix(rows, columns, seed):
@@ -54,9 +54,17 @@ def test_strongest_agrees_with_a_stable_sort(k):
         assert best.row(row)[1].tolist() == values[expected].tolist()
 
 
+def test_excluding_zeroes_the_cells_that_the_other_matrix_has():
+    matrix, excluded = random_matrix(7, 30, 0), random_matrix(7, 30, 1)
+    kept = dense(excluding(sparse(matrix), sparse(excluded)))
+    np.testing.assert_array_equal(kept, np.where(excluded > 0, 0, matrix))
+
+
 def test_shapes_that_would_read_out_of_bounds_are_refused():
     rows = sparse(np.ones((1, 3)))
     with pytest.raises(ValueError, match="hop"):
         follow(rows, sparse(np.ones((2, 3))))
     with pytest.raises(ValueError, match="ends"):
         meet(rows, sparse(np.ones((2, 3))), np.array([[2]]))
+    with pytest.raises(ValueError, match="shape"):
+        excluding(rows, sparse(np.ones((2, 3))))

@@ -13,9 +13,8 @@ import dglkg
 from dglkg.config import PathSettings
 from dglkg.graph.backend import dgl, one_thread
 from dglkg.paths.sample.finder import PathFinder
-from dglkg.paths.sample.visits import Visit
-from dglkg.paths.sample.walker import Walker
-from dglkg.paths.sample.walks import Walks
+from dglkg.paths.sample.walk_graph import Visit
+from dglkg.paths.sample.walks import HALF, STEP, Walker
 from tests.support import generated, hops
 
 
@@ -153,12 +152,29 @@ def test_a_few_paths_stand_for_those_that_were_not_tried():
 
 
 def test_any_thread_walks_as_dgl_does_on_the_main_thread(data):
-    walker, starts = Walker(PathFinder(data, PathSettings()).graph.choices), np.arange(30, dtype=np.int32)
+    walker = Walker(PathFinder(data, PathSettings()).graph.choices, walks=1, depth=3, seed=0)
+    starts = np.arange(30, dtype=np.int32)
     with one_thread():
         dgl.seed(7)
         wanted = dgl.sampling.random_walk(walker.graph, torch.from_numpy(starts), length=3)[0]
     with ThreadPoolExecutor(1) as other:
-        np.testing.assert_array_equal(other.submit(walker.walk, starts, 3, 7).result().nodes, wanted)
+        np.testing.assert_array_equal(
+            other.submit(walker.steps, starts, 3, 7).result()["node"], wanted[:, 1:]
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("dglkg.paths.sample.walks.THREAD_GENERATOR", "a_name_that_dgl_lacks"),
+        ("dglkg.paths.sample.walks.PCG_MULTIPLIER", 5),
+    ],
+    ids=["no such name", "another kind of generator"],
+)
+def test_a_dgl_whose_generator_cannot_be_set_is_refused(data, monkeypatch, name, value):
+    monkeypatch.setattr(name, value)
+    with pytest.raises(dglkg.DglkgError, match=r"cannot seed the random walks .* install DGL from"):
+        dglkg.PathSampler(data).sample([("u0", "i1")])
 
 
 @pytest.mark.parametrize("cached_nodes", [5, 1_000])
@@ -168,7 +184,7 @@ def test_eight_threads_and_a_small_cache_change_no_path(data, cached_nodes):
     alone = PathFinder(data, PathSettings())
     wanted = [alone(users[request], items[request]) for request in requests]
 
-    limit = cached_nodes * Walks.bytes_per_row(128, 3)
+    limit = cached_nodes * 128 * 3 * (STEP.itemsize + HALF.itemsize)
     shared = PathFinder(data, PathSettings(), cache_bytes=limit)
     with ThreadPoolExecutor(8) as threads:
         found = list(threads.map(lambda request: shared(users[request], items[request]), requests))

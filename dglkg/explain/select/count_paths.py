@@ -1,9 +1,11 @@
 """Explain a score that comes from path counts.
 
 A count is a sum over paths, so each path is credited with its share of what its counts added to the score.
+A *leg* is a path's last two hops: a start, a shared node and an item.
 Paths that differ only in which other user they pass through are one *family*, for which the heaviest stands.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
@@ -12,14 +14,28 @@ import numpy as np
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import LIKED_BY, LIKES, encode_relation
 from dglkg.graph.paths import Paths
-from dglkg.paths.count.legs import Legs, find_legs
-from dglkg.paths.count.route_counts import PROFILE, PathCount, PathCounts, Reach
+from dglkg.paths.count.route_counts import EDGE_LIMIT, PROFILE, PathCount, PathCounts, Reach
 from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.queries import Queries
 
 MAX_HOPS = 5
 OFFERED_PER_SHOWN = 8  # how many families are offered for each reason that is shown
 FACT = -2  # marks a hop whose relation has yet to be looked up
+
+
+class Legs(NamedTuple):
+    """The legs from one query to some items, on one route. Each array has an entry for each leg."""
+
+    places: np.ndarray  # the item's place among those asked for
+    starts: np.ndarray  # a row of the route's first hop
+    shared: np.ndarray  # a column of it
+    weights: np.ndarray  # the product of the start's weight and the two hops' entries
+    nodes: np.ndarray  # [3, legs]: the node numbers of the start, the shared node and the item
+
+    def counted_by(self, count: PathCount, columns: np.ndarray) -> np.ndarray:
+        """What each leg adds to this count of its item."""
+        factors = count.start_factors[self.starts] * count.shared_factors[self.shared]
+        return self.weights * factors * count.item_factors[columns[self.places]]
 
 
 class Families(NamedTuple):
@@ -95,38 +111,31 @@ class CountExplainer(Explainer):
     def score_drop(self, query: Queries, column: int, removed: Paths) -> float:
         """The counts lose every leg that uses one of the edges. Degrees, and any other evidence, stay."""
         reach, columns, lost = Reach(self.all_counts, query), np.array([column]), {}
-        size, item = self.data.n_nodes + 1, self.data.catalogue.nodes(column)
+        user, size = query.start_nodes(self.data)[0], self.data.n_nodes + 1
         gone = [head * size + tail for head, _, tail in removed.edges()]
         for count in self.counts:
-            legs = find_legs(reach, count, columns)
-            starts, shared = self._start_nodes(count, legs), count.route.shared_nodes[legs.shared]
-            hops = [
-                query.start_nodes(self.data) * size + starts,
-                starts * size + shared,
-                shared * size + item,
-            ]
-            lost[count.name] = float(legs.counted_by(count, columns)[np.isin(hops, gone).any(0)].sum())
+            legs = _find_legs(reach, count, columns)
+            nodes = np.insert(legs.nodes, 0, user, axis=0)
+            is_cut = np.isin(nodes[:-1] * size + nodes[1:], gone).any(0)
+            lost[count.name] = float(legs.counted_by(count, columns)[is_cut].sum())
         return self.drop(reach, columns, lost)
 
     def _families(
         self, reach: Reach, counts: list[PathCount], columns: np.ndarray, per_unit: Mapping[str, np.ndarray]
     ) -> Families:
         """The families of these counts. `per_unit` is as `credits` gives it."""
-        found = []
         # Counts with the same start and route have the same legs, which are found once.
-        legs_of: dict[tuple[str, int], tuple[PathCount, Legs, list[np.ndarray]]] = {}
-        user, items = reach.queries.start_nodes(self.data), self.data.catalogue.nodes(columns)
+        groups = defaultdict(list)
         for count in counts:
-            if (credit := per_unit[count.name]).any():
-                if (key := (count.start, id(count.route))) not in legs_of:
-                    legs_of[key] = count, find_legs(reach, count, columns), []
-                _, legs, credits = legs_of[key]
-                credits.append(legs.counted_by(count, columns) * credit[legs.places])
-        for count, legs, credits in legs_of.values():
-            starts, shared = self._start_nodes(count, legs), count.route.shared_nodes[legs.shared]
-            number = np.full(len(starts), [each.name for each in self.counts].index(count.name))
-            is_simple = (shared != user) & (starts != user) & (starts != items[legs.places])
-            is_simple &= shared != items[legs.places]
+            if per_unit[count.name].any():
+                groups[count.start, count.route].append(count)
+        user, found = reach.queries.start_nodes(self.data), []
+        for group in groups.values():
+            legs = _find_legs(reach, group[0], columns)
+            credits = [legs.counted_by(each, columns) * per_unit[each.name][legs.places] for each in group]
+            starts, shared, items = legs.nodes
+            number = np.full(len(starts), [each.name for each in self.counts].index(group[0].name))
+            is_simple = (starts != user) & (shared != user) & (starts != items) & (shared != items)
             found.append(Families(legs.places, starts, shared, np.sum(credits, 0), number).where(is_simple))
         return self._merged(_joined(found))
 
@@ -136,25 +145,23 @@ class CountExplainer(Explainer):
         from_profile = np.array([count.start == PROFILE for count in self.counts], bool)[legs.counts]
         # A friend is both the start and the shared node, and all friends are one family.
         starts = np.where(through_users & (legs.starts == legs.shared), -1, legs.starts)
-        kinds = 4 * legs.places + 2 * from_profile + through_users
-        keys = np.stack([np.where(through_users, -1, legs.shared), starts, kinds])
+        shared = np.where(through_users, -1, legs.shared)
+        keys = np.stack([shared, starts, through_users, from_profile, legs.places])
         order = np.lexsort((-legs.credits, *keys))
         firsts = np.flatnonzero(np.diff(keys[:, order], prepend=-2).any(0))
         credits = np.add.reduceat(legs.credits[order], firsts) if len(order) else legs.credits
         return legs.where(order[firsts])._replace(credits=credits)
 
     def _paths_to(self, reach: Reach, place: int, column: int, families: Families, limit: int) -> Paths:
-        """The paths that stand for one item's best families. One that lowered the score is offered only
-        if there is nothing else."""
+        """The paths that stand for one item's best families."""
         credits = families.credits
+        # A family that lowered the score is offered only if there is nothing else.
         credits = np.maximum(credits, 0) if (credits > 0).any() else np.full(len(credits), 1.0)
         rows = np.argsort(-credits, kind="stable")[: min(limit, np.count_nonzero(credits))]
         nodes, relations = np.full((len(rows), MAX_HOPS + 1), -1), np.full((len(rows), MAX_HOPS), -1)
-        for row, family in enumerate(zip(*families.where(rows), strict=True)):
-            _, start, shared, _, count = family
-            path, hops = self._path(
-                reach, self.counts[count], start, shared, self.data.catalogue.nodes(column)
-            )
+        item = self.data.catalogue.nodes(column)
+        for row, (_, start, shared, _, count) in enumerate(zip(*families.where(rows), strict=True)):
+            path, hops = self._path(reach, self.counts[count], start, shared, item)
             if len(set(path)) == len(path):
                 nodes[row, : len(path)], relations[row, : len(hops)] = path, hops
         is_fact = relations == FACT
@@ -168,12 +175,11 @@ class CountExplainer(Explainer):
         if earlier := reach.counts.counts.get(count.start):
             # The start is an item that another count reached. Take that count's heaviest way there.
             columns = self.data.catalogue.columns(np.array([start]))
-            legs = find_legs(reach, earlier, columns)
+            legs = _find_legs(reach, earlier, columns)
             if not len(legs.places):
                 return [], []
             best = legs.counted_by(earlier, columns).argmax()
-            leg = self._start_nodes(earlier, legs)[best], earlier.route.shared_nodes[legs.shared[best]]
-            nodes, relations = self._path(reach, earlier, *leg, start)
+            nodes, relations = self._path(reach, earlier, *legs.nodes[:, best])
             if not nodes:
                 return [], []
         else:
@@ -188,10 +194,39 @@ class CountExplainer(Explainer):
     def _is_through_users(self, count: PathCount) -> bool:
         return count.route.back is self.routes.users.back
 
-    def _start_nodes(self, count: PathCount, legs: Legs) -> np.ndarray:
-        if count.start == PROFILE:
-            return self.routes.profile_nodes[legs.starts].astype(np.int64)
-        return self.data.catalogue.nodes(legs.starts)
+
+def _find_legs(reach: Reach, count: PathCount, columns: np.ndarray) -> Legs:
+    """The legs of a count for a single query. They are the same for all counts of that start and route."""
+    routes, first, back = reach.counts.routes, count.route.first, count.route.back
+    starts, start_weights = reach.starts(count.start).row(0)
+    # As in the count itself, a very long history is followed from its strongest starts only.
+    order = np.argsort(-start_weights * count.start_factors[starts], kind="stable")
+    edges = first.offsets[starts[order] + 1] - first.offsets[starts[order]]
+    order = order[np.cumsum(edges) - edges < EDGE_LIMIT]
+    starts, start_weights = starts[order], start_weights[order]
+    # The entries of the first hop that leave the starts, and those of the second that reach the items.
+    origins, outward = _ranges(first.offsets[starts], first.offsets[starts + 1])
+    places, inward = _ranges(back.offsets[columns], back.offsets[columns + 1])
+
+    # Join the two hops on their shared node.
+    by_node = np.argsort(back.columns[inward], kind="stable")
+    sources, reached = back.columns[inward[by_node]], first.columns[outward]
+    left, right = _ranges(np.searchsorted(sources, reached), np.searchsorted(sources, reached, "right"))
+    origins, shared, outward = origins[left], reached[left], outward[left]
+    places, inward = places[by_node[right]], inward[by_node[right]]
+
+    weights = start_weights[origins] * first.values[outward] * back.values[inward]
+    starts, item_nodes = starts[origins].astype(np.int64), routes.catalogue.nodes
+    start_nodes = routes.profile_nodes[starts] if count.start == PROFILE else item_nodes(starts)
+    nodes = np.stack([start_nodes, count.route.shared_nodes[shared], item_nodes(columns[places])])
+    return Legs(places, starts, shared, weights, nodes)
+
+
+def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each number in these ranges: which range it is in, and the number."""
+    lengths = stops - starts
+    owners = np.repeat(np.arange(len(starts)), lengths)
+    return owners, np.arange(len(owners)) + (stops - np.cumsum(lengths))[owners]
 
 
 def _joined(families: list[Families]) -> Families:

@@ -1,9 +1,8 @@
 """What the network reads: a graph, and batches of (user, item) pairs with their paths in it."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,20 +13,20 @@ from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import USER, encode_relation
 from dglkg.graph.edges import Edges
 from dglkg.graph.paths import Paths
-from dglkg.models.kprn.prefixes import PrefixTree
+from dglkg.models.kprn.lstm import PrefixTree
 from dglkg.models.kprn.settings import KPRNConfig
-from dglkg.paths.count.three_hops import Walk
+from dglkg.paths.count.route_counts import Walk
 from dglkg.paths.sample.finder import PathFinder
-from dglkg.paths.sample.walk_cache import CACHE_BYTES
 from dglkg.paths.sample.walk_graph import WalkGraph
+from dglkg.paths.sample.walks import CACHE_BYTES
+from dglkg.paths.sample.workers import map_ahead
 
-T = TypeVar("T")
 # An epoch visits users in a random order, so it is much faster if all their walks fit in the cache.
 EPOCH_CACHE_BYTES = 2**30
 NO_GUESTS = np.empty(0, np.float32)
 
 
-class Batch(NamedTuple):
+class PathBatch(NamedTuple):
     """Some pairs and their paths. Nodes are given by their places in `numbers`."""
 
     numbers: Tensor  # [nodes]: the distinct nodes, in ascending order
@@ -40,10 +39,10 @@ class Batch(NamedTuple):
     log_weights: Tensor  # [paths]
     tree: PrefixTree
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> "PathBatch":
         """The batch on a device. `numbers` stays on the host, where the embeddings' owners are looked up."""
         moved = {name: getattr(self, name).to(device, non_blocking=True) for name in self._fields[1:-1]}
-        return Batch(self.numbers, tree=self.tree.to(device), **moved)
+        return PathBatch(self.numbers, tree=self.tree.to(device), **moved)
 
 
 class Graph(NamedTuple):
@@ -77,7 +76,7 @@ class Graph(NamedTuple):
     def counts(
         self, config: KPRNConfig, history: sp.csr_array, rows: np.ndarray, columns: np.ndarray
     ) -> np.ndarray:
-        """`Batch.counts` for history `rows[n]` and item `columns[n]`, or zeros if the model reads none.
+        """`PathBatch.counts` for history `rows[n]` and item `columns[n]`, or zeros if the model reads none.
 
         Most of the cost is for each distinct row, so ask for many pairs at once.
         """
@@ -93,7 +92,7 @@ class Graph(NamedTuple):
         paths: Paths,
         counts: np.ndarray,
         guest_interactions: np.ndarray = NO_GUESTS,
-    ) -> Batch:
+    ) -> PathBatch:
         """The network's input for these pairs of node numbers.
 
         A *guest* is a user as the graph does not have them: a visitor, or a known user with more items.
@@ -119,7 +118,7 @@ class Graph(NamedTuple):
             "log_weights": paths.log_weights,
         }
         tree = PrefixTree.of(places.take(paths.nodes), paths.relations, self.end_relation)
-        return Batch(tree=tree, **{name: torch.from_numpy(array) for name, array in arrays.items()})
+        return PathBatch(tree=tree, **{name: torch.from_numpy(array) for name, array in arrays.items()})
 
 
 def end_relation(data: Dataset) -> int:
@@ -127,20 +126,31 @@ def end_relation(data: Dataset) -> int:
     return encode_relation(len(data.relations))
 
 
-def prefetched(make: Callable[[T], Batch], requests: Iterable[T], device: torch.device) -> Iterator[Batch]:
-    """`map(make, requests)`, made ahead on other threads while the caller computes on the device.
+class BatchMaker:
+    """Makes batches from these pairs of known users and items, as node numbers.
 
-    One thread keeps a CPU busy. A GPU needs more, and leaves all of this process's threads free.
+    The walks and counts of all the pairs are found at once, which costs far less than a batch at a time.
     """
-    threads = 1 if device.type == "cpu" else torch.get_num_threads()
-    with ThreadPoolExecutor(threads) as pool:
-        waiting: deque[Future[Batch]] = deque()
-        for request in requests:
-            waiting.append(pool.submit(make, request))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+
+    def __init__(
+        self, config: KPRNConfig, data: Dataset, graph: Graph, users: np.ndarray, items: np.ndarray, draw: int
+    ) -> None:
+        self.graph, self.users, self.items = graph, users, items
+        self.counts = graph.counts(config, graph.history, users, data.catalogue.columns(items))
+        self.finder = graph.finder(config, data, draw)
+        self.finder.prepare(users, items)
+
+    def batches(self, sizes: Iterable[int], device: torch.device) -> Iterator[PathBatch]:
+        """The pairs in order, in batches of these sizes. Threads make them while the caller computes."""
+        # One thread keeps a CPU busy. A GPU needs more, and leaves all of this process's threads free.
+        threads = 1 if device.type == "cpu" else torch.get_num_threads()
+        ends = np.cumsum([0, *sizes])
+        with ThreadPoolExecutor(threads) as pool:
+            yield from map_ahead(pool, self._batch, map(slice, ends[:-1], ends[1:]), threads)
+
+    def _batch(self, pairs: slice) -> PathBatch:
+        users, items = self.users[pairs], self.items[pairs]
+        return self.graph.batch(users, items, self.finder(users, items), self.counts[pairs])
 
 
 def pairs_at_once(config: KPRNConfig, device: torch.device) -> int:

@@ -13,16 +13,15 @@ from torch.nn.functional import normalize
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import ITEM
-from dglkg.models.kprn.fused_lstm import fused_lstm
-from dglkg.models.kprn.inputs import Batch, end_relation
-from dglkg.models.kprn.lstm import plain_lstm
+from dglkg.models.kprn.inputs import PathBatch, end_relation
+from dglkg.models.kprn.lstm import fused_lstm, plain_lstm
 from dglkg.models.kprn.settings import KPRNConfig
 
 # Scalar weights are stored divided by 5, which makes Adam move them five times as fast.
 SCALAR_GAIN = 5.0
 
 
-class Scores(NamedTuple):
+class PairScores(NamedTuple):
     pairs: Tensor  # [pairs]: each pair's score, before any sigmoid
     shares: Tensor  # [paths]: each path's share of its pair's pooled score
 
@@ -57,9 +56,9 @@ class KPRN(nn.Module):
         self.no_path = nn.Parameter(torch.tensor(-0.4))  # the pooled score of a pair that has no path
         self.affinity = nn.Parameter(torch.tensor([0.4, 0.0, 0.1]))  # on the terms of `_affinity`
         self.log_scale = nn.Parameter(torch.tensor(-0.2))  # on the pooled score, when counts are added
-        self.walk_counts = nn.Parameter(torch.tensor([0.3, 0.1]))  # on `Batch.counts`
+        self.walk_counts = nn.Parameter(torch.tensor([0.3, 0.1]))  # on `PathBatch.counts`
 
-    def forward(self, batch: Batch, embeddings: Tensor) -> Scores:
+    def forward(self, batch: PathBatch, embeddings: Tensor) -> PairScores:
         """Score a batch, given the [nodes, dim] embeddings of `batch.numbers`."""
         config, batch = self.config, batch.to(embeddings.device)
         trust = self._trust(batch)
@@ -74,9 +73,9 @@ class KPRN(nn.Module):
             scores = scores + batch.counts @ (SCALAR_GAIN * self.walk_counts)
         if config.affinity:
             scores = scores + _affinity(batch, embeddings, trust) @ (SCALAR_GAIN * self.affinity)
-        return Scores(scores, shares)
+        return PairScores(scores, shares)
 
-    def _trust(self, batch: Batch) -> Tensor:
+    def _trust(self, batch: PathBatch) -> Tensor:
         """[nodes]: the factor on each embedding.
 
         The embedding of a user or item with few interactions can only memorise them, so it is shrunk.
@@ -86,7 +85,7 @@ class KPRN(nn.Module):
         shrunk = batch.interactions / (batch.interactions + self.config.shrinkage)
         return torch.where(batch.types > ITEM, 1, shrunk)
 
-    def _path_scores(self, batch: Batch, node_inputs: Tensor) -> Tensor:
+    def _path_scores(self, batch: PathBatch, node_inputs: Tensor) -> Tensor:
         """[paths], from the [nodes, dim + type_dim] inputs.
 
         A step's gates are linear in its node and its relation, so each of those is projected only once.
@@ -99,7 +98,7 @@ class KPRN(nn.Module):
         states = lstm(node_gates, relation_gates, self.recurrent, batch.tree.levels, self.precision)
         return ((states @ self.w1).relu() @ self.w2).squeeze(1).index_select(0, batch.tree.ends)
 
-    def _pool(self, batch: Batch, path_scores: Tensor) -> Scores:
+    def _pool(self, batch: PathBatch, path_scores: Tensor) -> PairScores:
         config, pairs = self.config, batch.pairs
         zeros = path_scores.new_zeros(len(batch.users))
         n_paths = zeros.index_add(0, pairs, torch.ones_like(path_scores))
@@ -116,10 +115,10 @@ class KPRN(nn.Module):
         else:
             pooled = zeros.index_add(0, pairs, path_scores) / n_paths.clamp_min(1)
         pooled = torch.where(n_paths > 0, pooled, SCALAR_GAIN * self.no_path)
-        return Scores(pooled, (masses / totals[pairs]).detach())
+        return PairScores(pooled, (masses / totals[pairs]).detach())
 
 
-def _affinity(batch: Batch, embeddings: Tensor, trust: Tensor) -> Tensor:
+def _affinity(batch: PathBatch, embeddings: Tensor, trust: Tensor) -> Tensor:
     """[pairs, 3]: the two ends' cosine, the item's popularity, and that again for a little-known user."""
     users, items = (
         trust[ends, None] * normalize(embeddings.index_select(0, ends), eps=1e-6)

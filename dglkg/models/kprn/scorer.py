@@ -1,4 +1,4 @@
-"""A trained KPRN, in one process."""
+"""A trained KPRN, in one process: its scores, the candidates that it scores, and its reasons."""
 
 from functools import cached_property
 
@@ -12,11 +12,12 @@ from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError
 from dglkg.graph.devices import choose_device
 from dglkg.graph.paths import Paths
-from dglkg.models.kprn.candidates import Candidates
 from dglkg.models.kprn.inputs import Graph, pairs_at_once
-from dglkg.models.kprn.network import KPRN, Scores
+from dglkg.models.kprn.network import KPRN, PairScores
 from dglkg.models.kprn.settings import KPRNConfig
-from dglkg.paths.sample.visits import Visit
+from dglkg.paths.count.counts import SparseRows, follow
+from dglkg.paths.count.routes import Routes
+from dglkg.paths.sample.walk_graph import Visit
 from dglkg.registry import Weights
 from dglkg.runs.shards import load_into
 from dglkg.scoring.explainer import Explainer
@@ -25,6 +26,10 @@ from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 from dglkg.scoring.top import best_of
 from dglkg.scoring.vectors import nearest
+
+FACT_WEIGHT = 0.1  # of the count through facts, beside the count through users
+TIE_BREAK = 1e-12  # the weight of popularity
+EDGE_LIMIT = 50_000  # for each hop from a user's facts, since half of all users may share one
 
 
 class KPRNScorer(Scorer):
@@ -42,8 +47,8 @@ class KPRNScorer(Scorer):
         self.finder = self.graph.finder(config, data)
 
     @cached_property
-    def candidates(self) -> Candidates:
-        return Candidates(self.data, self.graph)
+    def candidates(self) -> "KPRNCandidates":
+        return KPRNCandidates(self.data, self.graph)
 
     @property
     def explainer(self) -> "KPRNExplainer":
@@ -51,7 +56,7 @@ class KPRNScorer(Scorer):
 
     def knows(self, queries: Queries) -> np.ndarray:
         known = queries.has_history
-        return known if known.all() else known | self.candidates.has_facts(queries)
+        return known if known.all() else known | self.candidates.has_facts[queries.users]
 
     def top(self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
         lists = best_of(self.candidates.scores(queries), excluded, allowed, max(k, self.shortlist))
@@ -65,9 +70,8 @@ class KPRNScorer(Scorer):
             used, used_rows = np.unique(rows[pairs], return_inverse=True)
             some = queries if len(used) == len(queries) else queries[used]
             paths = self.find_paths(some, used_rows, columns[pairs])
-            scores[pairs] = (
-                self.read(some, used_rows, columns[pairs], paths, counts[pairs]).pairs.cpu().numpy()
-            )
+            found = self.read(some, used_rows, columns[pairs], paths, counts[pairs])
+            scores[pairs] = found.pairs.cpu().numpy()
         return scores
 
     def similar(
@@ -92,7 +96,7 @@ class KPRNScorer(Scorer):
     @torch.no_grad()
     def read(
         self, queries: Queries, rows: np.ndarray, columns: np.ndarray, paths: Paths, counts: np.ndarray
-    ) -> Scores:
+    ) -> PairScores:
         """The network's scores for the pairs, given these paths and `Graph.counts`."""
         n_nodes, is_guest = self.data.n_nodes, ~queries.is_stored
         users = np.where(is_guest, n_nodes + np.cumsum(is_guest) - 1, queries.users)[rows]
@@ -114,6 +118,40 @@ class KPRNScorer(Scorer):
         items = self.table[self.data.catalogue.rows]
         sums = embedding_bag(columns, items, offsets, mode="sum", per_sample_weights=weights.float())
         return self.user_length * normalize(sums)
+
+
+class KPRNCandidates:
+    """Proposes the items that KPRN scores when it recommends alone. Paths to all would cost too much."""
+
+    def __init__(self, data: Dataset, graph: Graph) -> None:
+        routes = Routes(data)
+        self.graph, self.popularity = graph, data.history.sum(0)
+        self.profiles, self.has_facts = routes.profiles, routes.has_facts
+        # From a node in a profile to users: those who share it, and the node itself if it is a friend.
+        friends = sp.eye_array(data.n_nodes, data.n_users, format="csr")[routes.profile_nodes]
+        self.to_users = _shared_out(routes.profiles[:-1].T + friends)
+        self.to_items = _shared_out(data.item_facts[:, routes.profile_nodes].T)
+        self.histories = _shared_out(data.history)
+
+    def scores(self, queries: Queries) -> np.ndarray:
+        """[queries, items]: how promising each item is."""
+        graph, history = self.graph, queries.history
+        scores = graph.through_users.rows(history) + FACT_WEIGHT * graph.through_facts.rows(history)
+        if len(newcomers := np.flatnonzero(~queries.has_history)):
+            scores[newcomers] = self._from_facts(queries.users[newcomers])
+        return scores + TIE_BREAK * self.popularity
+
+    def _from_facts(self, users: np.ndarray) -> np.ndarray:
+        """For users with no history: the items of their friends and peers, and items with their facts."""
+        profiles = SparseRows.of(self.profiles[users])
+        liked_by_peers = follow(follow(profiles, self.to_users, EDGE_LIMIT), self.histories, EDGE_LIMIT)
+        with_same_facts = follow(profiles, self.to_items, EDGE_LIMIT)
+        return liked_by_peers.to_scipy().toarray() + with_same_facts.to_scipy().toarray()
+
+
+def _shared_out(hop: sp.sparray) -> SparseRows:
+    """The hop as a random walk takes it, with each row divided by its sum."""
+    return SparseRows.of(hop / np.maximum(hop.sum(1), 1)[:, None])
 
 
 class KPRNExplainer(Explainer):
@@ -139,7 +177,7 @@ class KPRNExplainer(Explainer):
         intact = paths.where(np.array([gone.isdisjoint(edges) for edges in edges_by_path], bool))
         return float(self._read(query, columns, paths).pairs - self._read(query, columns, intact).pairs)
 
-    def _read(self, query: Queries, columns: np.ndarray, paths: Paths) -> Scores:
+    def _read(self, query: Queries, columns: np.ndarray, paths: Paths) -> PairScores:
         """Scores without the counts, which belong to no path, and so change no share and no difference."""
         no_counts = np.zeros((len(columns), 2), np.float32)
         return self.scorer.read(query, np.zeros_like(columns), columns, paths, no_counts)

@@ -1,4 +1,4 @@
-"""KPRN's training steps.
+"""KPRN's training steps, and its validation between epochs.
 
 The ranks divide the table of embeddings, each batch, and the work for each user. The ranks of one host share
 one copy of the graph.
@@ -17,13 +17,13 @@ from dglkg.data.dataset import Dataset
 from dglkg.distributed.exchange import Exchange
 from dglkg.distributed.group import Group
 from dglkg.distributed.host_memory import shared_on_host
+from dglkg.evaluation.metrics import ranking_metrics
+from dglkg.evaluation.protocols import SampledNegatives, Task
 from dglkg.graph.devices import choose_precision
-from dglkg.models.kprn.epochs import choose_targets
-from dglkg.models.kprn.inputs import Batch, Graph, prefetched
-from dglkg.models.kprn.negatives import Examples, Negatives
+from dglkg.models.kprn.examples import KPRNExamples, Negatives, choose_targets
+from dglkg.models.kprn.inputs import BatchMaker, Graph, PathBatch, pairs_at_once
 from dglkg.models.kprn.network import KPRN
 from dglkg.models.kprn.settings import KPRNConfig
-from dglkg.models.kprn.validation import Validation
 from dglkg.training.adam import Adam
 from dglkg.training.job import Job
 from dglkg.training.loop import run_epochs
@@ -50,7 +50,7 @@ class KPRNTrainer:
         self.validation = None
         self.goal = f"ndcg@{config.validation_protocol.k}"
         if len(data.valid) and config.valid_size:
-            self.validation = Validation(config, data, self.whole_graph, self.exchange)
+            self.validation = KPRNValidation(config, data, self.whole_graph, self.exchange)
 
     @cached_property
     def whole_graph(self) -> Graph:
@@ -88,7 +88,7 @@ class KPRNTrainer:
 
         return shared_on_host(self.group, build)
 
-    def _own_share(self, batch: Examples) -> Examples:
+    def _own_share(self, batch: KPRNExamples) -> KPRNExamples:
         """This rank's part of a batch.
 
         The parts are ranges of users, and are much the same in every batch. So a user's walks and counts
@@ -96,34 +96,26 @@ class KPRNTrainer:
         """
         return batch.where(np.array_split(np.argsort(batch.rows), self.group.size)[self.group.rank])
 
-    def _steps(self, batches: list[Examples], graph: Graph, epoch: int) -> Iterator[Tensor]:
+    def _steps(self, batches: list[KPRNExamples], graph: Graph, epoch: int) -> Iterator[Tensor]:
         """Find the walks and counts of all this rank's pairs now, and return the steps that use them."""
         config, data = self.config, self.data
         shares = [self._own_share(batch) for batch in batches]
-        columns = np.concatenate([share.columns for share in shares]).ravel()
         users = data.train[np.concatenate([share.rows for share in shares]), 0].repeat(1 + config.negatives)
-        items = data.catalogue.nodes(columns)
-        counts = graph.counts(config, graph.history, users, columns)
-        finder = graph.finder(config, data, draw=epoch)
-        finder.prepare(users, items)
-
-        def sample(pairs: slice) -> Batch:
-            return graph.batch(users[pairs], items[pairs], finder(users[pairs], items[pairs]), counts[pairs])
-
-        ends = np.cumsum([0] + [share.columns.size for share in shares])
-        inputs = prefetched(sample, map(slice, ends[:-1], ends[1:]), self.group.device)
+        items = data.catalogue.nodes(np.concatenate([share.columns for share in shares]).ravel())
+        maker = BatchMaker(config, data, graph, users, items, draw=epoch)
+        inputs = maker.batches([share.columns.size for share in shares], self.group.device)
         weights = data.weights("train") / data.weights("train").mean()
         return (
             self.step(batch, share.log_chances, weights[share.rows] / len(whole.rows), config.decay(epoch))
             for batch, share, whole in zip(inputs, shares, batches, strict=True)
         )
 
-    def step(self, batch: Batch, log_chances: np.ndarray, weights: np.ndarray, decay: float) -> Tensor:
+    def step(self, batch: PathBatch, log_chances: np.ndarray, weights: np.ndarray, decay: float) -> Tensor:
         """Take one step, and return the loss over all ranks.
 
         Args:
             batch: This rank's pairs: each target, followed by its negatives.
-            log_chances: [targets, 1 + negatives], as in `Examples`.
+            log_chances: [targets, 1 + negatives], as in `KPRNExamples`.
             weights: [targets]: each target's weight in the loss.
             decay: The factor on the learning rates.
         """
@@ -142,3 +134,29 @@ class KPRNTrainer:
         shared = torch.cat([self.adam.weights[name].flatten() for name in self.adam.shared])
         penalty = own_rows.square().sum() + shared.square().sum() / self.group.size
         return self.adam.descend(loss + config.l2 / 2 * penalty, decay, (route.rows, own_rows))
+
+
+class KPRNValidation:
+    """Ranks each held-out interaction against sampled negatives. A rank scores its own range of users."""
+
+    def __init__(self, config: KPRNConfig, data: Dataset, graph: Graph, exchange: Exchange) -> None:
+        self.exchange, group = exchange, exchange.group
+        self.k, negatives, limit = config.validation_protocol
+        self.protocol = SampledNegatives(Task.of(data, "valid", limit=limit), negatives or 0, seed=0)
+        users, items = self.protocol.pairs
+        self.by_user = np.argsort(users, kind="stable")
+        own = np.array_split(self.by_user, group.size)[group.rank]
+        self.maker = BatchMaker(config, data, graph, users[own], items[own], draw=0)
+        # Fetching embeddings involves every rank, so all take the same number of batches.
+        n_batches = math.ceil(len(users) / group.size / pairs_at_once(config, group.device))
+        self.sizes = [len(pairs) for pairs in np.array_split(own, n_batches)]
+
+    @torch.no_grad()
+    def metrics(self, network: KPRN) -> dict[str, float]:
+        group, own_scores = self.exchange.group, []
+        for batch in self.maker.batches(self.sizes, group.device):
+            route = self.exchange.route(batch.numbers)
+            own_scores.append(network(batch, route(network.entities[route.rows])).pairs)
+        scores = np.empty(len(self.by_user), np.float32)
+        scores[self.by_user] = torch.cat(group.gather(torch.cat(own_scores).cpu())).numpy()
+        return ranking_metrics(*self.protocol.ranks(scores), [self.k])

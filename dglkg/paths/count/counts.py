@@ -86,8 +86,7 @@ def follow(rows: SparseRows, hop: SparseRows, limit: int = NO_LIMIT) -> SparseRo
     """
     if rows.width != len(hop.offsets) - 1:
         raise ValueError("the hop does not start from the rows' columns")
-    offsets, columns, values = _follow(rows, hop, limit)
-    return SparseRows(offsets, columns, values, hop.width)
+    return _follow(rows, hop, limit)
 
 
 def meet(rows: SparseRows, back: SparseRows, ends: np.ndarray) -> np.ndarray:
@@ -107,29 +106,37 @@ def meet(rows: SparseRows, back: SparseRows, ends: np.ndarray) -> np.ndarray:
     return _meet(rows, back, np.ascontiguousarray(ends, np.int64))
 
 
+@compiled()
 def strongest(rows: SparseRows, k: int) -> SparseRows:
     """The `k` greatest positive entries of each row, greatest first. Equal ones keep their order."""
-    offsets, columns, values = _strongest(rows, k)
-    return SparseRows(offsets, columns, values, rows.width)
+    n_queries = len(rows.offsets) - 1
+    offsets, kept = np.zeros(n_queries + 1, np.int64), np.empty(len(rows.values), np.int64)
+    for query in range(n_queries):
+        start = rows.offsets[query]
+        values = rows.values[start : rows.offsets[query + 1]]
+        bins, positive = _bins(values), values > 0
+        boundary, _ = _boundary_bin(bins, positive, k)
+        near_top = np.flatnonzero(positive & (bins >= boundary))
+        best = near_top[np.argsort(-values[near_top], kind="mergesort")[:k]]
+        offsets[query + 1] = offsets[query] + len(best)
+        kept[offsets[query] : offsets[query + 1]] = start + best
+    kept = kept[: offsets[-1]]
+    return SparseRows(offsets, rows.columns[kept], rows.values[kept], rows.width)
 
 
+@compiled()
 def excluding(rows: SparseRows, excluded: SparseRows) -> SparseRows:
     """The rows, with 0 for each entry that `excluded` has in the same row and column."""
     if rows.width != excluded.width or len(rows.offsets) != len(excluded.offsets):
         raise ValueError("the rows and the excluded entries differ in shape")
-    return rows.with_values(_excluding(rows, excluded))
-
-
-@compiled()
-def _excluding(rows: SparseRows, excluded: SparseRows) -> np.ndarray:
     values, kept = np.empty_like(rows.values), np.ones(rows.width, np.bool_)
     for query in range(len(rows.offsets) - 1):
         columns = excluded.columns[excluded.offsets[query] : excluded.offsets[query + 1]]
         kept[columns] = False
         for entry in range(rows.offsets[query], rows.offsets[query + 1]):
-            values[entry] = rows.values[entry] * kept[rows.columns[entry]]
+            values[entry] = rows.values[entry] if kept[rows.columns[entry]] else 0
         kept[columns] = True
-    return values
+    return SparseRows(rows.offsets, rows.columns, values, rows.width)
 
 
 @compiled()
@@ -173,7 +180,7 @@ def _edges_to_follow(rows: SparseRows, hop: SparseRows, limit: int) -> np.ndarra
 
 
 @compiled()
-def _follow(rows: SparseRows, hop: SparseRows, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _follow(rows: SparseRows, hop: SparseRows, limit: int) -> SparseRows:
     n_queries, edges = len(rows.offsets) - 1, _edges_to_follow(rows, hop, limit)
     room = min(edges.sum(), n_queries * hop.width) + 1
     offsets = np.zeros(n_queries + 1, np.int64)
@@ -196,7 +203,7 @@ def _follow(rows: SparseRows, hop: SparseRows, limit: int) -> tuple[np.ndarray, 
             target = columns[place]
             values[place], sums[target], reached[target] = sums[target], 0, False
         offsets[query + 1] = size
-    return offsets, columns[:size], values[:size]
+    return SparseRows(offsets, columns[:size], values[:size], hop.width)
 
 
 @compiled(fastmath={"reassoc"})
@@ -219,20 +226,3 @@ def _meet(rows: SparseRows, back: SparseRows, ends: np.ndarray) -> np.ndarray:
         for node in nodes:
             arrived[node] = 0
     return counts
-
-
-@compiled()
-def _strongest(rows: SparseRows, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    n_queries = len(rows.offsets) - 1
-    offsets, kept = np.zeros(n_queries + 1, np.int64), np.empty(len(rows.values), np.int64)
-    for query in range(n_queries):
-        start = rows.offsets[query]
-        values = rows.values[start : rows.offsets[query + 1]]
-        bins, positive = _bins(values), values > 0
-        boundary, _ = _boundary_bin(bins, positive, k)
-        near_top = np.flatnonzero(positive & (bins >= boundary))
-        best = near_top[np.argsort(-values[near_top], kind="mergesort")[:k]]
-        offsets[query + 1] = offsets[query] + len(best)
-        kept[offsets[query] : offsets[query + 1]] = start + best
-    kept = kept[: offsets[-1]]
-    return offsets, rows.columns[kept], rows.values[kept]

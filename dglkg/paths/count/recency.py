@@ -31,6 +31,8 @@ def _ages(data: Dataset) -> np.ndarray:
 
 
 class Recency:
+    """The ages of the items and users, and each user's history with its older items discounted."""
+
     def __init__(self, data: Dataset) -> None:
         users, columns = data.train[:, 0], data.catalogue.columns(data.train[:, 1])
         times, weights = pd.Series(data.times("train")), data.weights("train")

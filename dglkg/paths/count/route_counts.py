@@ -1,4 +1,4 @@
-"""Weighted path counts along the routes. They are what the hybrid's ranker reads.
+"""Weighted path counts along the routes. The hybrid's ranker, KPRN and the walk model read them.
 
 With x the user's weights on a route's starts, A and B its two hops, and D the degrees of the starts, the
 shared nodes and the items, a count is the vector
@@ -17,31 +17,33 @@ import scipy.sparse as sp
 from dglkg.data.dataset import Dataset
 from dglkg.paths.count.counts import SparseRows, excluding, follow, meet, strongest
 from dglkg.paths.count.recency import Recency
-from dglkg.paths.count.routes import Route, Routes
+from dglkg.paths.count.routes import PathRoute, Routes
+from dglkg.scoring.lists import batches, rows_at_once
 from dglkg.scoring.queries import Queries
 
 # What a count starts from. It may also name another count, whose best items are then the starts.
 HISTORY, RECENT, PROFILE = "history", "recent history", "profile"
 # The most edges that one hop forward follows for one query.
 EDGE_LIMIT = 50_000
-FURTHER_STARTS = 100
-RELATIONS = 10
-LOYALTY_USERS = 20_000
+FURTHER_STARTS = 100  # how many of one count's best items another count starts from
+RELATIONS = 10  # the most relations that get a count of their own
+LOYALTY_USERS = 20_000  # the most histories from which loyalty is estimated
+ONE_PATH = 1e-3  # about what a single path between ordinary nodes counts for
 
 
 class PathCount(NamedTuple):
     name: str
     part: str  # the part of the hybrid that it belongs to, which is kept or left out whole
     start: str
-    route: Route
+    route: PathRoute
     start_factors: np.ndarray
     shared_factors: np.ndarray
     item_factors: np.ndarray
 
-    @classmethod
-    def of(cls, name: str, part: str, start: str, route: Route, a: float, m: float, c: float) -> "PathCount":
-        factors = route.start_degrees**-a, route.shared_degrees**-m, route.item_degrees**-c
-        return cls(name, part, start, route, *factors)
+
+def _count(name: str, part: str, start: str, route: PathRoute, a: float, m: float, c: float) -> PathCount:
+    factors = route.start_degrees**-a, route.shared_degrees**-m, route.item_degrees**-c
+    return PathCount(name, part, start, route, *factors)
 
 
 class PathCounts:
@@ -61,45 +63,42 @@ class PathCounts:
             relations = [data.relations[relation] for relation in shared] if len(shared) > 1 else []
         self.relations = [name for name in relations if name in data.relations and "relations" not in without]
         self.counts = {count.name: count for count in self._counts() if count.part not in without}
-        # The users' profiles, and an empty last row for visitors, whose number is -1.
-        profiles = self.routes.profiles
-        self.profiles = sp.vstack([profiles, sp.csr_array((1, profiles.shape[1]))], "csr", np.float32)
-        self._has_facts = np.diff(self.profiles.indptr) > 0
 
     def knows(self, queries: Queries) -> np.ndarray:
         """Which queries have a history, or facts that are counted."""
-        has_facts = self._has_facts[queries.users] & ("friends" in self.counts)
-        return queries.has_history | has_facts
+        if "friends" not in self.counts:
+            return queries.has_history
+        return queries.has_history | self.routes.has_facts[queries.users]
 
     def _counts(self) -> Iterator[PathCount]:
-        routes, count = self.routes, PathCount.of
+        routes = self.routes
         users, facts = routes.users, routes.all_facts
-        yield count("users", "counts", HISTORY, users, 0.5, 1, 0.25)
-        yield count("users, rare items", "counts", HISTORY, users, 0.5, 0.5, 0.5)
-        yield count("users, random walk", "counts", HISTORY, users, 1, 1, 0)
-        yield count("users, then users", "counts", "users", users, 0.5, 1, 0.25)
+        yield _count("users", "counts", HISTORY, users, 0.5, 1, 0.25)
+        yield _count("users, rare items", "counts", HISTORY, users, 0.5, 0.5, 0.5)
+        yield _count("users, random walk", "counts", HISTORY, users, 1, 1, 0)
+        yield _count("users, then users", "counts", "users", users, 0.5, 1, 0.25)
         if len(facts.shared_nodes):
-            yield count("facts", "counts", HISTORY, facts, 0.5, 1, 0.25)
-            yield count("facts, common ones", "counts", HISTORY, facts, 0.5, 0.5, 0.5)
-            telling = count("facts, by loyalty", "counts", HISTORY, facts, 0, 1, 0)
+            yield _count("facts", "counts", HISTORY, facts, 0.5, 1, 0.25)
+            yield _count("facts, common ones", "counts", HISTORY, facts, 0.5, 0.5, 0.5)
+            telling = _count("facts, by loyalty", "counts", HISTORY, facts, 0, 1, 0)
             yield telling._replace(shared_factors=telling.shared_factors * loyalty(routes))
-            yield count("users, then facts", "counts", "users", facts, 0.5, 1, 0.25)
-            yield count("facts, then users", "counts", "facts", users, 0.5, 1, 0.25)
-            yield count("facts, then facts", "counts", "facts", facts, 0.5, 1, 0.25)
+            yield _count("users, then facts", "counts", "users", facts, 0.5, 1, 0.25)
+            yield _count("facts, then users", "counts", "facts", users, 0.5, 1, 0.25)
+            yield _count("facts, then facts", "counts", "facts", facts, 0.5, 1, 0.25)
         if len(routes.links.shared_nodes):
-            yield count("links", "counts", HISTORY, routes.links, 0, 0, 0)
+            yield _count("links", "counts", HISTORY, routes.links, 0, 0, 0)
         for name in self.relations:
             route = routes.relation(routes.data.relations.index(name))
-            yield count(f"relation {name}", "relations", HISTORY, route, 0.5, 1, 0)
+            yield _count(f"relation {name}", "relations", HISTORY, route, 0.5, 1, 0)
         if len(routes.profile_nodes):
-            yield count("peers", "user facts", PROFILE, routes.peers, 1, 0.5, 0.25)
-            yield count("friends", "user facts", PROFILE, routes.friends, 0, 0.5, 0.25)
-            yield count("friends, then users", "user facts", "friends", users, 0.5, 1, 0.25)
+            yield _count("peers", "user facts", PROFILE, routes.peers, 1, 0.5, 0.25)
+            yield _count("friends", "user facts", PROFILE, routes.friends, 0, 0.5, 0.25)
+            yield _count("friends, then users", "user facts", "friends", users, 0.5, 1, 0.25)
         if len(routes.interests.shared_nodes):
-            yield count("interests", "user facts", PROFILE, routes.interests, 0, 1, 0)
+            yield _count("interests", "user facts", PROFILE, routes.interests, 0, 1, 0)
         if self.recency:
-            yield count("recent, users", "time", RECENT, users, 0.5, 1, 0.25)
-            yield count("recent, facts", "time", RECENT, facts, 0.5, 1, 0.25)
+            yield _count("recent, users", "time", RECENT, users, 0.5, 1, 0.25)
+            yield _count("recent, facts", "time", RECENT, facts, 0.5, 1, 0.25)
 
 
 def loyalty(routes: Routes) -> np.ndarray:
@@ -137,7 +136,7 @@ class Reach:
             if start == HISTORY:
                 rows = self.history
             elif start == PROFILE:
-                rows = SparseRows.of(self.counts.profiles[self.queries.users])
+                rows = SparseRows.of(self.counts.routes.profiles[self.queries.users])
             elif start == RECENT and self.counts.recency:
                 rows = SparseRows.of(self.counts.recency.recent_history(self.queries))
             else:
@@ -165,3 +164,54 @@ class Reach:
         """The count for each of (queries, n) item columns, which are padded with -1."""
         count = self.counts.counts[name]
         return meet(self.shared(name), count.route.back, columns) * count.item_factors[columns]
+
+
+class Walk:
+    """One count, through users or with `facts` through facts, at the powers (power, power, power / 2).
+
+    At a power of 1 it is a random walk's chance ÷ √degree, which suits dense data. Sparse data does better
+    with 0.5. Unlike a `PathCount` it is exact: it samples no hub and has no limit on edges. Its degrees, and
+    the length by which a history is divided, are sums of weights. Stored KPRN runs depend on these numbers.
+
+    A `history` is a matrix [histories, items] of interaction weights.
+    """
+
+    def __init__(self, data: Dataset, facts: bool = False, power: float = 0.5) -> None:
+        ties = data.item_facts if facts else data.history.T.tocsr()  # [items, shared nodes]
+        ties = ties[:, np.flatnonzero(np.bincount(ties.indices))]
+        item_degrees, shared_degrees = np.maximum(ties.sum(1), 1)[:, None], np.maximum(ties.sum(0), 1)
+        last_hop = ties * shared_degrees**-power * item_degrees ** (-power / 2)
+        self.outward = SparseRows.of(ties * item_degrees**-power)  # [items, shared nodes]
+        self.onward = SparseRows.of(last_hop.T)  # [shared nodes, items]
+        self.back = SparseRows.of(last_hop)  # the same hop, reversed
+
+    def rows(self, history: sp.csr_array) -> np.ndarray:
+        """The counts for every item, as [histories, items]."""
+        counts = np.zeros(history.shape, np.float32)
+        for batch in batches(len(counts), rows_at_once(max(self.outward.width, self.onward.width))):
+            follow(self._shared(history[batch]), self.onward).to_scipy().toarray(out=counts[batch])
+        return counts
+
+    def nearby(self, history: sp.csr_array, edge_limit: int) -> SparseRows:
+        """Lower bounds on the counts, from the `edge_limit` last hops that leave the best shared nodes."""
+        return follow(self._shared(history), self.onward, edge_limit)
+
+    def evidence(self, history: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The counts from history `rows[n]` to item `columns[n]`, on a log scale that is 0 for no path."""
+        order = np.argsort(rows, kind="stable")
+        distinct, starts, places = np.unique(rows[order], return_index=True, return_inverse=True)
+        turns = np.arange(len(rows)) - starts[places]  # each pair's place among those of its history
+        counts = np.empty(len(rows), np.float32)
+        for batch in batches(len(distinct), rows_at_once(max(self.outward.width, turns.max(initial=0)))):
+            span = slice(*np.searchsorted(places, [batch.start, batch.stop]))
+            cells = places[span] - batch.start, turns[span]
+            ends = np.full((len(distinct[batch]), turns[span].max() + 1), -1)
+            ends[cells] = columns[order[span]]
+            counts[order[span]] = meet(self._shared(history[distinct[batch]]), self.back, ends)[cells]
+        return np.log1p(counts / ONE_PATH)
+
+    def _shared(self, history: sp.csr_array) -> SparseRows:
+        """The counts after two hops, as [histories, shared nodes]."""
+        starts = SparseRows.of(history)
+        totals = np.maximum(np.bincount(starts.rows, starts.values), 1)
+        return follow(starts.with_values(starts.values / totals[starts.rows]), self.outward)

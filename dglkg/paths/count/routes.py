@@ -5,7 +5,7 @@ an item. A start is an item in the user's history, or a node that one of the use
 routes the start is itself the shared node, and so the path is one hop shorter.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,8 +18,8 @@ from dglkg.paths.count.counts import SparseRows
 MAX_DEGREE = 4_096
 
 
-@dataclass(frozen=True)
-class Route:
+@dataclass(frozen=True, eq=False)
+class PathRoute:
     first: SparseRows  # starts × shared nodes
     back: SparseRows  # items × shared nodes
     onward: SparseRows  # shared nodes × items
@@ -29,7 +29,7 @@ class Route:
     item_degrees: np.ndarray
 
     @classmethod
-    def between_items(cls, ties: sp.csr_array, min_items: int) -> "Route":
+    def between_items(cls, ties: sp.csr_array, min_items: int) -> "PathRoute":
         """From an item to the others that share a node with it.
 
         Args:
@@ -41,21 +41,17 @@ class Route:
         sampled, onward, degrees = _sampled(ties), SparseRows.of(ties.T), _degrees(ties)
         return cls(sampled, sampled, onward, nodes, degrees, _degrees(ties.T), degrees)
 
-    def entered_by(self, first: sp.csr_array) -> "Route":
+    def entered_by(self, first: sp.csr_array) -> "PathRoute":
         """This route with another first hop, given as starts × node numbers."""
         first = first[:, self.shared_nodes]
-        hops = _sampled(first), self.back, self.onward
-        return Route(*hops, self.shared_nodes, _degrees(first), self.shared_degrees, self.item_degrees)
+        return replace(self, first=_sampled(first), start_degrees=_degrees(first))
 
 
 class Routes:
     """The routes of a data set. Each is built when it is first asked for."""
 
     def __init__(self, data: Dataset) -> None:
-        self.data, self.catalogue = data, data.catalogue
-        users, items = data.train.T
-        pairs = (users, self.catalogue.columns(items))
-        self.interactions = sp.csr_array((data.weights("train"), pairs), (data.n_users, data.n_items))
+        self.data, self.catalogue, self.interactions = data, data.catalogue, data.history
         # A fact can be followed either way, so each triple is here twice.
         self.facts = np.concatenate([data.triples, data.triples[:, ::-1]])
         self.item_facts = self.facts[self.catalogue.holds(self.facts[:, 0])]
@@ -63,42 +59,44 @@ class Routes:
         user_facts = self.facts[self.facts[:, 0] < data.n_users]
         # The nodes that users' facts name: attributes, friends and perhaps items.
         self.profile_nodes, columns = np.unique(user_facts[:, 2], return_inverse=True)
-        self.profiles = _marks(user_facts[:, 0], columns, (data.n_users, len(self.profile_nodes)))
+        # Users × profile nodes. The last row is empty, and serves visitors, whose number is -1.
+        self.profiles = _marks(user_facts[:, 0], columns, (data.n_users + 1, len(self.profile_nodes)))
+        self.has_facts = np.diff(self.profiles.indptr) > 0
 
     @cached_property
-    def users(self) -> Route:
+    def users(self) -> PathRoute:
         """An item, another user who has it, and their other items."""
-        return Route.between_items(self.interactions.T.tocsr(), min_items=1)
+        return PathRoute.between_items(self.interactions.T.tocsr(), min_items=1)
 
     @cached_property
-    def all_facts(self) -> Route:
+    def all_facts(self) -> PathRoute:
         """An item, a node that a fact ties to it, and the other items that are tied to that node."""
-        return Route.between_items(self._ties(self.item_facts), min_items=2)
+        return PathRoute.between_items(self.data.item_facts, min_items=2)
 
-    def relation(self, relation: int) -> Route:
+    def relation(self, relation: int) -> PathRoute:
         """Like `all_facts`, for one relation."""
         facts = self.item_facts[self.item_facts[:, 1] == relation]
-        return Route.between_items(self._ties(facts), min_items=2)
+        return PathRoute.between_items(self._ties(facts), min_items=2)
 
     @cached_property
-    def links(self) -> Route:
+    def links(self) -> PathRoute:
         """An item, and the items that a fact ties to it directly, such as its sequel."""
         return self._to_neighbours(self.catalogue.nodes(np.arange(self.catalogue.size)))
 
     @cached_property
-    def interests(self) -> Route:
+    def interests(self) -> PathRoute:
         """A node in the user's profile, such as their city, and the items that a fact ties to it."""
         return self._to_neighbours(self.profile_nodes)
 
     @cached_property
-    def friends(self) -> Route:
+    def friends(self) -> PathRoute:
         """A user in the user's profile, and their items."""
         return self.users.entered_by(self._staying(self.profile_nodes))
 
     @cached_property
-    def peers(self) -> Route:
+    def peers(self) -> PathRoute:
         """A node in the user's profile, the users who have it in theirs, and their items."""
-        return self.users.entered_by(self.profiles.T.tocsr())
+        return self.users.entered_by(self.profiles[:-1].T.tocsr())
 
     def most_shared_relations(self, count: int) -> list[int]:
         """The relations with the most facts that tie an item to a node that it shares with another."""
@@ -117,9 +115,9 @@ class Routes:
         """The first hop on a route whose starts are its shared nodes."""
         return _marks(np.arange(len(starts)), starts, (len(starts), self.data.n_nodes))
 
-    def _to_neighbours(self, starts: np.ndarray) -> Route:
+    def _to_neighbours(self, starts: np.ndarray) -> PathRoute:
         facts = self.item_facts[np.isin(self.item_facts[:, 2], starts)]
-        return Route.between_items(self._ties(facts), min_items=1).entered_by(self._staying(starts))
+        return PathRoute.between_items(self._ties(facts), min_items=1).entered_by(self._staying(starts))
 
 
 def _marks(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sp.csr_array:

@@ -9,15 +9,11 @@ from dglkg.data.dataset import Dataset
 from dglkg.graph.edges import Edges
 from dglkg.graph.paths import Paths
 from dglkg.graph.randomness import derive_seed
-from dglkg.paths.sample.joining import join_walks
+from dglkg.paths.sample.joining import Ends, PathSlots, join_walks
 from dglkg.paths.sample.patterns import parse_patterns
-from dglkg.paths.sample.short_paths import Rules, add_short_paths
-from dglkg.paths.sample.slots import Ends, PathSlots
-from dglkg.paths.sample.visits import Visit, new_items, visit_neighbours, visit_walks
-from dglkg.paths.sample.walk_cache import CACHE_BYTES, WalkCache
-from dglkg.paths.sample.walk_graph import Adjacency, WalkGraph
-from dglkg.paths.sample.walker import Walker
-from dglkg.paths.sample.weights import log_weights
+from dglkg.paths.sample.short_paths import add_short_paths
+from dglkg.paths.sample.walk_graph import Visit, WalkGraph
+from dglkg.paths.sample.walks import CACHE_BYTES, WalkCache, Walker
 
 PATHS_AT_ONCE = 2**17
 
@@ -47,23 +43,18 @@ class PathFinder:
         fill: bool = False,
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
-        self.settings = settings
+        self.settings, self._fill = settings, fill
         self.graph = graph or WalkGraph.of(data, Edges.of(data), settings.max_degree)
         self._patterns = parse_patterns(settings.patterns, data.relations, settings.max_hops)
-        self._short_rules = Rules(self._patterns, settings.walks, fill)
         self._seed = derive_seed(settings.seed, draw, "paths")
-        self._depth = (settings.max_hops + 1) // 2  # the hops of a walk, which is the longer half of a path
-        self._walker = Walker(self.graph.choices)
-        users_and_items = data.n_users + data.n_items
-        self._cache = WalkCache(
-            self._walker, users_and_items, settings.walks, self._depth, self._seed, cache_bytes
-        )
+        depth = (settings.max_hops + 1) // 2  # the hops of a walk, which is the longer half of a path
+        self._walker = Walker(self.graph.choices, settings.walks, depth, self._seed)
+        self._cache = WalkCache(self._walker, data.n_users + data.n_items, cache_bytes)
 
     def __call__(self, users: np.ndarray, items: np.ndarray) -> Paths:
         """The paths from `users[n]` to `items[n]` for each n. Both are node numbers."""
-        users, items = users.astype(np.int64), items.astype(np.int64)
         chunks = self.chunks(len(users)) or [slice(0, 0)]
-        found = [self._for_known_users(users[chunk], items[chunk]) for chunk in chunks]
+        found = [self._search(self._ends(users[chunk]), self._ends(items[chunk])) for chunk in chunks]
         return Paths.merged(found, [np.arange(len(users))[chunk] for chunk in chunks])
 
     def for_visits(self, visits: Sequence[Visit], rows: np.ndarray, items: np.ndarray) -> Paths:
@@ -72,7 +63,7 @@ class PathFinder:
         A visit's items count as interactions of its user. A known user who brings no new item gets the
         same paths as from a plain call.
         """
-        visits = [Visit(int(user), new_items(self.graph, user, liked)) for user, liked in visits]
+        visits = [self.graph.without_known_items(visit) for visit in visits]
         users = np.array([visit.user for visit in visits], np.int64)[rows]
         n_nodes = len(self.graph.log_degrees)
         unchanged = np.array([0 <= user < n_nodes and not len(liked) for user, liked in visits], bool)[rows]
@@ -83,10 +74,10 @@ class PathFinder:
         for chunk in self.chunks(len(changed)):
             pairs = changed[chunk]
             used, used_rows = np.unique(rows[pairs], return_inverse=True)
-            ends = Ends(users[pairs], used_rows.astype(np.int64))
-            found.append(
-                self._for_new_edges([visits[row] for row in used], ends, items[pairs].astype(np.int64))
-            )
+            some = [visits[row] for row in used]
+            walks, edges = self._walker.walk_visits(some), self.graph.neighbours_of(some)
+            user_ends = Ends(users[pairs], walks, used_rows, edges, used_rows)
+            found.append(self._search(user_ends, self._ends(items[pairs])))
             places.append(pairs)
         return Paths.merged(found, places)
 
@@ -99,26 +90,17 @@ class PathFinder:
 
     def prepare(self, users: np.ndarray, items: np.ndarray) -> None:
         """Walk these nodes now, as far as the cache has room. That costs less than a few at a time."""
-        nodes = np.concatenate([np.unique(items), np.unique(users)])
+        nodes = np.concatenate([np.unique(items), np.unique(users)], dtype=np.int64)
         self._cache.load(nodes[: self._cache.capacity])
 
-    def _for_known_users(self, users: np.ndarray, items: np.ndarray) -> Paths:
-        slots = PathSlots.empty(len(items), self.settings.per_pair, self.settings.max_hops)
-        walks, rows = self._cache.walks(np.concatenate([users, items]))
-        user_ends, item_ends = Ends(users, rows[: len(users)]), Ends(items, rows[len(users) :])
-        join_walks(slots, user_ends, walks, item_ends, walks, self._patterns, self._seed)
-        return self._finish(slots, Ends(users, users), self.graph.neighbours, items)
+    def _ends(self, nodes: np.ndarray) -> Ends:
+        """Users or items as the graph has them."""
+        nodes = nodes.astype(np.int64)
+        walks, rows = self._cache.walks(nodes)
+        return Ends(nodes, walks, rows, self.graph.neighbours, nodes)
 
-    def _for_new_edges(self, visits: Sequence[Visit], users: Ends, items: np.ndarray) -> Paths:
-        """`users.rows` are places in `visits`."""
-        slots = PathSlots.empty(len(items), self.settings.per_pair, self.settings.max_hops)
-        user_walks = visit_walks(
-            self.graph, self._walker, visits, self.settings.walks, self._depth, self._seed
-        )
-        item_walks, item_rows = self._cache.walks(items)
-        join_walks(slots, users, user_walks, Ends(items, item_rows), item_walks, self._patterns, self._seed)
-        return self._finish(slots, users, visit_neighbours(self.graph, visits), items)
-
-    def _finish(self, slots: PathSlots, users: Ends, user_edges: Adjacency, items: np.ndarray) -> Paths:
-        add_short_paths(slots, users, user_edges, items, self.graph.neighbours, self._short_rules)
-        return slots.paths(log_weights(slots, self.graph.log_degrees))
+    def _search(self, users: Ends, items: Ends) -> Paths:
+        slots = PathSlots.empty(len(items.nodes), self.settings.per_pair, self.settings.max_hops)
+        join_walks(slots, users, items, self._patterns, self._seed)
+        add_short_paths(slots, users, items, self._patterns, self._fill)
+        return slots.paths(self.graph.log_degrees)

@@ -9,14 +9,16 @@ Stored KPRN runs are scored on these paths, so a change to their choice or order
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from dglkg.compiled import compiled
-from dglkg.paths.sample.loops import reverse, subroutine
-from dglkg.paths.sample.patterns import matches_a_pattern
-from dglkg.paths.sample.slots import Ends, PathSlots
+from dglkg.data.numbering import reverse_relation
+from dglkg.graph.paths import Paths
+from dglkg.paths.sample.walk_graph import Adjacency
 from dglkg.paths.sample.walks import Walks
 
 TRIES_PER_PATH = 64  # joins tried for each path of the budget, which bounds the work at a hub
+HOP_DECAY = 0.3  # for each hop past three: a long path is weaker evidence, and a noisier estimate
 
 # A node on which halves from both ends finish. Those halves are a run in each end's sorted list.
 MEETING = np.dtype([(name, np.int32) for name in ("user_first", "user_count", "item_first", "item_count")])
@@ -31,6 +33,52 @@ SEARCH = np.dtype(
         ("certain_slot", np.int64),  # the path from the first turn, which was not left to chance; or -1
     ]
 )
+
+# Marks a function that compiled code calls, and that makes no new arrays. It is compiled into its callers,
+# which is much quicker than compiling it for Python too. `_nrt=False` turns off numba's reference counts,
+# which would otherwise be updated for every array that is passed to it. numba does not notice an edit to one
+# that another file calls, so delete this folder's `__pycache__` after such an edit.
+subroutine = register_jitable(_nrt=False)
+reverse = subroutine(reverse_relation)
+
+
+class Ends(NamedTuple):
+    """The users of some pairs, or their items. The int64 arrays have an entry for each pair."""
+
+    nodes: np.ndarray
+    walks: Walks
+    walk_rows: np.ndarray
+    edges: Adjacency  # each row is sorted by tail
+    edge_rows: np.ndarray
+
+
+class PathSlots(NamedTuple):
+    """`per_pair` slots for each pair. A pair's first `counts` slots hold paths, padded with -1."""
+
+    nodes: np.ndarray  # [pairs, per_pair, max_hops + 1]
+    relations: np.ndarray  # [pairs, per_pair, max_hops]
+    hops: np.ndarray  # [pairs, per_pair]
+    draws: np.ndarray  # [pairs, per_pair]: how many pairs of walks the path stands for
+    counts: np.ndarray  # [pairs]
+
+    @classmethod
+    def empty(cls, pairs: int, per_pair: int, max_hops: int) -> "PathSlots":
+        return cls(
+            np.empty((pairs, per_pair, max_hops + 1), np.int32),
+            np.empty((pairs, per_pair, max_hops), np.int32),
+            np.empty((pairs, per_pair), np.int32),
+            np.empty((pairs, per_pair), np.float64),
+            np.zeros(pairs, np.int64),
+        )
+
+    def paths(self, log_degrees: np.ndarray) -> Paths:
+        """The slots that are in use, with their weights."""
+        per_pair = self.hops.shape[1]
+        used = np.flatnonzero(np.arange(per_pair) < self.counts[:, None])
+        nodes, relations = (
+            array.reshape(-1, array.shape[2]).take(used, axis=0) for array in (self.nodes, self.relations)
+        )
+        return Paths(used // per_pair, nodes, relations, _log_weights(self, log_degrees).take(used))
 
 
 class End(NamedTuple):
@@ -48,47 +96,21 @@ class Pair(NamedTuple):
     salt: int  # the pair's own random number, which depends on no other pair
 
 
-def join_walks(
-    slots: PathSlots,
-    users: Ends,
-    user_walks: Walks,
-    items: Ends,
-    item_walks: Walks,
-    patterns: np.ndarray,
-    seed: int,
-) -> None:
+def join_walks(slots: PathSlots, users: Ends, items: Ends, patterns: np.ndarray, seed: int) -> None:
     """Fill each pair's slots with paths that repeat no node and match one of `patterns`, if there are any."""
-    max_hops, walks = slots.relations.shape[2], item_walks.steps.shape[1]
-    searches = np.zeros(max_hops - 1, SEARCH)
+    max_hops, walks = slots.relations.shape[2], items.walks.steps.shape[1]
+    # The working space has a row for each length.
+    searches, meetings = np.zeros(max_hops - 1, SEARCH), np.zeros((max_hops - 1, walks), MEETING)
     searches["hops"] = np.arange(2, max_hops + 1)
-    meetings = np.zeros((len(searches), walks), MEETING)
-    _join_all(slots, users, user_walks, items, item_walks, patterns, seed, searches, meetings)
-
-
-@subroutine
-def hops_from_user(hops: int) -> int:
-    """How many of a path's hops come from the user's walk.
-
-    Paths of three and five hops mostly meet on an item, where the walks of both ends are dense.
-    """
-    return 1 if hops <= 3 else 2 if hops == 4 else 3
+    _join_all(slots, users, items, patterns, seed, searches, meetings)
 
 
 @compiled(_nrt=False)
 def _join_all(
-    slots: PathSlots,
-    users: Ends,
-    user_walks: Walks,
-    items: Ends,
-    item_walks: Walks,
-    patterns: np.ndarray,
-    seed: int,
-    searches: np.ndarray,
-    meetings: np.ndarray,
+    slots: PathSlots, users: Ends, items: Ends, patterns: np.ndarray, seed: int, searches: Any, meetings: Any
 ) -> None:
-    """`searches` and `meetings` are working space, with a row for each length."""
     for index in range(len(slots.counts)):
-        user, item = _end(users, user_walks, index), _end(items, item_walks, index)
+        user, item = _end(users, index), _end(items, index)
         pair = Pair(user, item, _hash(_hash(seed + user.node) + item.node))
         for length in range(len(searches)):
             _begin_search(pair, searches[length], meetings[length], pair.salt + length)
@@ -97,9 +119,18 @@ def _join_all(
 
 
 @subroutine
-def _end(ends: Ends, walks: Walks, index: int) -> End:
-    row = ends.rows[index]
+def _end(ends: Ends, index: int) -> End:
+    walks, row = ends.walks, ends.walk_rows[index]
     return End(ends.nodes[index], walks.steps[row], walks.halves[row], walks.counts[row])
+
+
+@subroutine
+def _hops_from_user(hops: int) -> int:
+    """How many of a path's hops come from the user's walk.
+
+    Paths of three and five hops mostly meet on an item, where the walks of both ends are dense.
+    """
+    return 1 if hops <= 3 else 2 if hops == 4 else 3
 
 
 @subroutine
@@ -111,7 +142,7 @@ def _hash(value: int) -> int:
 @subroutine
 def _begin_search(pair: Pair, search: Any, meetings: np.ndarray, salt: int) -> None:
     """List the nodes on which halves from both ends finish, in a random order."""
-    user_hops = hops_from_user(search.hops)
+    user_hops = _hops_from_user(search.hops)
     item_hops = search.hops - user_hops
     user_halves = pair.user.halves[user_hops - 1, : pair.user.counts[user_hops - 1]]
     item_halves = pair.item.halves[item_hops - 1, : pair.item.counts[item_hops - 1]]
@@ -182,7 +213,7 @@ def _add_path(
     slots: PathSlots, index: int, pair: Pair, search: Any, meetings: np.ndarray, patterns: np.ndarray
 ) -> None:
     """Try the search's next joins until one is a valid path, and put that in the pair's next slot."""
-    slot, user_hops = slots.counts[index], hops_from_user(search.hops)
+    slot, user_hops = slots.counts[index], _hops_from_user(search.hops)
     nodes, relations = slots.nodes[index, slot], slots.relations[index, slot]
     while search.tried < min(search.joins, TRIES_PER_PATH * slots.hops.shape[1]):
         lap, place = divmod(search.turns, search.meetings)
@@ -211,7 +242,7 @@ def _write_path(
     nodes: np.ndarray, relations: np.ndarray, hops: int, pair: Pair, user_walk: int, item_walk: int
 ) -> None:
     """Write the user's walk forwards and the item's walk backwards, and pad the rest."""
-    user_hops = hops_from_user(hops)
+    user_hops = _hops_from_user(hops)
     nodes[0], nodes[hops] = pair.user.node, pair.item.node
     for hop in range(user_hops):
         taken = pair.user.steps[user_walk, hop]
@@ -226,12 +257,24 @@ def _write_path(
 @subroutine
 def _repeats_no_node(nodes: np.ndarray, hops: int) -> bool:
     """Neither half repeats a node, so it is enough to compare the halves. A pair's own edge fails this."""
-    meeting = hops_from_user(hops)
+    meeting = _hops_from_user(hops)
     for before in range(meeting):
         for after in range(meeting + 1, hops + 1):
             if nodes[before] == nodes[after]:
                 return False
     return True
+
+
+@subroutine
+def matches_a_pattern(relations: np.ndarray, patterns: np.ndarray) -> bool:
+    """Whether a path's padded relations equal a row of `patterns`. With no patterns, every path matches."""
+    for pattern in patterns:
+        same = True
+        for hop in range(len(relations)):
+            same &= pattern[hop] == relations[hop]
+        if same:
+            return True
+    return len(patterns) == 0
 
 
 @subroutine
@@ -241,3 +284,27 @@ def _count_untried_joins(slots: PathSlots, index: int, searches: np.ndarray) -> 
         search = searches[slots.hops[index, slot] - 2]
         if slot != search.certain_slot:
             slots.draws[index, slot] *= search.joins / search.tried
+
+
+@compiled()
+def _log_weights(slots: PathSlots, log_degrees: np.ndarray) -> np.ndarray:
+    """The log of each slot's weight, which tells KPRN how much of the graph the path stands for.
+
+    The weight is the product of:
+
+    - draws × √degree(item) ÷ degree(meeting node). Summed over a pair's paths of one length, this is in
+      proportion to the chance that a walk from the user ends on the item, divided by √degree(item).
+    - The geometric mean of the inner nodes' degrees, because that chance alone is too hard on busy nodes.
+    - `HOP_DECAY` to the power of (hops − 3).
+    """
+    result = np.zeros(slots.hops.shape, np.float32)
+    for pair, count in enumerate(slots.counts):
+        for slot in range(count):
+            nodes, hops = slots.nodes[pair, slot], slots.hops[pair, slot]
+            ends = log_degrees[nodes[hops]] / 2 - log_degrees[nodes[_hops_from_user(hops)]]
+            inner = 0.0
+            for hop in range(1, hops):
+                inner += log_degrees[nodes[hop]] / (hops - 1)
+            decay = (hops - 3) * np.log(HOP_DECAY)
+            result[pair, slot] = np.log(slots.draws[pair, slot]) + ends + inner + decay
+    return result

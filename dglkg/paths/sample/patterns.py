@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from dglkg.errors import DglkgError, option
-from dglkg.paths.sample.loops import subroutine
 
 RELATIONS_LISTED = 20  # in the message for an unknown relation
 
@@ -45,18 +44,6 @@ def _split(pattern: str, known: dict[str, int]) -> list[str]:
     names = sorted((name for name in known if ">" in name), key=len, reverse=True)
     hop = "|".join([*map(re.escape, names), "~?<[^<>]*>", "[^>]*?"])
     return re.findall(rf"\s*({hop})\s*>", pattern + ">")
-
-
-@subroutine
-def matches_a_pattern(relations: np.ndarray, patterns: np.ndarray) -> bool:
-    """Whether a path's padded relations equal a row of `patterns`. With no patterns, every path matches."""
-    for pattern in patterns:
-        same = True
-        for hop in range(len(relations)):
-            same &= pattern[hop] == relations[hop]
-        if same:
-            return True
-    return len(patterns) == 0
 
 
 def count_patterns(relations: np.ndarray) -> Counter[tuple[int, ...]]:

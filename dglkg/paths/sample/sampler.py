@@ -16,23 +16,32 @@ import torch
 
 from dglkg.config import PathSettings
 from dglkg.data.dataset import Dataset, as_dataset
-from dglkg.data.numbering import ITEM, USER
+from dglkg.data.numbering import ITEM, USER, decode_relation
 from dglkg.data.queries import read_pairs
 from dglkg.distributed.group import Group, connect
 from dglkg.errors import DglkgError, option
 from dglkg.graph.paths import Paths
 from dglkg.paths.sample.finder import PathFinder
 from dglkg.paths.sample.patterns import count_patterns, hop_names
-from dglkg.paths.sample.table import SCHEMA, path_table
 from dglkg.paths.sample.workers import in_workers
 from dglkg.progress import track
 from dglkg.storage import PathLike, new_file
 
 MAX_WORKERS = 256
 PATTERNS_REPORTED = 30
+SCHEMA = pa.schema(
+    {
+        "user": pa.string(),
+        "item": pa.string(),
+        "nodes": pa.list_(pa.string()),
+        "types": pa.list_(pa.string()),
+        "relations": pa.list_(pa.string()),
+        "inverse": pa.list_(pa.bool_()),
+    }
+)
 
 
-class Found(NamedTuple):
+class SampledChunk(NamedTuple):
     """The paths of one chunk of pairs."""
 
     paths: Paths
@@ -92,7 +101,7 @@ class PathSampler:
             `relations` and `inverse`.
         """
         chunks = self._find(*self._numbers(pairs), Group(torch.device("cpu")))
-        tables = [path_table(self._data, found.paths).cast(SCHEMA) for found in chunks]
+        tables = [_path_table(self._data, found.paths).cast(SCHEMA) for found in chunks]
         return pa.concat_tables(tables or [SCHEMA.empty_table()]).to_pandas()
 
     def write(self, pairs: Any, out: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
@@ -122,7 +131,7 @@ class PathSampler:
                 covered += int(np.count_nonzero(np.diff(found.paths.pairs, prepend=-1)))
                 patterns += found.patterns
                 if group.rank == 0 and len(found.paths.pairs):
-                    table = path_table(self._data, found.paths)
+                    table = _path_table(self._data, found.paths)
                     # Without the Arrow schema, readers see plain text where the table has dictionaries.
                     writer = writer or stack.enter_context(
                         pq.ParquetWriter(draft, table.schema, store_schema=False, write_statistics=False)
@@ -141,12 +150,12 @@ class PathSampler:
         chunks = self._finder.chunks(pairs)
         return chunks + [slice(0)] * (math.ceil(len(chunks) / group.size) * group.size - len(chunks))
 
-    def _find(self, users: np.ndarray, items: np.ndarray, group: Group) -> Iterator[Found]:
+    def _find(self, users: np.ndarray, items: np.ndarray, group: Group) -> Iterator[SampledChunk]:
         """Every chunk's paths, on every rank, in the order of the pairs."""
 
-        def find(chunk: slice) -> Found:
+        def find(chunk: slice) -> SampledChunk:
             paths = self._finder(users[chunk], items[chunk])
-            return Found(paths, count_patterns(paths.relations))
+            return SampledChunk(paths, count_patterns(paths.relations))
 
         # Walk and compile before the workers are forked, so that they share the result.
         self._finder.prepare(users, items)
@@ -173,10 +182,41 @@ class PathSampler:
         }
 
 
-def _from_every_rank(found: Found, group: Group) -> Iterator[Found]:
+def _from_every_rank(found: SampledChunk, group: Group) -> Iterator[SampledChunk]:
     """Exchange each rank's latest chunk, and give them in the order of the ranks."""
     columns = [group.gather(torch.from_numpy(column)) for column in found.paths]
     patterns = group.agree(lambda: list(found.patterns.items()))
     for rank in range(group.size):
         paths = Paths(*(column[rank].numpy() for column in columns))
-        yield Found(paths, Counter({tuple(pattern): count for pattern, count in patterns[rank]}))
+        yield SampledChunk(paths, Counter({tuple(pattern): count for pattern, count in patterns[rank]}))
+
+
+def _path_table(data: Dataset, paths: Paths) -> pa.Table:
+    """A row for each path, with the columns of `SCHEMA`. Its text is dictionary-encoded, for speed."""
+    nodes = paths.nodes[paths.nodes >= 0]
+    relations, inverse = decode_relation(paths.relations[paths.relations >= 0])
+    hop_offsets = np.append(0, np.cumsum(paths.hops)).astype(np.int32)
+    node_offsets = (hop_offsets + np.arange(len(hop_offsets))).astype(np.int32)
+    columns = {
+        "user": _texts(nodes[node_offsets[:-1]], data.ids),
+        "item": _texts(nodes[node_offsets[1:] - 1], data.ids),
+        "nodes": pa.ListArray.from_arrays(node_offsets, _texts(nodes, data.ids)),
+        "types": pa.ListArray.from_arrays(node_offsets, _texts(data.types[nodes], pa.array(data.type_names))),
+        "relations": pa.ListArray.from_arrays(hop_offsets, _texts(relations, pa.array(data.relations))),
+        "inverse": pa.ListArray.from_arrays(hop_offsets, inverse),
+    }
+    return pa.table(columns)
+
+
+def _texts(numbers: np.ndarray, words: pa.Array) -> pa.Array:
+    """`words[numbers]` as a dictionary array.
+
+    Parquet wants each word once in a dictionary, though a user and an item may have the same id. Only the
+    words in use are worth writing.
+    """
+    used = np.zeros(len(words), bool)
+    used[numbers] = True
+    encoded = words.filter(pa.array(used)).dictionary_encode()
+    places = np.zeros(len(words), np.int32)
+    places[used] = encoded.indices
+    return pa.DictionaryArray.from_arrays(places[numbers], encoded.dictionary, safe=False)

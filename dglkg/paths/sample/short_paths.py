@@ -9,15 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dglkg.compiled import compiled
-from dglkg.paths.sample.loops import reverse, subroutine
-from dglkg.paths.sample.patterns import matches_a_pattern
-from dglkg.paths.sample.slots import Ends, PathSlots
+from dglkg.paths.sample.joining import Ends, PathSlots, matches_a_pattern, reverse, subroutine
 from dglkg.paths.sample.walk_graph import Adjacency
 
 SHORT = 3  # the most hops of a short path
 
 
-class Neighbours(NamedTuple):
+class NodeEdges(NamedTuple):
     """The edges out of one node, sorted by tail."""
 
     node: int
@@ -25,67 +23,50 @@ class Neighbours(NamedTuple):
     relations: np.ndarray
 
 
-class Rules(NamedTuple):
-    patterns: np.ndarray
-    walks: int  # how many walks were drawn from each end
-    fill: bool  # whether to go on until a pair's slots are full, or to stop at its first short path
-
-
-class Search(NamedTuple):
+class PairSearch(NamedTuple):
     """The search for one pair's short paths."""
 
     slots: PathSlots
     pair: int  # its place in `slots`
-    user: Neighbours
-    item: Neighbours
+    user: NodeEdges
+    item: NodeEdges
     graph: Adjacency
-    rules: Rules
+    patterns: np.ndarray
+    walks: int  # how many walks were drawn from each end
+    fill: bool
     candidate: np.ndarray  # [2, max_hops + 1]: working space for the nodes and relations of one path
 
 
-def add_short_paths(
-    slots: PathSlots,
-    users: Ends,
-    user_edges: Adjacency,
-    items: np.ndarray,
-    graph: Adjacency,
-    rules: Rules,
-) -> None:
+def add_short_paths(slots: PathSlots, users: Ends, items: Ends, patterns: np.ndarray, fill: bool) -> None:
     """Give a short path to each pair that has one in the graph, and none in its slots.
 
-    If its slots are full of longer paths, the last of those is replaced.
-    `users.rows` are rows of `user_edges`, whose rows are sorted by tail as those of `graph` are.
+    If its slots are full of longer paths, the last of those is replaced. With `fill`, the search goes on
+    until no slot is free.
     """
-    if len(rules.patterns) and ((rules.patterns >= 0).sum(1) > SHORT).all():
+    if len(patterns) and ((patterns >= 0).sum(1) > SHORT).all():
         return
-    candidate = np.empty((2, slots.nodes.shape[2]), np.int32)
-    _search_all(slots, users, user_edges, items, graph, rules, candidate)
+    _search_all(slots, users, items, patterns, fill, np.empty((2, slots.nodes.shape[2]), np.int32))
 
 
 @compiled(_nrt=False)
 def _search_all(
-    slots: PathSlots,
-    users: Ends,
-    user_edges: Adjacency,
-    items: np.ndarray,
-    graph: Adjacency,
-    rules: Rules,
-    candidate: np.ndarray,
+    slots: PathSlots, users: Ends, items: Ends, patterns: np.ndarray, fill: bool, candidate: np.ndarray
 ) -> None:
-    for pair in range(len(items)):
-        if _is_complete(slots, pair, rules.fill):
+    graph, walks = items.edges, items.walks.steps.shape[1]  # Only users have edges beyond the graph's.
+    for pair in range(len(slots.counts)):
+        if _is_complete(slots, pair, fill):
             continue
-        user = _neighbours(user_edges, users.rows[pair], users.nodes[pair])
-        item = _neighbours(graph, items[pair], items[pair])
-        search = Search(slots, pair, user, item, graph, rules, candidate)
+        user = _node_edges(users.edges, users.edge_rows[pair], users.nodes[pair])
+        item = _node_edges(items.edges, items.edge_rows[pair], items.nodes[pair])
+        search = PairSearch(slots, pair, user, item, graph, patterns, walks, fill, candidate)
         if not _find_two_hops(search) and slots.relations.shape[2] >= 3:
             _find_three_hops(search)
 
 
 @subroutine
-def _neighbours(edges: Adjacency, row: int, node: int) -> Neighbours:
+def _node_edges(edges: Adjacency, row: int, node: int) -> NodeEdges:
     first, last = edges.offsets[row], edges.offsets[row + 1]
-    return Neighbours(node, edges.tails[first:last], edges.relations[first:last])
+    return NodeEdges(node, edges.tails[first:last], edges.relations[first:last])
 
 
 @subroutine
@@ -100,20 +81,20 @@ def _is_complete(slots: PathSlots, pair: int, fill: bool) -> bool:
 
 
 @subroutine
-def _find_two_hops(search: Search) -> bool:
+def _find_two_hops(search: PairSearch) -> bool:
     """Offer a path through each common neighbour of the two ends. Returns whether the pair is complete."""
     user, item = search.user, search.item
     at_user, at_item = _next_match(user.tails, item.tails, 0, 0)
     while at_user < len(user.tails):
-        for twin in range(at_item, _run_end(item.tails, at_item)):
-            if _offer(search, at_user, -1, twin):
+        for parallel in range(at_item, _run_end(item.tails, at_item)):
+            if _offer(search, at_user, -1, parallel):
                 return True
         at_user, at_item = _next_match(user.tails, item.tails, at_user + 1, at_item)
     return False
 
 
 @subroutine
-def _find_three_hops(search: Search) -> None:
+def _find_three_hops(search: PairSearch) -> None:
     """Offer a path for each edge between a neighbour of the user and a neighbour of the item.
 
     The outer loop is over the neighbours of the end that has fewer.
@@ -123,13 +104,13 @@ def _find_three_hops(search: Search) -> None:
     for at_near, node in enumerate(near.tails):
         if node == far.node:
             continue
-        inner = _neighbours(search.graph, node, node)
+        inner = _node_edges(search.graph, node, node)
         at_inner, at_far = _next_match(inner.tails, far.tails, 0, 0)
         while at_inner < len(inner.tails):
             relation = inner.relations[at_inner] if from_user else reverse(inner.relations[at_inner])
-            for twin in range(at_far, _run_end(far.tails, at_far)):
-                at_user, at_item = (at_near, twin) if from_user else (twin, at_near)
-                if far.tails[twin] != near.node and _offer(search, at_user, relation, at_item):
+            for parallel in range(at_far, _run_end(far.tails, at_far)):
+                at_user, at_item = (at_near, parallel) if from_user else (parallel, at_near)
+                if far.tails[parallel] != near.node and _offer(search, at_user, relation, at_item):
                     return
             at_inner, at_far = _next_match(inner.tails, far.tails, at_inner + 1, at_far)
 
@@ -167,7 +148,7 @@ def _run_end(tails: np.ndarray, first: int) -> int:
 
 
 @subroutine
-def _offer(search: Search, at_user: int, middle_relation: int, at_item: int) -> bool:
+def _offer(search: PairSearch, at_user: int, middle_relation: int, at_item: int) -> bool:
     """Keep this path if it is allowed and new. Returns whether the pair is then complete.
 
     The path takes the user's edge `at_user`, then `middle_relation` unless that is -1, and then the item's
@@ -181,7 +162,7 @@ def _offer(search: Search, at_user: int, middle_relation: int, at_item: int) -> 
     nodes[hops - 1], nodes[hops] = item.tails[at_item], item.node
     relations[0], relations[1] = user.relations[at_user], middle_relation
     relations[hops - 1] = reverse(item.relations[at_item])
-    if not matches_a_pattern(relations, search.rules.patterns) or _is_known(slots, pair, nodes, relations):
+    if not matches_a_pattern(relations, search.patterns) or _is_known(slots, pair, nodes, relations):
         return False
 
     slot = min(slots.counts[pair], slots.hops.shape[1] - 1)
@@ -190,7 +171,7 @@ def _offer(search: Search, at_user: int, middle_relation: int, at_item: int) -> 
         slots.nodes[pair, slot, hop + 1], slots.relations[pair, slot, hop] = nodes[hop + 1], relations[hop]
     slots.hops[pair, slot], slots.counts[pair] = hops, slot + 1
     slots.draws[pair, slot] = _expected_draws(search, nodes, hops)
-    return _is_complete(slots, pair, search.rules.fill)
+    return _is_complete(slots, pair, search.fill)
 
 
 @subroutine
@@ -207,10 +188,9 @@ def _is_known(slots: PathSlots, pair: int, nodes: np.ndarray, relations: np.ndar
 
 
 @subroutine
-def _expected_draws(search: Search, nodes: np.ndarray, hops: int) -> float:
+def _expected_draws(search: PairSearch, nodes: np.ndarray, hops: int) -> float:
     """The product of the times that uniform walks would draw the path's two halves, on average."""
-    walks = search.rules.walks
-    draws = walks / len(search.user.tails) * walks / len(search.item.tails)
+    draws = search.walks / len(search.user.tails) * search.walks / len(search.item.tails)
     if hops == 3:
         draws /= search.graph.offsets[nodes[2] + 1] - search.graph.offsets[nodes[2]]
     return draws

@@ -1,15 +1,26 @@
 """The edges that a path may use, laid out for random walks and for exact searches."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
-from dglkg.data.numbering import INTERACT, decode_relation, reverse_relation
+from dglkg.data.numbering import INTERACT, LIKES, decode_relation, reverse_relation
 from dglkg.graph.edges import Edges
 
 FACT_SHARE = 0.25  # the least share of the steps out of a user or item that follow a fact, if it has any
+
+
+class Visit(NamedTuple):
+    """A user, and items that count as that user's interactions for one query.
+
+    They are not added to the graph. A path never comes back to its user, so only its first hop needs them.
+    """
+
+    user: int  # a node of the graph, or a visitor's stand-in, which has no edges
+    items: np.ndarray  # node numbers
 
 
 class Adjacency(NamedTuple):
@@ -19,10 +30,12 @@ class Adjacency(NamedTuple):
     tails: np.ndarray
     relations: np.ndarray  # directed relations
 
-    def row(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        """The tails and the relations of one row."""
-        span = slice(self.offsets[row], self.offsets[row + 1])
-        return self.tails[span], self.relations[span]
+    def edges_of(self, visit: Visit) -> tuple[np.ndarray, np.ndarray]:
+        """The tails and relations of the user's edges in the graph, and then of the visit's."""
+        is_known = 0 <= visit.user < len(self.offsets) - 1
+        row = slice(self.offsets[visit.user], self.offsets[visit.user + 1]) if is_known else slice(0)
+        tails = np.concatenate([self.tails[row], visit.items], dtype=np.int32)
+        return tails, np.concatenate([self.relations[row], np.full(len(visit.items), LIKES, np.int32)])
 
 
 class WalkGraph(NamedTuple):
@@ -51,6 +64,21 @@ class WalkGraph(NamedTuple):
         transpose = sp.csr_array((reverse_relation(edges.relations), edges.tails, offsets), shape).tocsc()
         neighbours = Adjacency(offsets, transpose.indices.astype(np.int32, copy=False), transpose.data)
         return cls(choices, neighbours, np.log(np.maximum(degrees, 1), dtype=np.float32))
+
+    def without_known_items(self, visit: Visit) -> Visit:
+        """The visit with its items sorted and distinct, and without those in the user's history."""
+        tails, relations = self.neighbours.edges_of(Visit(visit.user, visit.items[:0]))
+        return Visit(int(visit.user), np.setdiff1d(visit.items, tails[relations == LIKES]).astype(np.int32))
+
+    def neighbours_of(self, visits: Sequence[Visit]) -> Adjacency:
+        """Like `neighbours`, with a row for each visit that has the user's old and new edges."""
+        rows = []
+        for visit in visits:
+            tails, relations = self.neighbours.edges_of(visit)
+            order = np.argsort(tails, kind="stable")
+            rows.append((tails[order], relations[order]))
+        offsets = np.cumsum([0] + [len(tails) for tails, _ in rows], dtype=np.int32)
+        return Adjacency(offsets, *map(np.concatenate, zip(*rows, strict=True)))
 
 
 def _usable(edges: Edges, n_nodes: int, first_entity: int, max_degree: int | None) -> Edges:

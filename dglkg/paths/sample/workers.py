@@ -1,14 +1,13 @@
-"""Ordered work over forked processes, which share the parent's graph instead of copying it."""
+"""Work that is done ahead, in threads or forked processes, and comes back in order."""
 
 import multiprocessing
 import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -21,23 +20,27 @@ T = TypeVar("T")
 _inherited_work: list[Callable[[Any], Any]] = []
 
 
+def map_ahead(pool: Executor, work: Callable[[Any], T], tasks: Iterable[Any], ahead: int) -> Iterator[T]:
+    """`pool.map(work, tasks)`, but only `ahead` tasks in front of the reader, which bounds the memory."""
+    waiting: deque[Future[T]] = deque()
+    for task in tasks:
+        waiting.append(pool.submit(work, task))
+        if len(waiting) > ahead:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
+
+
 def in_workers(work: Callable[[Any], T], tasks: Sequence[Any], workers: int) -> Iterator[T]:
-    """`map(work, tasks)` over `workers` processes, with only a few results waiting at any time."""
+    """`map(work, tasks)` in forked processes, which share the parent's graph instead of copying it."""
     if workers == 1 or len(tasks) <= 1:
         yield from map(work, tasks)
         return
     fork = multiprocessing.get_context("fork")
     pool = ProcessPoolExecutor(min(workers, len(tasks)), fork, _start_worker, (work,))
-    waiting: deque[Future[T]] = deque()
     try:
-        with _ctrl_c_blocked():  # The first task forks the workers.
-            waiting.append(pool.submit(_run_task, tasks[0]))
-        for task in tasks[1:]:
-            waiting.append(pool.submit(_run_task, task))
-            if len(waiting) > 2 * workers:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        _fork_workers(pool)
+        yield from map_ahead(pool, _run_task, tasks, 2 * workers)
     except BrokenProcessPool:
         advice = f"try fewer {option('workers')}"
         raise DglkgError(f"a sampling worker died, perhaps for want of memory; {advice}") from None
@@ -45,16 +48,11 @@ def in_workers(work: Callable[[Any], T], tasks: Sequence[Any], workers: int) -> 
         pool.shutdown(cancel_futures=True)
 
 
-@contextmanager
-def _ctrl_c_blocked() -> Iterator[None]:
-    """A process that is forked in here never sees Ctrl-C.
-
-    A terminal sends Ctrl-C to the workers too, and each would print a traceback. Only the parent should
-    take it, and then end the workers.
-    """
+def _fork_workers(pool: ProcessPoolExecutor) -> None:
+    """Fork with Ctrl-C blocked. A terminal sends it to the workers too, and each would print a traceback."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
-        yield
+        pool.submit(os.getpid)  # The first task, whatever it is, forks them all.
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 

@@ -1,4 +1,4 @@
-"""Draw the negative items that each target is compared with.
+"""What an epoch trains on: the targets that it predicts, and the negatives that each is compared with.
 
 A negative is *hard* with the probability `hard_share`. A hard one is drawn from the user's candidates: the
 items that path counts would propose. The others are drawn uniformly. The loss subtracts each item's log
@@ -9,6 +9,7 @@ Candidates come only from the epoch's graph. A trained KGAT is a poor source, be
 targets and so gives them away.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ import torch
 
 from dglkg.data.dataset import Dataset
 from dglkg.distributed.group import Group
-from dglkg.graph.randomness import derive_seed, draw_unseen
+from dglkg.graph.randomness import derive_seed, draw_unseen, generator
 from dglkg.models.kprn.inputs import Graph
 from dglkg.models.kprn.settings import KPRNConfig
 from dglkg.paths.count.counts import SparseRows, strongest
@@ -29,29 +30,43 @@ EDGE_LIMIT = 5_000  # the last hops that are followed for one user and one count
 TARGETS_AT_ONCE = 1_024
 
 
-class Examples(NamedTuple):
+class Targets(NamedTuple):
+    rows: np.ndarray  # the training interactions to predict, in a random order
+    hidden: np.ndarray  # a mask of the training interactions that leave the graph for this epoch
+
+
+def choose_targets(config: KPRNConfig, data: Dataset, epoch: int) -> Targets:
+    """With `hold_out` the targets leave the graph, so paths and degrees look as they will for a new pair."""
+    random = generator(config.seed, epoch, "targets")
+    rows = torch.randperm(len(data.train), generator=random).numpy()[: config.epoch_size]
+    hidden = np.zeros(len(data.train), bool)
+    if config.hold_out:
+        rows = rows[: math.ceil(config.hold_out * len(data.train))]
+        hidden[rows] = True
+        # Some items lose every interaction, so that the model learns to reach new items through facts.
+        is_cold = torch.rand(data.n_nodes, generator=random).numpy() < (config.cold_share or 0)
+        hidden |= is_cold[data.train[:, 1]]
+    return Targets(rows.copy(), hidden)
+
+
+class KPRNExamples(NamedTuple):
     """A row for each target. In `columns` and `log_chances`, the target comes first, then its negatives."""
 
     rows: np.ndarray  # [targets]: the target's row of the training split
     columns: np.ndarray  # [targets, 1 + negatives]: item columns
     log_chances: np.ndarray  # [targets, 1 + negatives]: of being drawn, relative to a uniform draw
 
-    def where(self, keep: np.ndarray | slice) -> "Examples":
-        return Examples(*(array[keep] for array in self))
+    def where(self, keep: np.ndarray | slice) -> "KPRNExamples":
+        return KPRNExamples(*(array[keep] for array in self))
 
 
 class Negatives:
-    """Draws negatives for training interactions.
-
-    Args:
-        config: How many to draw, and how many of them are hard.
-        data: None of a user's training items is ever a negative.
-    """
+    """Draws negatives for training interactions. None of a user's training items is ever a negative."""
 
     def __init__(self, config: KPRNConfig, data: Dataset) -> None:
         self.config, self.data = config, data
 
-    def draw(self, targets: np.ndarray, graph: Graph, epoch: int, group: Group) -> Examples:
+    def draw(self, targets: np.ndarray, graph: Graph, epoch: int, group: Group) -> KPRNExamples:
         """Examples for these rows of the training split, in their order, and the same on every rank.
 
         A target is left out if it has no negative, or if its own chance of being drawn is zero, since its
@@ -68,10 +83,10 @@ class Negatives:
             torch.cat(group.gather(torch.from_numpy(np.concatenate(arrays)))).numpy()
             for arrays in zip(*drawn, strict=True)
         )
-        examples = Examples(*gathered).where(np.argsort(by_user))
+        examples = KPRNExamples(*gathered).where(np.argsort(by_user))
         return examples.where(np.isfinite(examples.log_chances).all(1))
 
-    def _draw(self, targets: np.ndarray, graph: Graph, uniform: np.ndarray) -> Examples:
+    def _draw(self, targets: np.ndarray, graph: Graph, uniform: np.ndarray) -> KPRNExamples:
         """`uniform` is [targets, 2, negatives]: whether each negative is hard, and which item it is."""
         data, hard_share = self.data, self.config.hard_share or 0.0
         users, rows = np.unique(data.train[targets, 0], return_inverse=True)
@@ -86,14 +101,13 @@ class Negatives:
             drawable = _without(candidates, liked)
             totals = drawable.sum(1)[rows, None]
             is_hard = (uniform[:, 0] < hard_share) & (totals > 0)
-            columns[:, 1:][is_hard] = _draw_by_weight(
-                drawable, rows[is_hard.nonzero()[0]], uniform[:, 1][is_hard]
-            )
+            hard_rows = rows[is_hard.nonzero()[0]]
+            columns[:, 1:][is_hard] = _draw_by_weight(drawable, hard_rows, uniform[:, 1][is_hard])
             weights = candidates[rows.repeat(columns.shape[1]), columns.ravel()].reshape(columns.shape)
             hard_chances = np.where(totals > 0, weights / np.maximum(totals, 1) * unseen, 0)
             chances = hard_share * hard_chances + (1 - hard_share) * chances
         with np.errstate(divide="ignore"):
-            return Examples(targets, columns, np.log(chances, dtype=np.float32))
+            return KPRNExamples(targets, columns, np.log(chances, dtype=np.float32))
 
     def _candidates(self, graph: Graph, history: sp.csr_array) -> sp.csr_array:
         """[users, items]: the weight of each candidate, going by the part of the history that is visible."""
@@ -101,8 +115,7 @@ class Negatives:
         for walk in (graph.through_users, graph.through_facts):
             counts = walk.nearby(history, EDGE_LIMIT).to_scipy()
             best = strongest(SparseRows.of(_without(counts, history)), CANDIDATES)
-            places = np.arange(len(best.columns)) - best.offsets[best.rows]
-            total += sp.csr_array((PLACE_WEIGHTS[places], (best.rows, best.columns)), history.shape)
+            total += sp.csr_array((PLACE_WEIGHTS[best.places], (best.rows, best.columns)), history.shape)
         return total
 
 
@@ -115,9 +128,8 @@ def _draw_uniformly(liked: sp.csr_array, rows: np.ndarray, uniform: np.ndarray) 
     """For each number in the [rows, n] `uniform`, a column that its row of `liked` lacks, or else 0."""
     offsets, each = torch.from_numpy(liked.indptr).long(), torch.from_numpy(rows.repeat(uniform.shape[1]))
     known, allowed = torch.from_numpy(liked.sorted_indices().indices), range(liked.shape[1])
-    drawn, exists = draw_unseen(
-        known, offsets[each], offsets[each + 1], allowed, torch.tensor(uniform.ravel())
-    )
+    numbers = torch.tensor(uniform.ravel())
+    drawn, exists = draw_unseen(known, offsets[each], offsets[each + 1], allowed, numbers)
     return torch.where(exists, drawn, 0).numpy().reshape(uniform.shape)
 
 
