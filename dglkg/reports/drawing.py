@@ -72,7 +72,7 @@ def _walks(reasons: Sequence[Reason]) -> list[list[Box]]:
         for step, (node_type, node, caption) in enumerate(
             zip(reason.types, reason.nodes, reason.captions, strict=True)
         ):
-            # The other people of one reason are not those of another, even if the same one stands for both.
+            # The other people of one reason are not those of another, even if their captions are the same.
             key = (number, step) if node_type == "user" and step > 0 else (node_type, node)
             if key not in boxes:
                 boxes[key] = text_box(caption, NAME_SIZE, max_ems=8.5, padding=9)

@@ -1,6 +1,6 @@
 """What a model provides so that its recommendations can be explained.
 
-A model only finds and weighs paths. Merging, choosing and wording them is shared, in `reasons.py`.
+A model only finds and weighs paths. Merging, choosing and wording them is shared, in `explain/reasons.py`.
 """
 
 from abc import ABC, abstractmethod

@@ -57,20 +57,20 @@ class Explaining:
                 for item in items
             ]
 
-        explainer, explanations = scorer.explainer, []
-        for item, shown in zip(
-            items, self.reasons.for_items(explainer, query, columns, options), strict=True
-        ):
-            borrowed = shown.explainer is not explainer
-            note = "no_reason" if len(shown.candidates.pairs) else "no_path"
+        explanations = []
+        found = self.reasons.for_items(scorer.explainer, query, columns, options)
+        for item, shown in zip(items, found, strict=True):
+            borrowed, meaning = shown.explainer is not scorer.explainer, shown.explainer.weight_meaning
+            note = options.phrases.say("no_reason" if len(shown.candidates.pairs) else "no_path")
             explanation = Explanation(
                 user,
                 *item,
                 model=shown.explainer.name,
                 paths=shown.reasons,
-                weight_meaning=f"{BORROWED} " * borrowed + shown.explainer.weight_meaning,
+                weight_meaning=f"{BORROWED} {meaning}" if borrowed else meaning,
                 borrowed=borrowed,
-                note="" if shown.reasons else options.phrases.say(note),
+                # With named users the note is kept, because `anonymous` may drop every reason.
+                note=note if options.show_users or not shown.reasons else "",
                 show_users=options.show_users,
             )
             explanations.append(explanation)

@@ -1,6 +1,6 @@
 """What a run's explanations say, and what choosing and wording them costs.
 
-python -m tests.benchmarks.explanations RUN [--users 200] [--cites RELATION] [--relations 2000]
+python -m tests.benchmarks.explanations RUN [--users 200] [--min-people 3] [--cites RELATION] [--relations 2000]
 
 --relations N first spreads the triples over N generated relations, and explains with the walk's paths.
 """
@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 import dglkg
+from dglkg.config import MIN_PEOPLE
 from dglkg.explain.options import ReasonOptions
 from dglkg.explain.reasons import Reasons
 from tests.benchmarks.common import options, show
@@ -32,29 +33,25 @@ def cpu_seconds(work, *arguments):
 
 
 def main():
-    chosen = options(__doc__, "run", threads=1, users=200, cites="", relations=0)
+    chosen = options(__doc__, "run", threads=1, users=200, min_people=MIN_PEOPLE, cites="", relations=0)
     model = dglkg.load(chosen.run, threads=chosen.threads)
     data, explainer = model._data, model._scorer.explainer
     if chosen.relations:
         data, explainer = with_many_relations(data, chosen.relations), None
     reasons, measuring = cpu_seconds(Reasons, data)
-    explainer = explainer or reasons.walk
+    explainer, asked = explainer or reasons.walk, ReasonOptions(min_people=chosen.min_people)
 
-    def select(query, found):
-        return [reasons.select(explainer, query, paths, ReasonOptions()).reasons for paths in found]
-
-    explanations, finding, choosing = [], [], []
+    explanations, finding, explaining = [], [], []
     for user in np.random.default_rng(0).permutation(np.unique(data.train[:, 0]))[: chosen.users]:
         top = model.recommend(data.ids[user].as_py(), 10)["item"]
         query, columns = (
             dglkg.Queries.of_users(data, user[None]),
             data.catalogue.columns(data.numbers(1, top)),
         )
-        found, seconds = cpu_seconds(explainer.paths, query, columns, 3)
-        finding.append(seconds)
-        shown, seconds = cpu_seconds(select, query, found)
-        choosing.append(seconds)
-        explanations += shown
+        finding.append(cpu_seconds(explainer.paths, query, columns, asked.paths)[1])
+        shown, seconds = cpu_seconds(reasons.for_items, explainer, query, columns, asked)
+        explaining.append(seconds)
+        explanations += [each.reasons for each in shown]
 
     def share(test):
         return statistics.fmean(bool(each and test(each)) for each in explanations)
@@ -66,7 +63,7 @@ def main():
         "lead with a fact": share(lambda each: set(each[0].relations) != {"interact"}),
         f"cite {chosen.cites}": share(lambda each: any(chosen.cites in reason.relations for reason in each)),
         "finding ms": 1000 * statistics.median(finding),
-        "choosing and wording ms": 1000 * statistics.median(choosing),
+        "finding, choosing and wording ms": 1000 * statistics.median(explaining),
         "measuring the data ms": 1000 * measuring,
     }
     show({explainer.name: figures})

@@ -124,7 +124,7 @@ def test_explanation_shows_sentences_shares_and_a_merged_graph() -> None:
 
 
 def test_each_model_says_what_its_weights_mean(runs, model):
-    explanation = dglkg.load(runs[model]).explain("u0", "i5")
+    explanation = dglkg.load(runs[model]).explain("u0", "i5", min_people=1)
     assert model.upper() in explanation.weight_meaning
     assert explanation.weight_meaning in Page(explanation_page(explanation)).text
 

@@ -14,9 +14,8 @@ from dglkg import DglkgError
 from dglkg.data.splits import SPLITS
 from dglkg.explain.options import ReasonOptions
 from dglkg.explain.reasons import Reasons
-from dglkg.explain.select.telling import COMMON, TELLING, UNPREDICTIVE, measure_values
-from dglkg.explain.wording.phrases import SENTENCES, Phrases
-from dglkg.explain.wording.sentences import NOTES
+from dglkg.explain.select.values import COMMON, TELLING, UNPREDICTIVE, rate_values
+from dglkg.explain.wording.phrases import NOTES, SENTENCES, Phrases
 from dglkg.graph.paths import Paths
 from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.queries import Queries
@@ -79,7 +78,8 @@ def social(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_counts_and_verbs_are_true_of_the_graph(seed):
+@pytest.mark.parametrize("min_people", [1, 2])
+def test_counts_and_verbs_are_true_of_the_graph(seed, min_people):
     data = social(seed)
     explainer, friend = AllPaths(data, most_hops=5), data.relations.index("friend")
     event_of = dict(zip(map(tuple, data.train.tolist()), data.events().tolist(), strict=True))
@@ -98,17 +98,21 @@ def test_counts_and_verbs_are_true_of_the_graph(seed):
     alike = defaultdict(set)
     for nodes, relations in explainer.search([0], [], data.n_users + 2):
         alike[reading(nodes, relations)].add(tuple(nodes))
-    shown, counts = reasons_for(explainer, 0, 2, paths=10_000, min_people=1), defaultdict(list)
+    shown, counts = reasons_for(explainer, 0, 2, paths=10_000, min_people=min_people), defaultdict(list)
     assert len({reason.sentence for reason in shown.reasons}) == len(shown.reasons)
     for reason, nodes, relations in zip(shown.reasons, shown.paths.nodes, shown.paths.relations, strict=True):
         read = reading(nodes[nodes >= 0].tolist(), relations[relations >= 0].tolist())
+        # The events are those that the reason states, which need not be those of the model's own path.
+        read = tuple(
+            (relation, None if event is None else ["viewed", "bought"].index(label), tail)
+            for (relation, event, tail), label in zip(read, reason.labels, strict=True)
+        )
+        assert alike[read]
         others = [place for place, kind in enumerate(reason.types) if place and kind == "user"]
         assert reason.count == (len(alike[read]) if len(others) <= 2 else 1)
         for place in others if others and others[-1] - others[0] <= 1 else ():
             people = len({path[place] for path in alike[read]})
             assert reason.captions[place] == ("someone" if people == 1 else f"{people} people")
-        for (_, event, _), label in zip(read, reason.labels, strict=True):
-            assert event is None or label == ["viewed", "bought"][event]
         assert "liked" not in reason.sentence and not any(f"u{n}" in reason.sentence for n in range(9))
         counts[len(others)].append(reason.count)
     assert max(counts[1]) > 1 and max(counts[2]) > 1
@@ -161,7 +165,7 @@ def column_of(data, item):
 
 
 def test_values_are_judged_from_the_data(books):
-    values, place = measure_values(books), books.labels(np.arange(books.n_nodes)).index
+    values, place = rate_values(books), books.labels(np.arange(books.n_nodes)).index
     names = ["author 7", "genre 1", "2003", "eng"]
     assert [values.verdict[place(name)] for name in names] == [TELLING, TELLING, UNPREDICTIVE, COMMON]
     # Everyone keeps to one of six genres, so a genre's lift is 6, and its share is a sixth.
@@ -219,7 +223,7 @@ def test_a_model_without_paths_borrows_real_ones_and_says_so(data):
         pass
 
     explaining, query = Explaining(Constant(None, data, {})), Queries.of_users(data, np.array([0]))
-    found = explaining.explain(query, np.arange(5), np.zeros(5), explaining.options())
+    found = explaining.explain(query, np.arange(5), np.zeros(5), explaining.options(min_people=1))
     assert all(each.borrowed and each.model == "walk" and each.paths for each in found)
     assert "evidence from the graph" in found[0].weight_meaning
     for path in (path for each in found for path in each.to_dict()["paths"]):
@@ -274,7 +278,7 @@ def test_the_manuals_phrases_give_the_sentence_that_it_quotes():
     (reason,) = reasons_for(AllPaths(data), 0, column_of(data, "Blade Runner"), phrases=phrases).reasons
     assert f'"{reason.sentence}"' in page and reason.labels == ["gesehen", "Regie", "Regie"]
     assert all(
-        f"`{name}`" in page and f"`{slot.default}`" in page
-        for name, slot in SENTENCES.items()
+        f"`{name}`" in page and f"`{default}`" in page
+        for name, default in SENTENCES.items()
         if name not in NOTES
     )

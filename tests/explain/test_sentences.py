@@ -3,11 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dglkg import DglkgError
-from dglkg.explain.wording.events import event_phrase
-from dglkg.explain.wording.grammar import relation_label
+from dglkg.explain.wording.grammar import event_phrase, relation_label
 from dglkg.explain.wording.phrases import Phrases
-from dglkg.explain.wording.sentences import sentence
-from dglkg.explain.wording.steps import Node, Step
+from dglkg.explain.wording.sentences import Node, Step, sentence
 
 FREEBASE = "http://rdf.freebase.com/ns/"
 

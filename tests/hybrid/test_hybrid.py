@@ -98,7 +98,7 @@ def test_lists_obey_the_rules_and_agree_with_the_scores_of_pairs(data, run, monk
 def test_reasons_are_real_paths_and_cite_the_brand_before_the_colour(data, run):
     recommender, graph, shares = dglkg.load(run), named_hops(data), Counter()
     for user in ("u0", "u1", "u3", "u20"):
-        for paths in recommender.recommend(user, k=3, explain=True)["paths"]:
+        for paths in recommender.recommend(user, k=3, explain=True, min_people=1)["paths"]:
             assert len(paths) and sum(path["weight"] for path in paths) <= 1 + 1e-6
             for path in paths:
                 assert_real_path(path, graph)

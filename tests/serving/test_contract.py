@@ -1,5 +1,6 @@
 """What every recommender does: each model that comes with dglkg, and the manual's example."""
 
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ import torch
 import dglkg
 from dglkg import DglkgError
 from dglkg.data.demo import demo_catalogue
+from dglkg.evaluation.protocols import Task
 from dglkg.registry import BUILT_IN
 from tests.support import assert_real_path, named_hops, small
 
@@ -112,14 +114,15 @@ def test_sampled_evaluation_is_what_the_scores_give(loaded, data):
     assert loaded.evaluate(k=5, negatives=100)["metrics"]["hit@5"] == pytest.approx(np.mean(hits))
 
 
-def test_explanations_are_real_paths_with_the_pairs_score(explaining, data):
-    loaded = explaining
-    graph, frame = named_hops(data), loaded.recommend(["u3", "u4"], 24, explain=True, include_seen=True)
+@pytest.mark.parametrize("min_people", [1, 3])
+def test_explanations_are_real_paths_with_the_pairs_score(explaining, data, min_people):
+    loaded, graph = explaining, named_hops(data)
+    frame = loaded.recommend(["u3", "u4"], 24, explain=True, include_seen=True, min_people=min_people)
     assert loaded.recommend("u0", candidates=items_of(data, "u0"), explain=True).empty
-    # A pair has few paths of three hops in so small a graph, but plenty of longer ones.
-    assert frame["paths"].map(len).ge(3 if has_long_paths(loaded) else 1).mean() > 0.9
+    # A pair has few paths of three hops in so small a graph, but plenty of longer ones through one person.
+    assert frame["paths"].map(len).ge(3 if has_long_paths(loaded) and min_people == 1 else 1).mean() > 0.9
     for row in frame.to_dict("records"):
-        explanation = loaded.explain(row["user"], row["item"])
+        explanation = loaded.explain(row["user"], row["item"], min_people=min_people)
         assert (
             explanation.score == pytest.approx(row["score"], abs=1e-4) and explanation.text == row["reason"]
         )
@@ -132,13 +135,23 @@ def test_explanations_are_real_paths_with_the_pairs_score(explaining, data):
                 row["item"],
                 row["name"],
             )
-            others = {node for node, kind in zip(path["nodes"], path["types"], strict=True) if kind == "user"}
-            assert not others & set(path["sentence"].replace(",", " ").split())
+            assert set(re.findall(r"\bu\d+\b", str(path))) == {row["user"]}
+            assert not re.search(r"\bu\d+\b", path["sentence"])
 
 
-def test_explanations_are_measured(explaining):
+def test_explanations_are_measured(explaining, data):
     quality = explaining.evaluate(k=2, explanations=True, sample=5)["explanations"]
-    assert quality["recommendations"] == 10 and quality["coverage"] >= 0.9
+    users = data.ids.take(Task.of(data, "test", limit=5).users).to_pylist()
+    reasons = [
+        paths
+        for user in users
+        for paths in explaining.recommend(
+            user, 2, include_seen=True, exclude=items_of(data, user, ["train", "valid"]), explain=True
+        )["paths"]
+    ]
+    assert quality["recommendations"] == len(reasons) == 10
+    assert quality["coverage"] == np.mean([bool(paths) for paths in reasons]) >= 0.9
+    assert quality["short_first"] == np.mean([len(paths[0]["relations"]) <= 3 for paths in reasons if paths])
     if has_long_paths(explaining):
         assert quality["coverage"] == 1 and quality["patterns"] > 1
     falls = quality["faithfulness"]

@@ -5,14 +5,14 @@ goes through a telling fact. The first choice is such a path, if there is one. A
 that resemble it lose appeal, so that the reasons differ.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
 from dglkg.compiled import compiled
 from dglkg.data.numbering import INTERACT, decode_relation
 from dglkg.explain.options import ReasonOptions
-from dglkg.explain.select.telling import COMMON, TELLING, UNPREDICTIVE, Values
+from dglkg.explain.select.values import COMMON, ValueRatings
 from dglkg.graph.paths import Paths
 
 SHORT = 3  # hops
@@ -34,91 +34,89 @@ SAME_VALUE_COST = 30.0  # so that a value is cited twice only when nothing else 
 SAME_RELATIONS_COST = 1.0
 
 
-class NodeRanges(NamedTuple):
-    """Where the kinds of node begin and end."""
-
-    unnamed: int  # Nodes below this are users who are not named. It is 0 if users are named.
-    first_entity: int  # the first node that is neither a user nor an item
-
-
-class Ratings(NamedTuple):
-    """What a reader would make of each path."""
-
-    hops: np.ndarray
-    verdicts: np.ndarray  # the worst verdict on any of its values
-    strengths: np.ndarray  # of its weakest value, or -1 if it has no fact
-
-
 def choose(
     paths: Paths,
     evidence: np.ndarray,
-    withheld: np.ndarray,
-    values: Values,
-    ranges: NodeRanges,
+    may_show: Callable[[int], bool],
+    values: ValueRatings,
+    first_named: int,
     options: ReasonOptions,
 ) -> list[int]:
     """The rows of up to `options.paths` of one item's merged paths, the most telling first.
 
-    `evidence` says how much each path speaks for the item, as a log weight. The paths that `withheld`
-    marks are never chosen.
+    `evidence` and `first_named` are those of `People.merge`. `may_show` is costly, so it is asked only about
+    a row that would otherwise be chosen.
     """
     nodes = np.ascontiguousarray(paths.nodes, np.int32)
     relations = np.ascontiguousarray(decode_relation(paths.relations)[0], np.int32)
-    hops, verdicts, strengths = _rate(nodes, relations, values, ranges.first_entity)
+    hops, verdicts, strengths = _rate(nodes, relations, values)
 
-    allowed = ~withheld & (hops <= options.max_hops) & (verdicts != COMMON)
+    allowed = (hops <= options.max_hops) & (verdicts != COMMON)
     if options.hidden:
         # Hiding interactions hides other people's. A path still begins with the user's own.
         is_hidden = np.isin(relations, options.hidden)
         is_hidden[:, 0] &= relations[:, 0] != INTERACT
         allowed &= ~is_hidden.any(1)
-    if (allowed & (verdicts == TELLING)).any():
-        allowed &= verdicts != UNPREDICTIVE
 
     is_long = hops > SHORT
     tiers = np.where(is_long, LONG, np.where(strengths < 0, SHORT_WITHOUT_FACT, SHORT_WITH_FACT))
     bonuses = np.where(tiers == SHORT_WITH_FACT, strengths, 0)
     appeal = np.where(allowed, evidence - HOP_COST * hops - LONG_COST * is_long, -np.inf)
 
-    is_best_tier = tiers == tiers.min(initial=LONG, where=allowed)
-    best = int(np.where(is_best_tier, appeal + FIRST_GAIN * bonuses, -np.inf).argmax())
+    # The first choice has the best verdict, then the best tier, and then the most appeal.
+    order = np.lexsort((-(appeal + FIRST_GAIN * bonuses), tiers, verdicts))
+    best = next(filter(may_show, order[allowed[order]].tolist()), None)
+    if best is None:
+        return []
+    appeal[verdicts > verdicts[best]] = -np.inf  # An unpredictive value is only a last resort.
+
     appeal += LATER_GAIN * bonuses
     chosen: list[int] = []
     while len(chosen) < options.paths and appeal[best] > -np.inf:
-        chosen.append(best)
-        _discourage_resemblance(appeal, nodes, relations, best, ranges)
+        if may_show(best):
+            chosen.append(best)
+            _discourage_resemblance(appeal, nodes, relations, best, first_named, values.first_entity)
+        appeal[best] = -np.inf
         best = int(appeal.argmax())
     prominence = evidence + ORDER_GAIN * bonuses
     return sorted(chosen, key=lambda row: (tiers[row], -prominence[row]))
 
 
 @compiled()
-def _rate(nodes: np.ndarray, relations: np.ndarray, values: Values, first_entity: int) -> Ratings:
-    """`nodes` is [paths, hops + 1], and `relations` is [paths, hops] of stored relations."""
+def _rate(nodes: np.ndarray, relations: np.ndarray, values: ValueRatings) -> tuple[np.ndarray, ...]:
+    """Each path's hops, the worst verdict on its values, and its weakest value's strength (-1 with no fact).
+
+    `nodes` is [paths, hops + 1], and `relations` is [paths, hops] of stored relations.
+    """
     count = len(nodes)
-    ratings = Ratings(np.zeros(count, np.int64), np.zeros(count, np.int8), np.full(count, -1.0))
+    hops, verdicts, strengths = np.zeros(count, np.int64), np.zeros(count, np.int8), np.full(count, -1.0)
     for path in range(count):
         weakest, has_fact = np.inf, False
         for hop in range(relations.shape[1]):
             relation, node = relations[path, hop], nodes[path, hop + 1]
             if relation < 0:
                 break
-            ratings.hops[path] += 1
+            hops[path] += 1
             has_fact |= relation != INTERACT
-            if node >= first_entity:  # A path ends at an item, so another hop follows.
+            if node >= values.first_entity:  # A path ends at an item, so another hop follows.
                 factor = 1.0 if relations[path, hop + 1] == relation else MIXED_FACTOR
                 weakest = min(weakest, factor * values.strength[node])
-                ratings.verdicts[path] = max(ratings.verdicts[path], values.verdict[node])
+                verdicts[path] = max(verdicts[path], values.verdict[node])
         if weakest < np.inf:
-            ratings.strengths[path] = weakest
+            strengths[path] = weakest
         elif has_fact:  # Each further direct tie, as to a friend of a friend, halves the strength.
-            ratings.strengths[path] = DIRECT_STRENGTH / 2 ** (ratings.hops[path] - 2)
-    return ratings
+            strengths[path] = DIRECT_STRENGTH / 2 ** (hops[path] - 2)
+    return hops, verdicts, strengths
 
 
 @compiled()
 def _discourage_resemblance(
-    appeal: np.ndarray, nodes: np.ndarray, relations: np.ndarray, chosen: int, ranges: NodeRanges
+    appeal: np.ndarray,
+    nodes: np.ndarray,
+    relations: np.ndarray,
+    chosen: int,
+    first_named: int,
+    first_entity: int,
 ) -> None:
     """Lower the appeal of each path by how much it resembles the one that was just chosen."""
     for path in range(len(nodes)):
@@ -126,11 +124,12 @@ def _discourage_resemblance(
         for hop in range(relations.shape[1]):
             node, other = nodes[path, hop + 1], nodes[chosen, hop + 1]
             same_relations &= relations[path, hop] == relations[chosen, hop]
-            same_nodes &= node == other or (0 <= node < ranges.unnamed and 0 <= other < ranges.unnamed)
+            same_nodes &= node == other or (0 <= node < first_named and 0 <= other < first_named)
             # Every path ends at the recommended item, which therefore costs them all the same.
-            for place in range(1, nodes.shape[1] if node >= ranges.unnamed else 0):
+            for place in range(1, nodes.shape[1] if node >= first_named else 0):
                 if node == nodes[chosen, place]:
-                    appeal[path] -= SAME_VALUE_COST if node >= ranges.first_entity else SAME_NODE_COST
-        appeal[path] -= SAME_RELATIONS_COST * same_relations
+                    appeal[path] -= SAME_VALUE_COST if node >= first_entity else SAME_NODE_COST
+        if same_relations:
+            appeal[path] -= SAME_RELATIONS_COST
         if same_nodes:  # It is the chosen path itself, or the same fact stored under another relation.
             appeal[path] = -np.inf

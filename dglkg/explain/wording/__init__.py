@@ -1,1 +1,5 @@
-"""How a path reads as a sentence."""
+"""How a path reads.
+
+`sentences` words it, either in English, with the `grammar` of its relations and events, or in the user's own
+`phrases`.
+"""

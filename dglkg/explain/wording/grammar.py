@@ -1,7 +1,7 @@
-"""Work out the English grammar of a relation from its name.
+"""Work out the English for a relation or an event from its name.
 
-Names come in many styles: `Director`, `has_genre`, `writtenBy`, `belongs to`, or a Freebase address. Each
-is read as a noun, a passive or a verb, which is all that a sentence needs to know.
+Names come in many styles: `Director`, `has_genre`, `writtenBy`, `belongs to`, or a Freebase address. A
+relation is read as a noun, a passive or a verb, which is all that a sentence needs to know.
 """
 
 import re
@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 PREPOSITIONS = {"about", "as", "at", "by", "for", "from", "in", "into", "of", "on", "to", "under", "with"}
+GROUP_NOUNS = {"cast", "crew", "staff", "team"}  # They are singular, but have many members.
 
 # Spelling cannot tell the verb "contains" from the noun "genres", so common verbs are listed.
 PRESENT_VERB = re.compile(
@@ -27,6 +28,35 @@ PAST_OF_PARTICIPLE = {
     "set": "set", "shot": "shot", "shown": "showed", "sold": "sold", "spoken": "spoke", "sung": "sang",
     "taken": "took", "taught": "taught", "told": "told", "won": "won", "worn": "wore", "written": "wrote",
 }  # fmt: skip
+
+# A phrase, and the words in an event's name that call for it.
+EVENT_NAMES = {
+    "liked {item}": "interact like upvote",
+    "viewed {item}": "view pv pageview detail detailview",
+    "bought {item}": "buy purchase transaction checkout sale",
+    "added {item} to the cart": "cart addtocart atc",
+    "added {item} to the basket": "basket addtobasket",
+    "added {item} to a wish list": "wishlist wish addtowishlist",
+    "marked {item} as a favourite": "fav favourite favorite",
+    "listened to {item}": "listen",
+    "commented on {item}": "comment",
+    "subscribed to {item}": "subscribe subscription",
+    "searched for {item}": "search",
+    "rated {item}": "rating",
+    "skipped {item}": "skip",
+    "tapped {item}": "tap",
+    "starred {item}": "star",
+    "saw {item}": "see impression",
+}
+REGULAR_VERBS = (
+    "book bookmark borrow browse click collect complete dislike download finish follow install love open "
+    "order play preview rate rent reserve return review save share stream visit watch"
+)
+EVENT_PHRASES = {name: phrase for phrase, names in EVENT_NAMES.items() for name in names.split()} | {
+    verb: verb.removesuffix("e") + "ed {item}" for verb in REGULAR_VERBS.split()
+}
+# With one of these, a name means something other than its verb, as "remove from cart" does.
+NEGATIONS = {"remove", "removed", "cancel", "cancelled", "canceled", "delete", "deleted", "not", "no", "un"}
 
 
 class Predicate(NamedTuple):
@@ -53,6 +83,21 @@ def relation_label(relation: str) -> str:
     name = _segments(relation)[-1]
     is_code = name.isalnum() and not name.isalpha()  # such as "P31"
     return name if is_code else " ".join(words_of(name)) or relation
+
+
+@lru_cache(maxsize=256)
+def event_phrase(event: str) -> str:
+    """A verb phrase in the past tense, such as "added {item} to the cart" for `AddToCart`."""
+    words = words_of(event)
+    if NEGATIONS.isdisjoint(words):
+        # The last word is tried first, because it is the verb in "page view" and "book purchase".
+        for word in reversed(words):
+            for stem in (word, word.removesuffix("s"), word.removesuffix("d"), word.removesuffix("ed")):
+                if stem in EVENT_PHRASES:
+                    return EVENT_PHRASES[stem]
+        if len(words) == 1 and is_participle(words[0]):
+            return past_tense(words[0]) + " {item}"
+    return "interacted with {item} (" + event.replace("{", "(").replace("}", ")") + ")"
 
 
 def words_of(name: str) -> list[str]:
@@ -84,6 +129,20 @@ def plural_verb(phrase: str) -> str:
     verb, space, rest = phrase.partition(" ")
     regular = re.sub(r"(?<=ch|sh|ss)es$|s$", "", re.sub(r"(?<=..)ies$", "y", verb))
     return {"is": "are", "was": "were", "has": "have", "does": "do"}.get(verb, regular) + space + rest
+
+
+def noun_verb(noun: str) -> str:
+    """The verb in "the cast includes", "the genres include" and "the director is"."""
+    word = main_noun(noun)
+    return "includes" if word in GROUP_NOUNS else "include" if is_plural(word) else "is"
+
+
+def auxiliary(phrase: str) -> str:
+    """The verb that stands for a verb phrase in "as does Aliens"."""
+    verb = phrase.split()[0]
+    if verb in ("is", "was"):
+        return verb
+    return "does" if verb.endswith("s") else "did"
 
 
 def _parse(words: list[str]) -> Predicate | None:

@@ -6,39 +6,34 @@ so neither a phrase nor a name from the data is ever interpreted.
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dglkg.errors import DglkgError, option
 from dglkg.storage import PathLike
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
-
-class Slot(NamedTuple):
-    """A phrase that a file may give: its English default, and the placeholders that it may use."""
-
-    default: str
-    placeholders: tuple[str, ...] = ()
-
-
-# The entries of [sentences]. {did} and {also_did} are event phrases with their items filled in.
+# The entries of [sentences], with their English defaults. A phrase may use the placeholders of its default.
+# {did} and {also_did} are event phrases with their items filled in.
 SENTENCES = {
-    "you_did": Slot("you {did}", ("did",)),
-    "one_also_did": Slot("someone who {did} also {also_did}", ("did", "also_did")),
-    "many_also_did": Slot("{count} people who {did} also {also_did}", ("count", "did", "also_did")),
-    "other_did": Slot("{who} {did}", ("who", "did")),
-    "you": Slot("you"),
-    "someone": Slot("someone"),
-    "people": Slot("{count} people", ("count",)),
-    "user": Slot("user {name}", ("name",)),
-    "separator": Slot(", and "),
-    "popular": Slot("popular with other people"),
-    "no_path": Slot("no path was found from this user to this item"),
-    "no_reason": Slot("there is no reason to show for this item"),
+    "you_did": "you {did}",
+    "one_also_did": "someone who {did} also {also_did}",
+    "many_also_did": "{count} people who {did} also {also_did}",
+    "other_did": "{who} {did}",
+    "you": "you",
+    "someone": "someone",
+    "people": "{count} people",
+    "user": "user {name}",
+    "separator": ", and ",
+    "popular": "popular with other people",
+    "no_path": "no path was found from this user to this item",
+    "no_reason": "there is no reason to show for this item",
 }
+# These stand alone as the text of an explanation that has no paths, and are part of no sentence.
+NOTES = {"popular", "no_path", "no_reason"}
 # The entries of [relations.NAME], with their placeholders.
 RELATION_PHRASES = {
     "fact": ("head", "tail"),
@@ -74,7 +69,7 @@ class Phrases:
 
     def say(self, sentence: str, **values: str) -> str:
         """One of `SENTENCES`, in the user's wording if they gave one."""
-        return fill(self.sentences.get(sentence, SENTENCES[sentence].default), **values)
+        return fill(self.sentences.get(sentence, SENTENCES[sentence]), **values)
 
 
 def fill(phrase: str, **values: str) -> str:
@@ -86,9 +81,9 @@ def fill(phrase: str, **values: str) -> str:
 
 def _parse(tables: Mapping[str, Any], source: str) -> Phrases:
     _check_table(tables, source, ["sentences", "events", "relations"])
-    sentences = _check_table(tables.get("sentences", {}), f"{source}: sentences", list(SENTENCES))
+    sentences = _check_table(tables.get("sentences", {}), f"{source}: sentences", SENTENCES)
     for name, phrase in sentences.items():
-        _check_phrase(phrase, f"{source}: sentences.{name}", SENTENCES[name].placeholders)
+        _check_phrase(phrase, f"{source}: sentences.{name}", PLACEHOLDER.findall(SENTENCES[name]))
 
     events = {}
     for name, phrase in _check_table(tables.get("events", {}), f"{source}: events").items():
@@ -127,7 +122,7 @@ def _check_table(table: Any, where: str, allowed: Any = None) -> Mapping[str, An
     return table
 
 
-def _check_phrase(phrase: Any, where: str, placeholders: tuple[str, ...]) -> None:
+def _check_phrase(phrase: Any, where: str, placeholders: Sequence[str]) -> None:
     if not isinstance(phrase, str):
         raise DglkgError(f"{where} must be text, not {phrase!r}")
     for name in PLACEHOLDER.findall(phrase):

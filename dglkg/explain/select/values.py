@@ -30,14 +30,15 @@ PRIOR_PAIRS = 5.0  # A value's lift starts at its relation's, with the weight of
 ENOUGH_PAIRS = 500.0  # With fewer expected pairs in its relation, no value is judged unpredictive.
 
 
-class Values(NamedTuple):
+class ValueRatings(NamedTuple):
     """Arrays with an entry for each node. Users and items are `TELLING`, with a strength of 0."""
 
     strength: np.ndarray  # float32: log(lift) + RARITY_WEIGHT * log(1 / share), at least 0
     verdict: np.ndarray  # int8: TELLING, UNPREDICTIVE or COMMON
+    first_entity: int  # the first node that is neither a user nor an item
 
 
-def measure_values(data: Dataset) -> Values:
+def rate_values(data: Dataset) -> ValueRatings:
     """Measure every entity, on a fixed sample of the training interactions."""
     first_entity, (heads, relations, tails) = data.n_users + data.n_items, data.triples.T
     strength, verdict = np.zeros(data.n_nodes, np.float32), np.zeros(data.n_nodes, np.int8)
@@ -56,7 +57,7 @@ def measure_values(data: Dataset) -> Values:
                 facts[:, values], histories.tocsr(), relation_of[values]
             )
     verdict[:first_entity] = TELLING
-    return Values(strength, verdict)
+    return ValueRatings(strength, verdict, first_entity)
 
 
 def _user_facts(data: Dataset) -> sp.csr_array:
@@ -66,8 +67,8 @@ def _user_facts(data: Dataset) -> sp.csr_array:
     return ties.astype(np.float32)
 
 
-def _judge(facts: sp.csr_array, histories: sp.csr_array, relations: np.ndarray) -> Values:
-    """Judge some values, given [holders, values] facts, [histories, holders] and each value's relation."""
+def _judge(facts: sp.csr_array, histories: sp.csr_array, relations: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Strengths and verdicts, from [holders, values] facts, [histories, holders] and relations by value."""
     holders = np.bincount(facts.indices, minlength=facts.shape[1])
     # Holders with no facts at all are left out of a share, unless they are nearly everyone.
     population = max(np.count_nonzero(np.diff(facts.indptr)), facts.shape[0] / 5)
@@ -84,7 +85,7 @@ def _judge(facts: sp.csr_array, histories: sp.csr_array, relations: np.ndarray) 
     verdict = np.where(predicts_little & ~is_rare, UNPREDICTIVE, TELLING).astype(np.int8)
     # The two holders on a path have the value in any case. Leaving them out matters in a tiny catalogue.
     verdict[holders - 2 > COMMON_SHARE * population] = COMMON
-    return Values(np.maximum(np.log(lift) - RARITY_WEIGHT * np.log(share), 0), verdict)
+    return np.maximum(np.log(lift) - RARITY_WEIGHT * np.log(share), 0), verdict
 
 
 def _sample(histories: sp.csr_array) -> sp.csr_array:
