@@ -47,6 +47,7 @@ class Reasons:
 
     @cached_property
     def long_walk(self) -> CountExplainer:
+        """Finds paths of five hops, which go on from the items that the walk reaches best."""
         return CountExplainer(self.walk.all_counts, FIVE_HOP_COUNTS)
 
     def for_items(
@@ -60,15 +61,14 @@ class Reasons:
         explainer = explainer or self.walk
         found = explainer.paths(query, columns, options.paths)
         shown = [self._select(explainer, query, candidates, options) for candidates in found]
-        lacking = [
-            place for place, each in enumerate(shown) if len(each.candidates.pairs) and not each.reasons
-        ]
-        for walk, wanted in self._further_searches(options) if lacking else ():
-            for place, candidates in zip(lacking, walk.paths(query, columns[lacking], wanted), strict=True):
+        lacking = [row for row, each in enumerate(shown) if len(each.candidates.pairs) and not each.reasons]
+        searches = self._further_searches(options)
+        while lacking and (search := next(searches, None)):
+            walk, wanted = search
+            for row, candidates in zip(lacking, walk.paths(query, columns[lacking], wanted), strict=True):
                 if (borrowed := self._select(walk, query, candidates, options)).reasons:
-                    shown[place] = borrowed
-            if not (lacking := [place for place in lacking if not shown[place].reasons]):
-                break
+                    shown[row] = borrowed
+            lacking = [row for row in lacking if not shown[row].reasons]
         return shown
 
     def _further_searches(self, options: ReasonOptions) -> Iterator[tuple[Explainer, int]]:
@@ -92,10 +92,9 @@ class Reasons:
             return people.counted(paths, row, None if options.show_users else options.min_people)
 
         def keeps_privacy(row: int) -> bool:
-            path = counted(row)
-            return options.show_users or (
-                path.rests_on(options.min_people) and people.aliases.isdisjoint(path.nodes)
-            )
+            if options.show_users:
+                return True
+            return counted(row).rests_on(options.min_people) and people.aliases.isdisjoint(counted(row).nodes)
 
         total = 1.0 if explainer.weights_are_shares else max(float(weights.sum()), SMALLEST_WEIGHT)
         by_sentence: dict[str, tuple[int, Reason]] = {}

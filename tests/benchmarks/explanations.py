@@ -1,6 +1,6 @@
 """What a run's explanations say, and what choosing and wording them costs.
 
-python -m tests.benchmarks.explanations RUN [--users 200] [--min-people 3] [--cites RELATION] [--relations 2000]
+python -m tests.benchmarks.explanations RUN [--users 200] [--min-people 3] [--cites RELATION] [--relations N]
 
 --relations N first spreads the triples over N generated relations, and explains with the walk's paths.
 """
