@@ -64,9 +64,13 @@ def choose(
     appeal = np.where(allowed, evidence - HOP_COST * hops - LONG_COST * is_long, -np.inf)
 
     # The first choice has the best verdict, then the best tier, and then the most appeal.
-    order = np.lexsort((-(appeal + FIRST_GAIN * bonuses), tiers, verdicts))
-    best = next(filter(may_show, order[allowed[order]].tolist()), None)
-    if best is None:
+    ranks, first_appeal = verdicts * (LONG + 1) + tiers, appeal + FIRST_GAIN * bonuses
+    while allowed.any():
+        best = int(np.where(allowed & (ranks == ranks[allowed].min()), first_appeal, -np.inf).argmax())
+        if may_show(best):
+            break
+        allowed[best] = False
+    else:
         return []
     appeal[verdicts > verdicts[best]] = -np.inf  # An unpredictive value is only a last resort.
 

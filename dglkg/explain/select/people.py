@@ -4,9 +4,10 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow.compute as pc
 import scipy.sparse as sp
+from numba import types
+from numba.typed import Dict
 
 from dglkg.compiled import compiled
 from dglkg.data.dataset import Dataset
@@ -74,9 +75,8 @@ class People:
         """
         # Each further array type would be compiled anew.
         nodes, relations = (array.astype(np.int32, copy=False).T for array in (paths.nodes, paths.relations))
-        merged, distinct = pd.factorize(_hashes(nodes, relations, first_named, self.worded_as))
         evidence = np.exp(paths.log_weights + support, dtype=np.float64)
-        best = _best_of_each(merged, len(distinct), evidence)
+        merged, best = _merge(nodes, relations, evidence, first_named, self.worded_as)
         weights = np.bincount(merged, np.exp(paths.log_weights, dtype=np.float64))
         return paths.where(best), weights, np.log(np.bincount(merged, evidence) + SMALLEST_WEIGHT)
 
@@ -158,24 +158,33 @@ def _in_both(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 @compiled()
-def _hashes(nodes: np.ndarray, relations: np.ndarray, first_named: int, worded_as: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of how each path reads. `nodes` is [hops + 1, paths], and `relations` [hops, paths]."""
-    hashes = np.ones(nodes.shape[1], np.uint64)
-    for path in range(len(hashes)):
+def _merge(
+    nodes: np.ndarray, relations: np.ndarray, evidence: np.ndarray, first_named: int, worded_as: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Number the paths so that those that read alike share a number, and find the best row of each number.
+
+    `nodes` is [hops + 1, paths] and `relations` is [hops, paths].
+    """
+    merged, best = np.empty(len(evidence), np.int64), np.empty(len(evidence), np.int64)
+    number_of = Dict.empty(types.uint64, types.int64)
+    number, previous = -1, np.uint64(0)
+    for path in range(len(evidence)):
+        # A 64-bit hash of how the path reads.
+        key = np.uint64(1)
         for hop in range(len(relations)):
             if relations[hop, path] < 0:
                 break
             node = nodes[hop + 1, path] + 1 if nodes[hop + 1, path] >= first_named else 0
-            mixed = (hashes[path] ^ np.uint64((node << 32) + worded_as[relations[hop, path]])) * HASH_FACTOR
-            hashes[path] = mixed ^ (mixed >> np.uint64(29))
-    return hashes
+            key = (key ^ np.uint64((node << 32) + worded_as[relations[hop, path]])) * HASH_FACTOR
+            key ^= key >> np.uint64(29)
 
-
-@compiled()
-def _best_of_each(merged: np.ndarray, count: int, evidence: np.ndarray) -> np.ndarray:
-    """For each of the `count` numbers in `merged`, its row with the most evidence."""
-    best = np.full(count, -1)
-    for row, number in enumerate(merged):
-        if best[number] < 0 or evidence[row] > evidence[best[number]]:
-            best[number] = row
-    return best
+        # Paths that read alike usually come together, which saves most of the look-ups.
+        if number < 0 or key != previous:
+            if key not in number_of:
+                new = len(number_of)
+                number_of[key], best[new] = new, path
+            number, previous = number_of[key], key
+        merged[path] = number
+        if evidence[path] > evidence[best[number]]:
+            best[number] = path
+    return merged, best[: len(number_of)]
