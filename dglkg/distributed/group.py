@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import cache
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from dglkg.errors import DglkgError, RankLost, option
-from dglkg.graph.devices import choose_device
+from dglkg.graph.devices import GPU_FAULT_VARIABLE, choose_device, gpu_fault
 
 DEFAULT_TIMEOUT_SECONDS = 600
 LONG_TIMEOUT = timedelta(days=2)
@@ -90,14 +89,8 @@ class TorchGroup(Group):
     connected = True
     timed = False
 
-    def __init__(self, device: torch.device) -> None:
-        super().__init__(device)
+    def __init__(self, device_name: str) -> None:
         self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        # NCCL refuses two ranks on one GPU, so those send their tensors through the host.
-        nccl = device.type == "cuda" and self.local_size <= torch.cuda.device_count()
-        self.backend = "nccl" if nccl else "gloo"
-        self._transport_device = device if nccl else torch.device("cpu")
-
         timeout = timedelta(seconds=float(os.environ.get("DGLKG_TIMEOUT", DEFAULT_TIMEOUT_SECONDS)))
         store, self.rank, self.size = next(dist.rendezvous("env://", timeout=timeout))
         if self.local_size == self.size:
@@ -105,6 +98,13 @@ class TorchGroup(Group):
             # its own prefix. Several hosts may count their restarts differently, and for those the launch
             # scripts ask torchrun for a new store.
             store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        self._share_gpu_faults(store, wants_gpu=device_name != "cpu")
+        super().__init__(_take_device(device_name))
+
+        # NCCL refuses two ranks on one GPU, so those send their tensors through the host.
+        nccl = self.device.type == "cuda" and self.local_size <= torch.cuda.device_count()
+        self.backend = "nccl" if nccl else "gloo"
+        self._transport_device = self.device if nccl else torch.device("cpu")
         self._check_same_device(store)
         dist.init_process_group(
             self.backend, store=store, rank=self.rank, world_size=self.size, timeout=timeout
@@ -114,6 +114,14 @@ class TorchGroup(Group):
         if nccl and threading.current_thread() is threading.main_thread():
             # Python cannot run a signal handler while it waits for the GPU, so let SIGTERM end the process.
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def _share_gpu_faults(self, store: dist.Store, wants_gpu: bool) -> None:
+        """If one rank cannot use its GPU then none may, so that all take the CPU or all fail together."""
+        fault = gpu_fault() if wants_gpu else None
+        store.set(f"dglkg-gpu-{self.rank}", f"rank {self.rank}: {fault}" if fault else "")
+        if wants_gpu:
+            faults = store.multi_get([f"dglkg-gpu-{rank}" for rank in range(self.size)])
+            os.environ[GPU_FAULT_VARIABLE] = next(filter(None, faults), b"").decode()
 
     def _check_same_device(self, store: dist.Store) -> None:
         """All ranks draw the same batch from a seed, and what a seed gives depends on the kind of device."""
@@ -214,6 +222,9 @@ def synchronise(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
+_job: TorchGroup | None = None  # It lasts as long as the process, so that one script may train several times.
+
+
 def connect(device: str = "cpu", timed: bool = False) -> Group:
     """The group of ranks that torchrun's environment describes, or else this process alone.
 
@@ -221,24 +232,25 @@ def connect(device: str = "cpu", timed: bool = False) -> Group:
         device: "auto", "cpu" or "cuda". Each rank of a host takes a GPU of its own.
         timed: Whether to time the collectives. They then no longer overlap with other work.
     """
-    chosen = choose_device(device)
-    if chosen.type == "cuda":
-        torch.cuda.set_device(chosen)
+    global _job
     several = "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
     if not (several or os.environ.get("DGLKG_FORCE_COLLECTIVES") == "1"):
-        return Group(chosen)
-    group = _connect(chosen)
-    group.timed = timed
-    return group
-
-
-@cache  # The group lasts as long as the process, so that one script may train several times.
-def _connect(device: torch.device) -> TorchGroup:
-    if dist.is_initialized():
+        return Group(_take_device(device))
+    if not dist.is_initialized():
+        _job = TorchGroup(device)
+        atexit.register(dist.destroy_process_group)
+        # gloo's threads need the GIL to free their last tensors, and abort the process if Python has begun to
+        # shut down by then. A short sleep lets them finish.
+        atexit.register(time.sleep, 0.1)
+    if _job is None or _job.device != _take_device(device):
         raise DglkgError("under torchrun, dglkg starts the process group itself, once, for one device")
-    group = TorchGroup(device)
-    atexit.register(dist.destroy_process_group)
-    # gloo's threads need the GIL to free their last tensors, and abort the process if Python has begun to
-    # shut down by then. A short sleep lets them finish.
-    atexit.register(time.sleep, 0.1)
-    return group
+    _job.timed = timed
+    return _job
+
+
+def _take_device(name: str) -> torch.device:
+    """Choose the device. A GPU becomes CUDA's current one, which NCCL uses."""
+    device = choose_device(name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device

@@ -70,11 +70,14 @@ def writing(path: Path) -> Iterator[str]:
 
 
 @cache
-def dgl_has_cuda() -> bool:
-    """Whether DGL can put a graph on a GPU here. The build on PyPI cannot."""
+def dgl_has_cuda(gpu: torch.device | str = "cuda") -> bool:
+    """Whether DGL can run a kernel on this GPU. The build on PyPI cannot."""
+    if not torch.cuda.is_available():
+        return False
     try:
-        return torch.cuda.is_available() and bool(dgl.graph(([0], [0])).to("cuda").num_edges())
-    except dgl.DGLError:
+        loop = dgl.graph(([0], [0])).to(gpu)
+        return dgl.ops.copy_u_sum(loop, torch.ones(1, 1, device=gpu)).item() == 1
+    except (dgl.DGLError, RuntimeError):
         return False
 
 

@@ -12,34 +12,39 @@ from dglkg.progress import log
 from dglkg.resources import usable_cores
 
 DEVICE_FILES = Path("/dev")
+# What the ranks of a job found: why one cannot use its GPU, or "" if all can. A rank's child process inherits
+# it, and so does not try a GPU that its parent may hold exclusively.
+GPU_FAULT_VARIABLE = "DGLKG_GPU_FAULT"
 
 
 def choose_device(name: str) -> torch.device:
-    """The device to compute on. Under torchrun, the ranks of a host take its GPUs in turn.
+    """The device to compute on.
 
     Args:
         name: "cpu", "cuda", or "auto" for a GPU if torch can use one. With "auto", a GPU that torch cannot
-            use is a warning, or an error if the variable DGLKG_REQUIRE_GPU is 1.
+            use is a warning, or an error if the variable DGLKG_REQUIRE_GPU is 1. "cpu" leaves CUDA
+            untouched, so the process may still fork.
     """
     if name not in ("auto", "cpu", "cuda"):
         raise DglkgError(f"{option('device')} is auto, cpu or cuda, not {name!r}")
     if name == "cpu":
         return torch.device("cpu")
-    if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    cause = unusable_gpu()
+    fault = os.environ[GPU_FAULT_VARIABLE] if GPU_FAULT_VARIABLE in os.environ else gpu_fault()
+    if not fault and torch.cuda.is_available():
+        return _own_gpu()
     if name == "cuda" or os.environ.get("DGLKG_REQUIRE_GPU") == "1":
-        cause = cause or "torch sees no GPU here"
+        cause = fault or "torch sees no GPU here"
         raise DglkgError(f"{cause}; see `dglkg doctor`, or use {option('device', 'cpu')}")
-    if cause:
-        _warn_once(f"{cause}; using the CPU")
+    if fault:
+        _warn_once(f"{fault}; using the CPU")
     return torch.device("cpu")
 
 
-def unusable_gpu() -> str | None:
-    """Why torch cannot use this host's NVIDIA GPUs. None if it can, or there are none, or they are hidden."""
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if hidden or torch.cuda.is_available() or not any(DEVICE_FILES.glob("nvidia[0-9]*")):
+def gpu_fault() -> str | None:
+    """Why torch cannot use this process's NVIDIA GPU. None if it can, or there is none, or it is hidden."""
+    if torch.cuda.is_available():
+        return _kernel_fault(_own_gpu())
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not any(DEVICE_FILES.glob("nvidia[0-9]*")):
         return None
     if torch.version.cuda is None:
         return f"this host has a GPU, but torch {torch.__version__} is built without CUDA"
@@ -47,6 +52,22 @@ def unusable_gpu() -> str | None:
         f"this host has a GPU that torch {torch.__version__} cannot use (it needs a driver for CUDA "
         f"{torch.version.cuda}; `nvidia-smi` shows the driver's version)"
     )
+
+
+def _own_gpu() -> torch.device:
+    """Under torchrun, the ranks of a host take its GPUs in turn."""
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+
+
+@cache
+def _kernel_fault(gpu: torch.device) -> str | None:
+    """Try one small kernel. torch calls a GPU available even if it was built with no kernels for it."""
+    try:
+        torch.ones(2, device=gpu).sum().item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        return f"this host has a GPU that torch {torch.__version__} cannot use ({gpu} failed with: {cause})"
+    return None
 
 
 @cache
@@ -67,7 +88,7 @@ def default_threads(local_ranks: int = 1) -> int:
 
 def dgl_device(device: torch.device) -> torch.device:
     """Where DGL's own operations run: on the host, unless this DGL has CUDA."""
-    return device if device.type == "cuda" and dgl_has_cuda() else torch.device("cpu")
+    return device if device.type == "cuda" and dgl_has_cuda(device) else torch.device("cpu")
 
 
 def choose_kernel(name: str, device: torch.device) -> str:

@@ -6,6 +6,7 @@ of CUDA and NCCL are enforced on those marks. This cannot test kernels, streams 
 `install` patches torch for the rest of the process, so call it only in a process of its own.
 """
 
+import os
 import threading
 from collections import Counter
 
@@ -29,11 +30,11 @@ METHOD_FACTORIES = ["new_empty", "new_full", "new_ones", "new_tensor", "new_zero
 
 counts = Counter()  # "gpu operations", "host bytes" that were computed on, and "copied bytes"
 _current = {"device": torch.device("cuda", 0), "backend": None}
-_gpu_generators = set()
+_gpu_generators, _too_old = set(), set()
 
 
-class DeviceMistake(RuntimeError):
-    """A real GPU would refuse this."""
+class DeviceMistake(Exception):
+    """A real GPU would refuse this. It is no `RuntimeError`, which the probe of a GPU would catch."""
 
 
 def place(tensor):
@@ -54,9 +55,14 @@ def _storage(tensor):
 
 def _place_of(device):
     device = torch.device(device)
-    if device.type == "cuda" and device.index not in (None, _current["device"].index):
+    if device.type != "cuda":
+        return HOST
+    index = _current["device"].index if device.index is None else device.index
+    if index != int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count():
         raise DeviceMistake(f"{device} is another rank's GPU")
-    return GPU if device.type == "cuda" else HOST
+    if index in _too_old:
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nAdvice.")
+    return GPU
 
 
 def _tensors(*values):
@@ -206,8 +212,9 @@ def _collective(call):
     return checked
 
 
-def install(gpus=1):
-    """From now on, torch pretends that this host has this many GPUs."""
+def install(gpus=1, too_old=()):
+    """From now on, torch pretends that this host has this many GPUs, and has no kernels for some of them."""
+    _too_old.update(too_old)
     cuda = torch.cuda
     cuda.is_available, cuda.device_count = lambda: True, lambda: gpus
     cuda.set_device = lambda device: _current.update(device=torch.device(device))

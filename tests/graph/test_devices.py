@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import dglkg
+from dglkg.distributed.group import connect
 from dglkg.graph import devices
 
 
@@ -43,3 +44,18 @@ def test_an_unusable_gpu_is_an_error_if_one_is_required(warnings, monkeypatch):
     with pytest.raises(dglkg.DglkgError, match="has a GPU.*device='cpu'"):
         devices.choose_device("auto")
     assert devices.choose_device("cpu").type == "cpu"
+
+
+def test_the_cpu_is_chosen_without_touching_cuda(monkeypatch):
+    """The server forks afterwards, and CUDA does not survive a fork."""
+    monkeypatch.setattr(torch, "cuda", None)
+    assert devices.choose_device("cpu").type == connect("cpu").device.type == "cpu"
+
+
+def test_a_ranks_child_process_does_not_try_the_gpu_again(monkeypatch):
+    """A GPU in exclusive mode would refuse the child."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(devices, "_kernel_fault", lambda gpu: "the device is busy")
+    monkeypatch.setenv(devices.GPU_FAULT_VARIABLE, "")
+    assert devices.choose_device("cuda") == torch.device("cuda", 0)
