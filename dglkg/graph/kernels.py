@@ -21,6 +21,9 @@ from dglkg.graph.backend import dgl
 WeightedSum = Callable[[Tensor, Tensor | None], Tensor]
 
 LONG_ROW = 512  # On a GPU, no thread adds up more entries than this.
+# CUDA computes the gradient of `embedding_bag`'s weights with 32 threads for each entry, and numbers those
+# threads with an `int`. That overflows above 2^26 entries, so no call gets more than this.
+MAX_BACKWARD_ENTRIES = 2**25
 
 
 class DglKernel:
@@ -70,8 +73,12 @@ class TorchKernel:
         if not len(self.tails):
             return tail_vectors.new_zeros(0)
         # This is `embedding_bag`'s gradient for its weights. Unlike indexing, it copies no row for an edge.
-        return torch.ops.aten._embedding_bag_per_sample_weights_backward(
-            head_vectors, tail_vectors, self.tails, self.offsets, self.heads, 0
+        gradient = torch.ops.aten._embedding_bag_per_sample_weights_backward
+        chunks = zip(
+            self.tails.split(MAX_BACKWARD_ENTRIES), self.heads.split(MAX_BACKWARD_ENTRIES), strict=True
+        )
+        return torch.cat(
+            [gradient(head_vectors, tail_vectors, tails, self.offsets, heads, 0) for tails, heads in chunks]
         )
 
     def softmax(self, logits: Tensor) -> Tensor:
@@ -110,7 +117,18 @@ class Rows(NamedTuple):
         """The product with a dense matrix of [columns, width]."""
         if not len(self.columns):  # These zeros still depend on the inputs, as autograd needs.
             return (vectors.sum(0) * self.weights.sum().to(vectors.dtype)).repeat(len(self.offsets) - 1, 1)
+        if self.weights.requires_grad and len(self.columns) > MAX_BACKWARD_ENTRIES:
+            half = len(self.columns) // 2
+            return self._entries(0, half).times(vectors) + self._entries(half, len(self.columns)).times(
+                vectors
+            )
         return self.times_in_pieces(vectors) if vectors.is_cuda else self._times(vectors)
+
+    def _entries(self, start: int, stop: int) -> "Rows":
+        """The matrix with only these entries, and all of its rows."""
+        return Rows(
+            self.offsets.clamp(start, stop) - start, self.columns[start:stop], self.weights[start:stop]
+        )
 
     def _times(self, vectors: Tensor) -> Tensor:
         weights = self.weights.to(vectors.dtype)

@@ -17,6 +17,8 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from dglkg.graph import kernels
+
 # ANYWHERE marks what torch's C++ makes from no inputs, such as autograd's zeros. We cannot see its device.
 GPU, HOST, ANYWHERE = "gpu", "host", "anywhere"
 CPU, aten, Real = torch.device("cpu"), torch.ops.aten, torch._C.TensorBase
@@ -27,6 +29,8 @@ FACTORIES = """arange empty eye full linspace ones rand randint randn randperm t
     empty_like full_like ones_like rand_like randint_like randn_like zeros_like
     sparse_coo_tensor sparse_csr_tensor""".split()  # noqa: SIM905
 METHOD_FACTORIES = ["new_empty", "new_full", "new_ones", "new_tensor", "new_zeros"]
+# CUDA overflows above 2^26 entries in the gradient of `embedding_bag`'s weights. This GPU does much sooner.
+MAX_BACKWARD_ENTRIES = 100
 
 counts = Counter()  # "gpu operations", "host bytes" that were computed on, and "copied bytes"
 _current = {"device": torch.device("cuda", 0), "backend": None}
@@ -89,6 +93,8 @@ class _DeviceRules(TorchDispatchMode):
             counts["copied bytes"] += args[1].nbytes * ({GPU, HOST} <= places)
         elif where == GPU:
             _check_all_on_gpu(operation, args, inputs)
+            if entries_in_backward(operation, args) > MAX_BACKWARD_ENTRIES:
+                raise DeviceMistake(f"{operation} got more entries than CUDA can number")
         for each in (*args, *kwargs.values()):
             if isinstance(each, torch._C.Generator) and where != ANYWHERE:
                 _check_generator(operation, each, where)
@@ -102,6 +108,11 @@ class _DeviceRules(TorchDispatchMode):
                 for output in _tensors(result):
                     _mark(output, where)
         return result
+
+
+def entries_in_backward(operation, args):
+    """How many weights of an `embedding_bag` this operation computes a gradient for."""
+    return len(args[2]) if operation.overloadpacket is aten._embedding_bag_per_sample_weights_backward else 0
 
 
 def _check_all_on_gpu(operation, args, inputs):
@@ -215,6 +226,7 @@ def _collective(call):
 def install(gpus=1, too_old=()):
     """From now on, torch pretends that this host has this many GPUs, and has no kernels for some of them."""
     _too_old.update(too_old)
+    kernels.MAX_BACKWARD_ENTRIES = MAX_BACKWARD_ENTRIES
     cuda = torch.cuda
     cuda.is_available, cuda.device_count = lambda: True, lambda: gpus
     cuda.set_device = lambda device: _current.update(device=torch.device(device))

@@ -3,11 +3,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import dglkg
 from dglkg.graph.edges import Edges
-from dglkg.graph.kernels import KERNELS, Rows
+from dglkg.graph.kernels import KERNELS, Rows, TorchKernel
 from dglkg.graph.randomness import draw_unseen
+from tests.distributed.pretend_gpu import entries_in_backward
 from tests.support import hops, named_hops
 
 
@@ -63,6 +65,42 @@ def test_cutting_long_rows_into_pieces_changes_nothing(lengths, monkeypatch):
     matrix = Rows(offsets, torch.randint(9, (sum(lengths),)).int(), torch.rand(sum(lengths)))
     vectors = torch.randn(9, 3)
     torch.testing.assert_close(matrix.times_in_pieces(vectors), matrix.times(vectors))
+
+
+class BackwardSizes(TorchDispatchMode):
+    """Notes the most entries that one call for the gradient of `embedding_bag`'s weights was given."""
+
+    largest = 0
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # or torch imports its compiler, which takes seconds
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.largest = max(self.largest, entries_in_backward(operation, args))
+        return operation(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("way", ["all rows", "a few rows", "the matrix"])
+@pytest.mark.parametrize("limit", [1, 7, 300])
+def test_the_gradient_of_the_weights_is_computed_in_chunks(way, limit, monkeypatch):
+    monkeypatch.setattr("dglkg.graph.kernels.MAX_BACKWARD_ENTRIES", limit)
+    torch.manual_seed(0)
+    tails, heads = torch.randint(70, (900,)), torch.randint(100, (900,)).sort().values
+    weights, vectors = torch.rand(900, requires_grad=True), torch.randn(70, 5, requires_grad=True)
+    rows = torch.tensor([3, 77, 40]) if way == "a few rows" else torch.arange(100)
+    wanted = (torch.zeros(100, 70).index_put_((heads, tails), weights, accumulate=True) @ vectors)[rows]
+    kernel, upstream = TorchKernel(tails.int(), heads.int(), 70, 100), torch.randn_like(wanted)
+
+    with BackwardSizes() as sizes:
+        if way == "the matrix":
+            found = Rows(kernel.offsets, kernel.tails, weights).times(vectors)
+        else:
+            found = kernel.weighted(weights)(vectors, rows)
+        gradients = torch.autograd.grad(found, [weights, vectors], upstream)
+    assert 0 < sizes.largest <= limit
+    torch.testing.assert_close(found, wanted)
+    torch.testing.assert_close(gradients, torch.autograd.grad(wanted, [weights, vectors], upstream))
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
