@@ -37,11 +37,19 @@ def _package_folder(name: str) -> Path | None:
 # Without this, DGL prints a notice and writes a settings file to the home folder.
 os.environ.setdefault("DGLBACKEND", "pytorch")
 if "dgl" not in sys.modules and (folder := _package_folder("dgl")) and not graphbolt_can_load(folder):
-    # dglkg does not use GraphBolt, and `import dgl` asks it for only this one name.
+    # dglkg does not use GraphBolt, and DGL's other modules ask it for only this one name.
     placeholder = sys.modules["dgl.graphbolt"] = ModuleType("dgl.graphbolt")
     vars(placeholder)["FusedCSCSamplingGraph"] = type("FusedCSCSamplingGraph", (), {})
 
+# Which submodules `import dgl` loads varies with its version, so name each one that dglkg uses.
 import dgl  # noqa: E402
+import dgl._ffi.base  # noqa: E402
+import dgl.backend  # noqa: E402
+import dgl.data.utils  # noqa: E402
+import dgl.ops  # noqa: E402
+import dgl.partition  # noqa: E402
+import dgl.sampling  # noqa: E402
+import dgl.utils  # noqa: E402
 
 
 @contextmanager

@@ -1,13 +1,17 @@
 """What the code relies on in DGL itself."""
 
+import ast
+import inspect
+import re
 import subprocess
 import sys
+from operator import attrgetter
 
 import pytest
 import torch
 
 from dglkg.graph.backend import dgl, graphbolt_can_load, one_thread
-from tests.support import ENVIRONMENT
+from tests.support import ENVIRONMENT, ROOT
 
 
 def test_importing_dgl_is_silent_and_leaves_the_home_folder_alone(tmp_path):
@@ -18,6 +22,16 @@ def test_importing_dgl_is_silent_and_leaves_the_home_folder_alone(tmp_path):
     )
     assert (done.returncode, done.stdout) == (0, b"")
     assert not list(tmp_path.iterdir())
+
+
+def test_every_submodule_of_dgl_that_is_used_is_imported_by_name():
+    nodes = [node for path in ROOT.glob("dglkg/**/*.py") for node in ast.walk(ast.parse(path.read_text()))]
+    imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    chains = {ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute)}
+    used = [chain for chain in chains if re.fullmatch(r"dgl\.[\w.]+", chain) and "._LIB." not in chain]
+    modules = [name for name in used if inspect.ismodule(attrgetter(name.removeprefix("dgl."))(dgl))]
+    assert "dgl.sampling" in modules
+    assert [name for name in modules if not any(f"{each}.".startswith(f"{name}.") for each in imported)] == []
 
 
 def test_walks_pad_dead_ends_and_give_the_edges_taken():

@@ -1,5 +1,7 @@
 """`format="distdgl"`, read back by DGL's own loader."""
 
+import re
+import sys
 from urllib.parse import unquote
 
 import pandas as pd
@@ -8,7 +10,7 @@ import torch
 
 import dglkg
 from dglkg.graph.backend import dgl
-from tests.support import generated, hops
+from tests.support import ROOT, finish, generated, hops, start
 
 
 def with_rare_types():
@@ -36,7 +38,9 @@ def test_dgl_opens_every_part_and_together_they_hold_every_edge(cli, tmp_path, m
     data = make()
     data.save("data")
     cli("partition", "data", "--parts", count, "--out", "parts", "--format", "distdgl")
-    loaded = [dgl.distributed.load_partition("parts/graph.json", index) for index in range(count)]
+    from dgl.distributed import load_partition  # after dglkg has loaded DGL, with its work-arounds
+
+    loaded = [load_partition("parts/graph.json", index) for index in range(count)]
     _, _, _, book, _, node_types, edge_types = loaded[0]
     numbers = {name: torch.cat([part[1][f"{name}/number"] for part in loaded]) for name in node_types}
     for name, found in numbers.items():
@@ -63,3 +67,21 @@ def test_dgl_opens_every_part_and_together_they_hold_every_edge(cli, tmp_path, m
         assert min(len(graph.edata[dgl.ETYPE].unique()) for graph, *_ in loaded) < len(edge_types)
         assert min(len(graph.ndata[dgl.NTYPE].unique()) for graph, *_ in loaded) < len(node_types)
     assert cli("info", "parts", "--json")["format"] == "distdgl"
+
+
+# DGL 2.4 does not import `dgl.distributed` by itself. This leaves an older one in the same state.
+WITHOUT_DISTRIBUTED = """
+import sys, dglkg
+vars(dglkg.dgl).pop("distributed", None)
+sys.modules.pop("dgl.distributed", None)
+"""
+
+
+@pytest.mark.parametrize(
+    "setup", ["import dglkg", WITHOUT_DISTRIBUTED], ids=["as installed", "as in DGL 2.4"]
+)
+def test_the_manuals_example_runs_in_a_new_process(data, tmp_path, setup):
+    data.save(tmp_path / "data/films")
+    (example,) = re.findall("```python\n(.*?)```", (ROOT / "docs/partitioning.md").read_text(), re.DOTALL)
+    script = f"{setup}\n{example}\nprint(book.num_partitions())"
+    assert finish(start(sys.executable, "-c", script, cwd=tmp_path))[0] == "2\n"
