@@ -1,10 +1,10 @@
 """Divide the graph into parts, in bounded memory.
 
-`folder` runs these steps in order:
+`folder` runs these steps in order, with the threads and temporary files of a `workspace`:
 
-1. `source` reads the triples in batches, and `disk_graph` sorts them on disk.
-2. `methods` gives each node to a part, with `clustering`, `metis` and `refinement`.
-3. `formats` writes the parts, as dglkg's own files or with `distdgl`.
+1. `disk_graph` reads the triples in batches and sorts them on disk.
+2. `methods` gives each node to a part, with METIS and `label_propagation`.
+3. `formats` writes the parts, as dglkg's own files or as DistDGL's.
 """
 
 from dglkg.partitioning.folder import partition, rank_bytes, write_parts

@@ -1,18 +1,24 @@
-"""A graph whose edges are on disk, sorted by head. Only arrays with an entry for each node are in memory."""
+"""Read a data set's triples in batches, and sort them on disk by head.
 
-from collections.abc import Callable, Iterator
+A stored data set is never loaded whole. Only arrays with an entry for each node are in memory.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from dglkg.compiled import compiled
-from dglkg.data.numbering import encode_relation
-from dglkg.partitioning.source import Source, Triples
+from dglkg.data.dataset import Dataset, data_manifest
+from dglkg.data.numbering import INTERACT, ITEM, USER, encode_relation
+from dglkg.errors import DglkgError
 from dglkg.partitioning.workspace import Buckets, DiskArray, Workspace, group_by, offsets_of
 from dglkg.progress import track
+from dglkg.storage import PathLike
 
 Result = TypeVar("Result")
 
@@ -24,6 +30,74 @@ HEAD_SHIFT, RELATION_SHIFT = 48, 32
 # A sweep over the graph has this many steps, and a step is divided into blocks for the threads. Neither
 # depends on the threads or the memory, so the result does not either.
 STEPS, SMALLEST_STEP, BLOCK_EDGES = 32, 1024, 2**17
+
+
+class Triples(NamedTuple):
+    """A batch of triples in their stored direction. A training interaction is a triple too."""
+
+    heads: np.ndarray
+    relations: np.ndarray
+    tails: np.ndarray
+
+    @classmethod
+    def of(cls, columns: Sequence[np.ndarray]) -> "Triples":
+        """Takes the three columns of triples, or the two of interactions."""
+        if len(columns) == 2:
+            users, items = columns
+            columns = [users, np.full(len(users), INTERACT), items]
+        return cls(*(np.array(column, np.int32) for column in columns))
+
+
+class InputGraph(NamedTuple):
+    """A data set's nodes, and a way to read its triples and training interactions."""
+
+    types: np.ndarray  # each node's place in `type_names`
+    type_names: list[str]
+    relations: list[str]
+    n_triples: int  # the training interactions included
+    fingerprint: str
+    batches: Callable[[int], Iterator[Triples]]  # takes the most triples in a batch
+
+    @classmethod
+    def in_memory(cls, data: Dataset) -> "InputGraph":
+        def batches(size: int) -> Iterator[Triples]:
+            for rows in (data.train, data.triples):
+                for start in range(0, len(rows), size):
+                    yield Triples.of(list(rows[start : start + size].T))
+
+        count = len(data.train) + len(data.triples)
+        return cls(data.types, data.type_names, data.relations, count, data.fingerprint, batches)
+
+    @classmethod
+    def stored(cls, folder: PathLike) -> "InputGraph":
+        manifest = data_manifest(folder)
+        type_names, relations = manifest.details["type_names"], manifest.details["relations"]
+        type_batches = _read(manifest.file("nodes.parquet"), {"type": range(len(type_names))}, 2**20)
+        types = np.concatenate([column for (column,) in type_batches] or [np.empty(0)]).astype(np.int16)
+        users, items, nodes = int((types == USER).sum()), int((types == ITEM).sum()), range(len(types))
+        interactions = {"user": range(users), "item": range(users, users + items)}
+        facts = {"head": nodes, "relation": range(1, len(relations)), "tail": nodes}
+        files = {manifest.file("train.parquet"): interactions, manifest.file("triples.parquet"): facts}
+
+        def batches(size: int) -> Iterator[Triples]:
+            for path, ranges in files.items():
+                yield from map(Triples.of, _read(path, ranges, size))
+
+        count = sum(pq.read_metadata(path).num_rows for path in files)
+        return cls(types, type_names, relations, count, manifest.fingerprint, batches)
+
+
+def _read(path: Path, ranges: dict[str, range], size: int) -> Iterator[list[np.ndarray]]:
+    """Batches of these columns. Compiled code indexes with the numbers, so each must be in its range."""
+    with pq.ParquetFile(path, pre_buffer=False) as file:
+        for batch in file.iter_batches(size, columns=list(ranges), use_threads=False):
+            columns = [column.to_numpy(zero_copy_only=False) for column in batch.columns]
+            if batch.schema.names != list(ranges) or not all(
+                allowed.start <= column.min() and column.max() < allowed.stop
+                for column, allowed in zip(columns, ranges.values(), strict=True)
+            ):
+                raise DglkgError(f"{path} is damaged: it holds numbers out of range")
+            yield columns
 
 
 class Block(NamedTuple):
@@ -44,7 +118,7 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class DiskGraph:
-    """Every triple as an edge in both directions, in the order of `graph.hetero.Edges`."""
+    """Every triple as an edge in both directions, in the order of `graph.edges.Edges`."""
 
     workspace: Workspace
     offsets: np.ndarray  # where each head's edges start, and where the last one's end
@@ -52,11 +126,10 @@ class DiskGraph:
     relations: DiskArray  # directed relations
 
     @classmethod
-    def of(cls, source: Source, workspace: Workspace) -> "DiskGraph":
-        size = workspace.batch_edges // 2
-        return cls.build(
-            workspace, len(source.types), source.n_triples // size + 1, lambda: source.batches(size)
-        )
+    def of(cls, source: InputGraph, workspace: Workspace) -> "DiskGraph":
+        size = workspace.batch_edges // 2  # A triple is two edges.
+        n_batches = source.n_triples // size + 1
+        return cls.build(workspace, len(source.types), n_batches, lambda: source.batches(size))
 
     @classmethod
     def build(
@@ -77,8 +150,9 @@ class DiskGraph:
         offsets = offsets_of(degrees)
         del degrees
 
-        bounds = _divide(offsets, range(n_nodes), workspace.batch_edges, MAX_BUCKET_NODES)
-        bucket_of = np.repeat(np.arange(len(bounds) - 1, dtype=np.int32), np.diff(bounds))
+        buckets = _divide(offsets, range(n_nodes), workspace.batch_edges, MAX_BUCKET_NODES)
+        bounds = np.array([*(nodes.start for nodes in buckets), n_nodes])
+        bucket_of = np.repeat(np.arange(len(buckets), dtype=np.int32), np.diff(bounds))
         keys = Buckets(workspace, np.diff(offsets[bounds]), np.uint64)
         spread = workspace.map(lambda triples: _keys_by_bucket(triples, bucket_of, bounds), batches())
         for grouped in track(spread, "Spreading edges", n_batches):
@@ -93,8 +167,7 @@ class DiskGraph:
             graph.tails.write(keys.starts[bucket], values.astype(np.int32))
             graph.relations.write(keys.starts[bucket], (values >> RELATION_SHIFT).astype(np.int16))
 
-        buckets = range(len(bounds) - 1)
-        list(track(workspace.map(sort_bucket, buckets), "Sorting edges", len(buckets)))
+        list(track(workspace.map(sort_bucket, range(len(buckets))), "Sorting edges", len(buckets)))
         keys.array.close()
         return graph
 
@@ -106,10 +179,11 @@ class DiskGraph:
     def n_edges(self) -> int:
         return int(self.offsets[-1])
 
-    @property
-    def n_batches(self) -> int:
-        """The number of results that `scan` gives."""
-        return len(self._batches)
+    @cached_property
+    def batches(self) -> list[range]:
+        """The nodes of each block that `scan` reads."""
+        limit = self.workspace.batch_edges
+        return _divide(self.offsets, range(self.n_nodes), limit, limit)
 
     def read(self, nodes: range) -> Block:
         offsets = self.offsets[nodes.start : nodes.stop + 1]
@@ -120,7 +194,7 @@ class DiskGraph:
 
     def scan(self, function: Callable[[Block], Result]) -> Iterator[Result]:
         """Call `function` on the whole graph, a block at a time on each thread. Results come in order."""
-        return self.workspace.map(lambda nodes: function(self.read(nodes)), self._batches)
+        return self.workspace.map(lambda nodes: function(self.read(nodes)), self.batches)
 
     def sweep(self, propose: Callable[[Block], Result]) -> Iterator[tuple[int, Result]]:
         """Visit every node to propose a change. Gives each block's first node and its proposals.
@@ -128,22 +202,29 @@ class DiskGraph:
         The threads propose for all the blocks of a step, and then stop while the caller applies the
         proposals. So they never read an array while it changes, and later steps see earlier changes.
         """
-        for step in self._steps:
-            proposals = list(self.workspace.map(lambda nodes: propose(self.read(nodes)), step))
-            yield from zip((nodes.start for nodes in step), proposals, strict=True)
+        most_edges = max(self.n_edges // STEPS, SMALLEST_STEP)
+        most_nodes = max(self.n_nodes // STEPS, SMALLEST_STEP)
+        for step in _divide(self.offsets, range(self.n_nodes), most_edges, most_nodes):
+            blocks = _divide(self.offsets, step, BLOCK_EDGES, BLOCK_EDGES)
+            proposals = list(self.workspace.map(lambda nodes: propose(self.read(nodes)), blocks))
+            yield from zip((nodes.start for nodes in blocks), proposals, strict=True)
 
-    @cached_property
-    def _batches(self) -> list[range]:
-        limit = self.workspace.batch_edges
-        return _ranges(_divide(self.offsets, range(self.n_nodes), limit, limit))
+    def contracted(self, clusters: np.ndarray, most_edges: int) -> "DiskGraph":
+        """The graph of the nodes' clusters, from an evenly spaced sample of about `most_edges` of the edges.
 
-    @cached_property
-    def _steps(self) -> list[list[range]]:
-        most_edges, most_nodes = (
-            max(count // STEPS, SMALLEST_STEP) for count in (self.n_edges, self.n_nodes)
+        Parallel edges are kept, so their number says how strongly two clusters are tied.
+        """
+        stride = max(1, round(self.n_edges / most_edges))
+
+        def sample(block: Block) -> Triples:
+            chosen = slice(-self.offsets[block.first] % stride, None, stride)
+            heads, tails = block.for_each_edge(clusters)[chosen], clusters.take(block.tails[chosen])
+            keep = heads < tails  # `build` adds the other direction
+            return Triples(heads[keep], np.zeros(keep.sum(), np.int32), tails[keep])
+
+        return self.build(
+            self.workspace, int(clusters.max()) + 1, len(self.batches), lambda: self.scan(sample)
         )
-        steps = _ranges(_divide(self.offsets, range(self.n_nodes), most_edges, most_nodes))
-        return [_ranges(_divide(self.offsets, step, BLOCK_EDGES, BLOCK_EDGES)) for step in steps]
 
     def close(self) -> None:
         """Free the disk space now, before the workspace does."""
@@ -151,17 +232,15 @@ class DiskGraph:
         self.relations.close()
 
 
-def _divide(offsets: np.ndarray, nodes: range, most_edges: int, most_nodes: int) -> np.ndarray:
-    """The bounds of consecutive runs of nodes within both limits. A node with more edges is a run alone."""
-    bounds = [nodes.start]
-    while (start := bounds[-1]) < nodes.stop:
+def _divide(offsets: np.ndarray, nodes: range, most_edges: int, most_nodes: int) -> list[range]:
+    """Consecutive runs of the nodes, each within both limits. A node with more edges is a run alone."""
+    runs, start = [], nodes.start
+    while start < nodes.stop:
         by_edges = int(np.searchsorted(offsets, offsets[start] + most_edges, "right")) - 1
-        bounds.append(max(start + 1, min(by_edges, start + most_nodes, nodes.stop)))
-    return np.array(bounds)
-
-
-def _ranges(bounds: np.ndarray) -> list[range]:
-    return [range(start, stop) for start, stop in pairwise(bounds.tolist())]
+        stop = max(start + 1, min(by_edges, start + most_nodes, nodes.stop))
+        runs.append(range(start, stop))
+        start = stop
+    return runs
 
 
 def _keys_by_bucket(

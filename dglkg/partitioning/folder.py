@@ -10,23 +10,19 @@ import safetensors.numpy
 from dglkg.data.dataset import Dataset, data_manifest
 from dglkg.errors import DglkgError, option
 from dglkg.graph.devices import default_threads
-from dglkg.partitioning.disk_graph import DiskGraph
-from dglkg.partitioning.distdgl import DistDGLWriter
-from dglkg.partitioning.formats import OWNERS, Writer, split
-from dglkg.partitioning.methods import METHODS, assign
-from dglkg.partitioning.metis import metis_bytes
-from dglkg.partitioning.source import Source
+from dglkg.partitioning.disk_graph import DiskGraph, InputGraph
+from dglkg.partitioning.formats import OWNERS, SHARED_NODE_MEMORY, DistDGLWriter, PartWriter
+from dglkg.partitioning.methods import METHODS, assign, metis_bytes
 from dglkg.partitioning.workspace import Workspace, removed_if_killed
-from dglkg.progress import log, track
+from dglkg.progress import log
 from dglkg.resources import check_free_disk, format_size, parse_size
 from dglkg.storage import Manifest, PathLike, checksums, link_folder, new_folder
 
 MAX_PARTS = 4_096
 DEFAULT_MEMORY = 2**30
-WRITERS: dict[str, type[Writer]] = {"dglkg": Writer, "distdgl": DistDGLWriter}
+WRITERS: dict[str, type[PartWriter]] = {"dglkg": PartWriter, "distdgl": DistDGLWriter}
 
-# Bytes of memory for each node: while clustering, which needs the most, and while the parts are written.
-CLUSTERING_NODE_MEMORY, WRITING_NODE_MEMORY = 56, 16
+CLUSTERING_NODE_MEMORY = 56  # bytes for each node, in the step that needs the most
 # Bytes of temporary files for each edge: while the edges are sorted, and while the parts are written.
 SORTING_EDGE_DISK, WRITING_EDGE_DISK = 14, 6
 
@@ -95,12 +91,12 @@ def write_parts(
     if seed < 0 or (threads is not None and threads < 1):
         raise DglkgError(f"{option('seed')} must be at least 0, and {option('threads')} at least 1")
     budget = DEFAULT_MEMORY if memory is None else parse_size(memory)
-    source, writer_class = Source.of(data), WRITERS[format]
+    source = InputGraph.in_memory(data) if isinstance(data, Dataset) else InputGraph.stored(data)
     n_nodes, n_edges = len(source.types), 2 * source.n_triples
-    if not isinstance(parts, int | np.integer) or not 1 <= parts <= min(n_nodes, MAX_PARTS):
-        most = min(n_nodes, MAX_PARTS)
+    most = min(n_nodes, MAX_PARTS)
+    if not isinstance(parts, int | np.integer) or not 1 <= parts <= most:
         raise DglkgError(f"{option('parts')} must be from 1 to {most:,} for a graph of {n_nodes:,} nodes")
-    parts = int(parts)
+    parts, writer_class = int(parts), WRITERS[format]
     if memory is not None:
         _check_memory(budget, method, writer_class, n_nodes, n_edges, parts)
     check_free_disk(folder, _disk_bytes(writer_class, n_nodes, n_edges, parts))
@@ -109,7 +105,7 @@ def write_parts(
         graph = DiskGraph.of(source, workspace)
         found = assign(graph, parts, method, seed)
         writer = writer_class(folder, source, graph, found.owners, parts)
-        shares = _write_each_part(writer, source, graph, found.owners, parts)
+        shares = writer.write_all()
     writer.finish(found.method)
     # The library's `save_file` would ignore the umask, and other accounts could not read the file.
     (folder / OWNERS).write_bytes(safetensors.numpy.save({"owners": found.owners}))
@@ -134,29 +130,7 @@ def rank_bytes(nodes: int, halo: int, edges: int) -> int:
     return 10_000 * nodes + 1_500 * halo + 80 * edges + 60 * 2**20
 
 
-def _write_each_part(
-    writer: Writer, source: Source, graph: DiskGraph, owners: np.ndarray, parts: int
-) -> list[dict[str, int]]:
-    """Write as many parts at a time as fit in memory. Returns each part's nodes, halo and edges."""
-    sizes = np.bincount(owners, np.diff(graph.offsets), parts).astype(np.int64)
-    read_part = split(graph, source.types, owners, sizes)
-
-    def write(index: int) -> dict[str, int]:
-        part = read_part(index)
-        writer.write(index, part)
-        return {"nodes": part.n_owned, "halo": len(part.halo), "edges": int(sizes[index])}
-
-    free = graph.workspace.memory * 3 // 4 - WRITING_NODE_MEMORY * graph.n_nodes
-    at_once = max(1, free // _part_memory(type(writer), graph.n_nodes, int(sizes.max())))
-    return list(track(graph.workspace.map(write, range(parts), at_once), "Writing parts", parts))
-
-
-def _part_memory(writer: type[Writer], n_nodes: int, part_edges: int) -> int:
-    """The most memory that writing one part takes. Its halo may be nearly all the nodes."""
-    return writer.edge_memory * part_edges + writer.node_memory * n_nodes
-
-
-def _disk_bytes(writer: type[Writer], n_nodes: int, n_edges: int, parts: int) -> int:
+def _disk_bytes(writer: type[PartWriter], n_nodes: int, n_edges: int, parts: int) -> int:
     """The most disk space in use at one time, with the largest possible halos."""
     held_nodes = min(n_nodes * parts, n_nodes + n_edges)
     writing = (WRITING_EDGE_DISK + writer.edge_disk) * n_edges + writer.node_disk * held_nodes
@@ -164,7 +138,7 @@ def _disk_bytes(writer: type[Writer], n_nodes: int, n_edges: int, parts: int) ->
 
 
 def _check_memory(
-    budget: int, method: str, writer: type[Writer], n_nodes: int, n_edges: int, parts: int
+    budget: int, method: str, writer: type[PartWriter], n_nodes: int, n_edges: int, parts: int
 ) -> None:
     """Refuse METIS if it cannot fit. Warn if even streaming cannot, since nothing would use less."""
     if method == "metis" and (needed := metis_bytes(n_nodes, n_edges)) > budget:
@@ -172,7 +146,7 @@ def _check_memory(
             f"{option('method', 'metis')} needs about {format_size(needed)} for this graph; "
             f"raise {option('memory')}, or use {option('method', 'stream')}"
         )
-    writing = WRITING_NODE_MEMORY * n_nodes + _part_memory(writer, n_nodes, n_edges // parts)
+    writing = SHARED_NODE_MEMORY * n_nodes + writer.part_memory(n_nodes, n_edges // parts)
     if (needed := max(CLUSTERING_NODE_MEMORY * n_nodes, writing)) > budget:
         log.warning(
             f"this may take {format_size(needed)}, which is more than {option('memory')}: "

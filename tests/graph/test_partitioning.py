@@ -254,7 +254,7 @@ def test_a_disk_that_fills_is_one_error_and_keeps_the_old_parts(data_folder, tmp
 def test_nothing_is_left_behind_when_the_process_is_killed(data_folder, tmp_path):
     script = (
         "import os, sys, dglkg; from dglkg.partitioning import formats\n"
-        "formats.Writer.finish = lambda self, _: (print(*os.listdir(self.folder), flush=True), "
+        "formats.PartWriter.finish = lambda self, _: (print(*os.listdir(self.folder), flush=True), "
         "os.kill(os.getpid(), 9))\n"
         "dglkg.partition(sys.argv[1], 2, 'parts', method='random')"
     )
