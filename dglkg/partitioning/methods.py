@@ -17,6 +17,7 @@ from dglkg.partitioning.disk_graph import Block, DiskGraph
 from dglkg.partitioning.label_propagation import EDGES, cluster, refine, total_loads
 
 METIS_OK = 1
+M_PERTURB = -6  # glibc's setting for what `malloc` fills new memory with
 METIS_BYTES_PER_NODE, METIS_BYTES_PER_EDGE = 200, 100
 CLUSTERS_PER_PART = 64  # a cluster holds at most this fraction of a part's nodes and of its edges
 MOST_CLUSTERS = 50_000  # if there are more, they are clustered again before METIS sees them
@@ -114,7 +115,7 @@ def _metis(graph: DiskGraph, loads: np.ndarray, parts: int, random: np.random.Ge
     simple = _simple_graph(graph)
     weights = np.ascontiguousarray(loads, np.int64)
     # For a large graph METIS writes temporary files to the working folder.
-    with _silenced(), chdir(graph.workspace.folder):
+    with _silenced(), _zeroed_allocations(), chdir(graph.workspace.folder):
         try:
             owners = _call_through_dgl(simple, weights, parts)
         except dgl.DGLError as error:
@@ -143,7 +144,7 @@ def _call_through_dgl(simple: sp.csr_array, weights: np.ndarray, parts: int) -> 
     offsets, tails = (torch.from_numpy(each).long() for each in (simple.indptr, simple.indices))
     graph = dgl.graph(("csr", (offsets, tails, tails[:0])), num_nodes=simple.shape[0])
     flat_weights = dgl.backend.to_dgl_nd(torch.from_numpy(weights).ravel())
-    # The default mode, k-way, reads memory that it has not set. Its result varies, and is now and then poor.
+    # The default mode, k-way, now and then gives a poor result.
     owners = dgl.partition._CAPI_DGLMetisPartition_Hetero(
         graph._graph, parts, flat_weights, "recursive", True
     )
@@ -177,6 +178,17 @@ def _call_32_bit_metis(simple: sp.csr_array, weights: np.ndarray, parts: int) ->
     if status != METIS_OK:
         raise DglkgError(f"METIS failed with status {status}; {option('method', 'random')} does without it")
     return owners
+
+
+@contextmanager
+def _zeroed_allocations() -> Iterator[None]:
+    """DGL's METIS reads memory that it has not set, so its result would vary with what was there before."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_PERTURB, 0xFF)  # New memory gets the complement of this byte.
+    try:
+        yield
+    finally:
+        libc.mallopt(M_PERTURB, 0)
 
 
 @contextmanager

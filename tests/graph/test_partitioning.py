@@ -171,6 +171,20 @@ def test_threads_batches_and_the_source_do_not_change_the_parts(planted, tmp_pat
     )
 
 
+@pytest.mark.parametrize("method", ["metis", "stream"])
+def test_a_seed_gives_the_same_parts_whatever_was_in_memory(tmp_path, method):
+    random, found = np.random.default_rng(0), set()
+    heads = random.zipf(1.3, 30_000) % 3000
+    tails = (heads + random.integers(1, 750, len(heads))) % 3000
+    data = knowledge_graph({"head": heads, "relation": "near", "tail": tails})
+    for _ in range(8):
+        litter = [random.integers(-9, 9, size) for size in random.integers(10, 20_000, 40)]
+        del litter
+        dglkg.partition(data, 16, tmp_path / "parts", method=method, overwrite=True)
+        found.add(checksum(tmp_path / "parts/owners.safetensors"))
+    assert len(found) == 1
+
+
 def test_auto_keeps_the_smaller_cut_among_the_methods_that_fit(planted, tmp_path, monkeypatch):
     def kept(**options):
         return dglkg.partition(planted[0], 4, tmp_path / "parts", overwrite=True, **options)["method"]
