@@ -9,6 +9,9 @@ from torch import Tensor
 from dglkg.distributed.group import Group
 from dglkg.graph.neighbourhood import Halo
 
+# Holds the function that waits for the rows under way: vectors in the forward pass, then their gradients.
+Pending = list[Callable[[], Tensor]]
+
 
 class Exchange:
     """Plans fetches. `owners` gives every node's rank, and `owned` lists this rank's node numbers in order.
@@ -72,11 +75,11 @@ class Route:
             vectors = vectors.index_select(0, self.send_order)
         if not self.group.connected:
             return lambda: vectors
-        transfer = _Transfer(self)
-        token = _Send.apply(vectors, transfer)
+        pending: Pending = []
+        token = _Send.apply(vectors, self, pending)
 
         def wait() -> Tensor:
-            rows = _Receive.apply(token, transfer)
+            rows = _Receive.apply(token, self, pending)
             return rows if self.result_order is None else rows.index_select(0, self.result_order)
 
         return wait
@@ -85,40 +88,27 @@ class Route:
         return self.start(vectors)()
 
 
-class _Transfer:
-    """Rows that have been sent and not yet received: vectors in the forward pass, then their gradients."""
+class _Send(torch.autograd.Function):
+    """Returns an empty token. Passing it to `_Receive` makes autograd run the two in the right order."""
 
-    def __init__(self, route: Route) -> None:
-        self.route = route
-        self._pending: list[Callable[[], Tensor]] = []
-
-    def send(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        """Returns an empty tensor. Passing it on makes autograd run the two halves in the right order."""
-        self._pending.append(self.route.group.swap(rows, sent, received))
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, route: Route, pending: Pending) -> Tensor:
+        ctx.pending = pending
+        pending.append(route.group.swap(rows, route.sent, route.received))
         return rows.new_empty(0)
 
-    def receive(self) -> Tensor:
-        return self._pending.pop()()
-
-
-class _Send(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, transfer: _Transfer) -> Tensor:
-        ctx.transfer = transfer
-        return transfer.send(rows, transfer.route.sent, transfer.route.received)
-
-    @staticmethod
-    def backward(ctx: Any, token: Tensor) -> tuple[Tensor, None]:
-        return ctx.transfer.receive(), None
+    def backward(ctx: Any, token: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.pending.pop()(), None, None
 
 
 class _Receive(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, token: Tensor, transfer: _Transfer) -> Tensor:
-        ctx.transfer = transfer
-        return transfer.receive()
+    def forward(ctx: Any, token: Tensor, route: Route, pending: Pending) -> Tensor:
+        ctx.route, ctx.pending = route, pending
+        return pending.pop()()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        route = ctx.transfer.route
-        return ctx.transfer.send(gradient, route.received, route.sent), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        ctx.pending.append(ctx.route.group.swap(gradient, ctx.route.received, ctx.route.sent))
+        return gradient.new_empty(0), None, None

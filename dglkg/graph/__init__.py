@@ -1,1 +1,1 @@
-"""The DGL import, the heterograph, the kernels and partitioning."""
+"""The DGL import, devices, the graph as edge arrays or in parts, and the kernels."""

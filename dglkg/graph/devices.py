@@ -113,5 +113,5 @@ def choose_precision(name: str, device: torch.device, worthwhile: bool) -> torch
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device)[0] >= 8
     else:
-        native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+        native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return torch.bfloat16 if native and worthwhile else torch.float32

@@ -40,11 +40,8 @@ def heterograph(data: Dataset | PathLike) -> Any:
     edges = {}
     for edge_type, rows in zip(present, np.split(order, starts[1:]), strict=False):
         head_type, relation, tail_type = np.unravel_index(edge_type, shape)
-        source, name, destination = (
-            data.type_names[head_type],
-            data.relations[relation],
-            data.type_names[tail_type],
-        )
+        source, destination = data.type_names[head_type], data.type_names[tail_type]
+        name = data.relations[relation]
         ends = tuple(torch.from_numpy(within_type[end[rows]]) for end in (heads, tails))
         edges[source, name, destination] = ends
         edges[destination, _inverse_name(name, data.relations), source] = ends[::-1]

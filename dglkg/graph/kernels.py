@@ -8,7 +8,7 @@ An edge carries a vector from its tail to its head. The edges must be sorted by 
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -23,7 +23,7 @@ WeightedSum = Callable[[Tensor, Tensor | None], Tensor]
 LONG_ROW = 512  # On a GPU, no thread adds up more entries than this.
 # CUDA computes the gradient of `embedding_bag`'s weights with 32 threads for each entry, and numbers those
 # threads with an `int`. That overflows above 2^26 entries, so no call gets more than this.
-MAX_BACKWARD_ENTRIES = 2**25
+BACKWARD_CHUNK = 2**25
 
 
 class DglKernel:
@@ -62,9 +62,10 @@ class TorchKernel:
         return row_offsets(self.heads, self.n_heads)
 
     @cached_property
-    def by_tail(self) -> "_ByTail":
+    def by_tail(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The edges sorted by tail: the tails' offsets, each edge's head, and its place in `tails`."""
         tails, order = self.tails.sort(stable=True)
-        return _ByTail(row_offsets(tails, self.n_tails), self.heads[order], order.int())
+        return row_offsets(tails, self.n_tails), self.heads[order], order.int()
 
     def weighted(self, weights: Tensor) -> WeightedSum:
         return _WeightedRows(self, weights)
@@ -73,13 +74,9 @@ class TorchKernel:
         if not len(self.tails):
             return tail_vectors.new_zeros(0)
         # This is `embedding_bag`'s gradient for its weights. Unlike indexing, it copies no row for an edge.
-        gradient = torch.ops.aten._embedding_bag_per_sample_weights_backward
-        chunks = zip(
-            self.tails.split(MAX_BACKWARD_ENTRIES), self.heads.split(MAX_BACKWARD_ENTRIES), strict=True
-        )
-        return torch.cat(
-            [gradient(head_vectors, tail_vectors, tails, self.offsets, heads, 0) for tails, heads in chunks]
-        )
+        dots = partial(torch.ops.aten._embedding_bag_per_sample_weights_backward, head_vectors, tail_vectors)
+        chunks = zip(self.tails.split(BACKWARD_CHUNK), self.heads.split(BACKWARD_CHUNK), strict=True)
+        return torch.cat([dots(tails, self.offsets, heads, 0) for tails, heads in chunks])
 
     def softmax(self, logits: Tensor) -> Tensor:
         if not len(logits):
@@ -117,28 +114,20 @@ class Rows(NamedTuple):
         """The product with a dense matrix of [columns, width]."""
         if not len(self.columns):  # These zeros still depend on the inputs, as autograd needs.
             return (vectors.sum(0) * self.weights.sum().to(vectors.dtype)).repeat(len(self.offsets) - 1, 1)
-        if self.weights.requires_grad and len(self.columns) > MAX_BACKWARD_ENTRIES:
-            half = len(self.columns) // 2
-            return self._entries(0, half).times(vectors) + self._entries(half, len(self.columns)).times(
-                vectors
-            )
+        if self.weights.requires_grad and len(self.columns) > BACKWARD_CHUNK:
+            first, rest = self._split(len(self.columns) // 2)
+            return first.times(vectors) + rest.times(vectors)
         return self.times_in_pieces(vectors) if vectors.is_cuda else self._times(vectors)
 
-    def _entries(self, start: int, stop: int) -> "Rows":
-        """The matrix with only these entries, and all of its rows."""
-        return Rows(
-            self.offsets.clamp(start, stop) - start, self.columns[start:stop], self.weights[start:stop]
-        )
+    def _split(self, count: int) -> tuple["Rows", "Rows"]:
+        """Two matrices that add up to this one, of which the first has its first `count` entries."""
+        first = Rows(self.offsets.clamp_max(count), self.columns[:count], self.weights[:count])
+        return first, Rows(self.offsets - first.offsets, self.columns[count:], self.weights[count:])
 
     def _times(self, vectors: Tensor) -> Tensor:
-        weights = self.weights.to(vectors.dtype)
+        offsets, columns, weights = self.offsets, self.columns, self.weights.to(vectors.dtype)
         return embedding_bag(
-            self.columns,
-            vectors,
-            self.offsets,
-            mode="sum",
-            per_sample_weights=weights,
-            include_last_offset=True,
+            columns, vectors, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
         )
 
     def times_in_pieces(self, vectors: Tensor) -> Tensor:
@@ -178,15 +167,9 @@ class Rows(NamedTuple):
         return Rows(offsets, self.columns.index_select(0, entries), self.weights.index_select(0, entries))
 
 
-class _ByTail(NamedTuple):
-    """The edges sorted by tail, for the backward pass."""
-
-    offsets: Tensor
-    heads: Tensor
-    order: Tensor  # each edge's place when they are sorted by head
-
-
 class _WeightedRows:
+    """`TorchKernel`'s weighted sum. The backward pass multiplies by the transposed matrix."""
+
     def __init__(self, edges: TorchKernel, weights: Tensor) -> None:
         self.edges, self.weights = edges, weights
         self.matrix = Rows(edges.offsets, edges.tails, weights).without_zeros()

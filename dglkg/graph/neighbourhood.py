@@ -21,13 +21,7 @@ class Halo(NamedTuple):
 
 class Neighbourhood:
     def __init__(
-        self,
-        tails: Tensor,
-        heads: Tensor,
-        n_owned: int,
-        n_heads: int,
-        kernel: str,
-        halo: Halo | None,
+        self, tails: Tensor, heads: Tensor, n_owned: int, n_heads: int, kernel: str, halo: Halo | None
     ) -> None:
         """
         Args:
@@ -43,9 +37,8 @@ class Neighbourhood:
             self.inner = make_kernel(tails, heads, n_owned, n_heads)
             return
         is_inner = tails < n_owned
-        self.inner_edges, self.outer_edges = (
-            side.nonzero().squeeze(1).int() for side in (is_inner, ~is_inner)
-        )
+        self.inner_edges = is_inner.nonzero().squeeze(1).int()
+        self.outer_edges = (~is_inner).nonzero().squeeze(1).int()
         self.inner = make_kernel(tails[is_inner], heads[is_inner], n_owned, n_heads)
 
         # The outer sum has a row only for each head with an outer edge, and one empty row for all the others.

@@ -42,7 +42,5 @@ class Paths(NamedTuple):
         """The (head, relation, tail) of every hop, and of its inverse."""
         real = self.relations >= 0
         heads, relations, tails = self.nodes[:, :-1][real], self.relations[real], self.nodes[:, 1:][real]
-        both = np.concatenate(
-            [[heads, relations, tails], [tails, reverse_relation(relations), heads]], axis=1
-        )
-        return set(map(tuple, both.T.tolist()))
+        inverses = [tails, reverse_relation(relations), heads]
+        return set(map(tuple, np.hstack([[heads, relations, tails], inverses]).T.tolist()))

@@ -118,7 +118,7 @@ def _propose_clusters(state: Grouping, seed: int, block: Block) -> np.ndarray:
             while votes[slot] and labels[slot] != label:
                 slot = (slot + 1) & (SLOTS - 1)
             used_slots[n_used] = slot
-            n_used += votes[slot] == 0
+            n_used += votes[slot] == 0  # Keep the slot if it is new. An `if` would often be mispredicted.
             labels[slot] = label
             votes[slot] += 1
 
@@ -224,7 +224,7 @@ def _propose_parts(state: Grouping, part_edges: float, noise: float, seed: int, 
                     continue
                 part = targets[tail - block.first]
             candidates[n_candidates] = part
-            n_candidates += neighbours[part] == 0
+            n_candidates += neighbours[part] == 0  # Keep the candidate if it is new.
             neighbours[part] += 1
 
         # A random part is a candidate too, so a node can leave a full part that has all its neighbours.

@@ -83,10 +83,12 @@ class Workspace(ExitStack):
         if self.threads == 1:
             yield from map(function, items)
             return
+        # One more than the threads keeps them all busy while the caller takes a result.
+        most = min(at_once or self.threads + 1, self.threads + 1)
         running: deque[Future[Result]] = deque()
         for item in items:
             running.append(self._pool.submit(function, item))
-            if len(running) >= min(at_once or self.threads + 1, self.threads + 1):
+            if len(running) >= most:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -30,7 +30,7 @@ FACTORIES = """arange empty eye full linspace ones rand randint randn randperm t
     sparse_coo_tensor sparse_csr_tensor""".split()  # noqa: SIM905
 METHOD_FACTORIES = ["new_empty", "new_full", "new_ones", "new_tensor", "new_zeros"]
 # CUDA overflows above 2^26 entries in the gradient of `embedding_bag`'s weights. This GPU does much sooner.
-MAX_BACKWARD_ENTRIES = 100
+BACKWARD_CHUNK = 100
 
 counts = Counter()  # "gpu operations", "host bytes" that were computed on, and "copied bytes"
 _current = {"device": torch.device("cuda", 0), "backend": None}
@@ -90,10 +90,11 @@ class _DeviceRules(TorchDispatchMode):
         places = set(map(place, inputs))
         where = GPU if GPU in places else HOST if HOST in places else ANYWHERE
         if operation.overloadpacket is aten.copy_:
-            counts["copied bytes"] += args[1].nbytes * ({GPU, HOST} <= places)
+            if {GPU, HOST} <= places:
+                counts["copied bytes"] += args[1].nbytes
         elif where == GPU:
             _check_all_on_gpu(operation, args, inputs)
-            if entries_in_backward(operation, args) > MAX_BACKWARD_ENTRIES:
+            if entries_in_backward(operation, args) > BACKWARD_CHUNK:
                 raise DeviceMistake(f"{operation} got more entries than CUDA can number")
         for each in (*args, *kwargs.values()):
             if isinstance(each, torch._C.Generator) and where != ANYWHERE:
@@ -101,8 +102,9 @@ class _DeviceRules(TorchDispatchMode):
 
         result = operation(*args, **kwargs)
         if not operation.is_view:
-            counts["gpu operations"] += where == GPU
-            if where == HOST:
+            if where == GPU:
+                counts["gpu operations"] += 1
+            elif where == HOST:
                 _count_host_bytes(_tensors(inputs, result))
             if not operation._schema.is_mutable:
                 for output in _tensors(result):
@@ -226,7 +228,7 @@ def _collective(call):
 def install(gpus=1, too_old=()):
     """From now on, torch pretends that this host has this many GPUs, and has no kernels for some of them."""
     _too_old.update(too_old)
-    kernels.MAX_BACKWARD_ENTRIES = MAX_BACKWARD_ENTRIES
+    kernels.BACKWARD_CHUNK = BACKWARD_CHUNK
     cuda = torch.cuda
     cuda.is_available, cuda.device_count = lambda: True, lambda: gpus
     cuda.set_device = lambda device: _current.update(device=torch.device(device))

@@ -84,7 +84,7 @@ class BackwardSizes(TorchDispatchMode):
 @pytest.mark.parametrize("way", ["all rows", "a few rows", "the matrix"])
 @pytest.mark.parametrize("limit", [1, 7, 300])
 def test_the_gradient_of_the_weights_is_computed_in_chunks(way, limit, monkeypatch):
-    monkeypatch.setattr("dglkg.graph.kernels.MAX_BACKWARD_ENTRIES", limit)
+    monkeypatch.setattr("dglkg.graph.kernels.BACKWARD_CHUNK", limit)
     torch.manual_seed(0)
     tails, heads = torch.randint(70, (900,)), torch.randint(100, (900,)).sort().values
     weights, vectors = torch.rand(900, requires_grad=True), torch.randn(70, 5, requires_grad=True)
