@@ -8,7 +8,7 @@ An edge carries a vector from its tail to its head. The edges must be sorted by 
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -71,12 +71,14 @@ class TorchKernel:
         return _WeightedRows(self, weights)
 
     def dots(self, tail_vectors: Tensor, head_vectors: Tensor) -> Tensor:
-        if not len(self.tails):
-            return tail_vectors.new_zeros(0)
         # This is `embedding_bag`'s gradient for its weights. Unlike indexing, it copies no row for an edge.
-        dots = partial(torch.ops.aten._embedding_bag_per_sample_weights_backward, head_vectors, tail_vectors)
-        chunks = zip(self.tails.split(BACKWARD_CHUNK), self.heads.split(BACKWARD_CHUNK), strict=True)
-        return torch.cat([dots(tails, self.offsets, heads, 0) for tails, heads in chunks])
+        backward = torch.ops.aten._embedding_bag_per_sample_weights_backward
+        dots = tail_vectors.new_empty(len(self.tails))
+        for start in range(0, len(dots), BACKWARD_CHUNK):
+            chunk = slice(start, start + BACKWARD_CHUNK)
+            tails, heads = self.tails[chunk], self.heads[chunk]
+            dots[chunk] = backward(head_vectors, tail_vectors, tails, self.offsets, heads, 0)
+        return dots
 
     def softmax(self, logits: Tensor) -> Tensor:
         if not len(logits):
