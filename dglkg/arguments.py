@@ -1,10 +1,13 @@
-"""Checks and conversions for the arguments of a loaded run's methods."""
+"""Checks and conversions for the arguments of the public functions."""
 
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
 from dglkg.errors import DglkgError, option
+
+# A reason that rests on one person quotes their history, and with two, each could read the other's.
+MIN_PEOPLE = 3
 
 # One id, or several. Ids are text; a number stands for its text, so 7 and 7.0 both find "7".
 Ids = str | int | float | Iterable[Any]

@@ -17,8 +17,6 @@ if TYPE_CHECKING:  # It imports pandas and DuckDB, which `--help` must not wait 
     from dglkg.data.dataset import Dataset
 
 MAX_HOPS = 6
-# A reason that rests on one person quotes their history, and with two, each could read the other's.
-MIN_PEOPLE = 3
 MAX_PER_PAIR = 10_000
 MAX_WALKS = 4_096
 

@@ -8,13 +8,14 @@ from typer import Argument, Option
 
 import dglkg
 from dglkg.cli.console import emit, plain
-from dglkg.cli.options import Data, Encoding, Json, Overwrite
+from dglkg.cli.options import Data, Encoding, Json, Overwrite, passed_on
 from dglkg.errors import DglkgError
 from dglkg.storage import check_file
 
 Paths = list[Path] | None
 Texts = list[str] | None
 Text = str | None
+COMMA_LISTS = ("attributes", "user_attributes", "flags", "missing", "event_weights")  # They may be repeated.
 
 
 def _table(text: str) -> Any:
@@ -89,42 +90,15 @@ def prepare(
     as_json: Json = False,
 ) -> None:
     """Turn your tables, or a benchmark's folder, into a DATA folder to train on."""
-    from dglkg.data import preparing
+    options = passed_on(locals(), "folder", "column")
+    from dglkg.data.preparing import TABLES
 
-    tables = dict(
-        zip(
-            preparing.TABLES,
-            (interactions, valid, test, triples, links, entities, items, users, friends),
-            strict=True,
-        )
-    )
-    given: dict[str, Any] = {name: list(paths) for name, paths in tables.items() if paths}
-    lists = {
-        "attributes": attributes,
-        "user_attributes": user_attributes,
-        "flags": flags,
-        "missing": missing,
-        "event_weights": event_weights,
-    }
-    summary = preparing.prepare(
-        _folder_among(folder or [], given),
-        out=out,
-        overwrite=overwrite,
-        item_name=item_name,
-        columns=dict(map(_role_and_heading, column or [])),
-        no_header=no_header,
-        separator=separator,
-        value_separator=value_separator,
-        encoding=encoding,
-        date_format=date_format,
-        split=split,
-        split_by=split_by,
-        seed=seed,
-        min_rating=min_rating,
-        min_count=min_count,
-        memory=memory,
-        **given | {name: ",".join(texts) for name, texts in lists.items() if texts},
-    )
+    tables = {name: list(options[name]) for name in TABLES if options[name]}
+    options |= {name: ",".join(options[name]) for name in COMMA_LISTS if options[name]}
+    options["columns"] = dict(map(_role_and_heading, column or []))
+    benchmark = _folder_among(folder or [], tables)
+    options |= tables
+    summary = dglkg.prepare(benchmark, **options)
     preview = [plain(line) for line in summary.pop("preview").split("\n")]
     print(*preview, "", sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
     emit(summary, as_json)
@@ -177,18 +151,7 @@ def partition(
     as_json: Json = False,
 ) -> None:
     """Divide the graph among the ranks of a training."""
-    report = dglkg.partition(
-        data,
-        parts,
-        out,
-        method=method,
-        memory=memory,
-        format=format,
-        threads=threads,
-        seed=seed,
-        overwrite=overwrite,
-    )
-    emit(report, as_json)
+    emit(dglkg.partition(**passed_on(locals())), as_json)
 
 
 def paths(
@@ -207,18 +170,10 @@ def paths(
     as_json: Json = False,
 ) -> None:
     """Sample paths from users to items with DGL random walks."""
+    settings = passed_on(locals(), "pairs", "out", "pattern", "encoding", "overwrite")
     from dglkg.data.queries import read_pairs
 
     check_file(out, overwrite)
     queries = read_pairs(pairs, encoding)
-    sampler = dglkg.PathSampler(
-        data,
-        max_hops=max_hops,
-        per_pair=per_pair,
-        walks=walks,
-        max_degree=max_degree,
-        patterns=pattern or (),
-        seed=seed,
-        workers=workers,
-    )
+    sampler = dglkg.PathSampler(**settings, patterns=pattern or ())
     emit(sampler.write(queries, out, overwrite=overwrite), as_json)

@@ -19,6 +19,7 @@ from dglkg.cli.options import (
     Sample,
     Split,
     Threads,
+    passed_on,
 )
 from dglkg.errors import DglkgError
 
@@ -47,29 +48,18 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a run, or another tool's lists, on held-out interactions."""
-    options: dict[str, Any] = {
-        "negatives": negatives,
-        "baselines": baselines,
-        "new_items": new_items,
-        "authors_ndcg": authors_ndcg,
-        "sample": sample,
-        "seed": seed,
-        "per_user": per_user,
-        "overwrite": overwrite,
-    }
+    options = passed_on(
+        locals(), "run", "lists", "explanations", "rerank_depth", "device", "threads", "encoding"
+    )
     if lists is None:
         model = dglkg.load(
-            run,
-            rerank_depth=rerank_depth,
-            device=device,
-            threads=threads,
-            across_ranks=has_several_ranks(),
+            run, rerank_depth=rerank_depth, device=device, threads=threads, across_ranks=has_several_ranks()
         )
-        result = model.evaluate(split, k, explanations=explanations, **options)
+        result = model.evaluate(explanations=explanations, **options)
     elif explanations or rerank_depth:
         raise DglkgError("--explanations and --rerank-depth need a model, not --lists")
     else:
-        result = dglkg.evaluate_lists(run, lists, split, k, encoding=encoding, **options)
+        result = dglkg.evaluate_lists(run, lists, encoding=encoding, **options)
     if as_json:
         emit(result, True)
     elif is_first_rank():

@@ -7,7 +7,18 @@ from typer import Argument, Option
 
 import dglkg
 from dglkg.cli.console import emit, print_table
-from dglkg.cli.options import Data, Json, ListLengths, Negatives, NewItems, Overwrite, Sample, Split, Threads
+from dglkg.cli.options import (
+    Data,
+    Json,
+    ListLengths,
+    Negatives,
+    NewItems,
+    Overwrite,
+    Sample,
+    Split,
+    Threads,
+    passed_on,
+)
 from dglkg.cli.train_commands import File, Set, given, parse_assignment
 from dglkg.errors import DglkgError
 
@@ -49,6 +60,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Train and evaluate several models on one split, and write their table."""
+    options = passed_on(locals(), "file", "assignments", "recipe", "epochs", "refit", "device", "threads")
     from dglkg.config import read_toml
     from dglkg.reports.comparison import caption, table_of
 
@@ -59,22 +71,8 @@ def compare(
         if not isinstance(table, dict):
             raise DglkgError(f"--set {name}: {label} is a setting, not a model")
         table[setting] = value
-    result = dglkg.compare(
-        data,
-        models,
-        out,
-        seeds=seeds,
-        k=k,
-        negatives=negatives,
-        split=split,
-        sample=sample,
-        new_items=new_items,
-        metric=metric,
-        without_facts=without_facts,
-        settings=settings | given(recipe=recipe, epochs=epochs, refit=refit, device=device, threads=threads),
-        resume=resume,
-        overwrite=overwrite,
-    )
+    settings |= given(recipe=recipe, epochs=epochs, refit=refit, device=device, threads=threads)
+    result = dglkg.compare(**options, settings=settings)
     if as_json:
         emit(result, True)
         return
@@ -106,6 +104,9 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search for a model's best settings on the validation split. Settings that you give stay fixed."""
+    options = passed_on(
+        locals(), "model", "file", "assignments", "recipe", "epochs", "seed", "device", "threads"
+    )
     from dglkg.config import read_config
     from dglkg.registry import model_spec
 
@@ -113,15 +114,4 @@ def tune(
     config = read_config(
         model_spec(model).config, file, dict(map(parse_assignment, assignments or [])) | flags
     )
-    result = dglkg.tune(
-        config,
-        data,
-        out,
-        trials=trials,
-        minutes=minutes,
-        space=space,
-        prune=prune,
-        resume=resume,
-        overwrite=overwrite,
-    )
-    emit(result, as_json)
+    emit(dglkg.tune(config, **options), as_json)

@@ -48,7 +48,7 @@ def doctor(as_json: Json = False) -> None:
         "versions": versions
         | {name: version(name) for name in ("torch", "numpy", "pandas", "pyarrow", "numba")},
         "devices": {
-            "torch": ["cpu", "cuda"] if gpus else ["cpu"],
+            "torch": ["cpu", "cuda"] if device.type == "cuda" else ["cpu"],
             "dgl": ["cpu", "cuda"] if dgl_has_cuda() else ["cpu"],
         },
         "gpus": gpus,

@@ -1,7 +1,7 @@
-"""The arguments and options that several commands share."""
+"""The options that several commands share, and the way from flags to arguments."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -22,3 +22,13 @@ Sample = Annotated[int | None, Option(help="Evaluate this many users, not all.")
 NewItems = Annotated[
     bool | None, Option("--new-items/--all-items", help="Only items with no training interactions.")
 ]
+
+
+def passed_on(flags: dict[str, Any], *kept: str) -> dict[str, Any]:
+    """The arguments for the public function that a command calls, which are named as its flags are.
+
+    Args:
+        flags: The command's `locals()`, before it has made any of its own.
+        kept: The flags that the command deals with itself, besides `--json`.
+    """
+    return {name: value for name, value in flags.items() if name not in (*kept, "as_json")}

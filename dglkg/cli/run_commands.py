@@ -11,9 +11,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dglkg
+from dglkg.arguments import MIN_PEOPLE
 from dglkg.cli.console import emit, has_several_ranks, is_first_rank, plain, print_table
-from dglkg.cli.options import Depth, Device, Encoding, Json, Overwrite, Run, Threads
-from dglkg.config import MIN_PEOPLE
+from dglkg.cli.options import Depth, Device, Encoding, Json, Overwrite, Run, Threads, passed_on
 from dglkg.errors import DglkgError
 from dglkg.progress import log
 from dglkg.storage import check_file, check_folder
@@ -77,11 +77,7 @@ def recommend(
     who = user[0] if user and len(user) == 1 else user or _ids(users, "user", encoding)
     allowed, wanted, caps = _ids(candidates, "item", encoding), _values_by_relation(where), _caps_of(max_per)
     model = dglkg.load(
-        run,
-        rerank_depth=rerank_depth,
-        device=device,
-        threads=threads,
-        across_ranks=has_several_ranks(),
+        run, rerank_depth=rerank_depth, device=device, threads=threads, across_ranks=has_several_ranks()
     )
     frames = model.recommend_in_batches(
         who,
@@ -162,21 +158,10 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Say why an item suits a user."""
+    options = passed_on(locals(), "run", "device", "threads")
     if html:
         check_file(html, overwrite, (run, phrases))
-    model = dglkg.load(run, device=device, threads=threads)
-    explanation = model.explain(
-        user,
-        item,
-        paths,
-        show_users=show_users,
-        hide_relations=hide_relations,
-        max_hops=max_hops,
-        min_people=min_people,
-        phrases=phrases,
-        html=html,
-        overwrite=overwrite,
-    )
+    explanation = dglkg.load(run, device=device, threads=threads).explain(**options)
     if as_json:
         emit(explanation.to_dict(), True)
         return
@@ -241,18 +226,9 @@ def serve(
     Requests must carry the bearer token in the environment variable DGLKG_TOKEN, if that is set. The server
     switches runs when the link RUN is repointed, and on SIGHUP.
     """
+    options = passed_on(locals())
     dglkg.serve(
-        run,
-        host=host,
-        port=port,
-        workers=workers,
-        allow_no_token=allow_no_token,
-        allow_host=allow_host,
-        hide_relations=hide_relations,
-        max_hops=max_hops,
-        min_people=min_people,
-        phrases=phrases,
-        on_ready=(lambda server: print(json.dumps(server), flush=True)) if as_json else None,
+        **options, on_ready=(lambda server: print(json.dumps(server), flush=True)) if as_json else None
     )
 
 

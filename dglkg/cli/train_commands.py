@@ -12,7 +12,7 @@ from typer.main import get_command
 
 import dglkg
 from dglkg.cli.console import emit
-from dglkg.cli.options import Device, Json, Overwrite
+from dglkg.cli.options import Device, Json, Overwrite, passed_on
 
 if TYPE_CHECKING:
     from dglkg.config import ModelConfig
@@ -136,20 +136,4 @@ def update(
     as_json: Json = False,
 ) -> None:
     """Add new interactions, items and facts to a run, with a brief training."""
-    result = dglkg.update(
-        run,
-        out,
-        interactions=interactions,
-        items=items,
-        triples=triples,
-        users=users,
-        friends=friends,
-        forget_users=forget_users,
-        fold_in=fold_in,
-        epochs=epochs,
-        device=device,
-        threads=threads,
-        resume=resume,
-        overwrite=overwrite,
-    )
-    emit(result, as_json)
+    emit(dglkg.update(**passed_on(locals())), as_json)

@@ -10,9 +10,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from dglkg.data.ids import id_text
-from dglkg.data.matrices import fact_matrix, interaction_matrix
-from dglkg.data.numbering import ITEM, USER, Catalogue
+from dglkg.data.numbering import ITEM, USER, Catalogue, id_text
 from dglkg.errors import DglkgError, option
 
 
@@ -125,3 +123,29 @@ class Contents:
     def labels(self, numbers: np.ndarray) -> list[str]:
         """Each node's name, or its id where it has none."""
         return self.names.take(numbers).fill_null(self.ids.take(numbers)).to_pylist()
+
+
+def interaction_matrix(pairs: np.ndarray, weights: np.ndarray, catalogue: Catalogue) -> sp.csr_array:
+    """[users, items], from distinct (user, item) pairs of node numbers and a weight for each."""
+    places = pairs[:, 0], catalogue.columns(pairs[:, 1])
+    return sp.csr_array((weights, places), shape=(catalogue.first_node, catalogue.size))
+
+
+def fact_matrix(triples: np.ndarray, catalogue: Catalogue, n_nodes: int) -> sp.csr_array:
+    """[items, nodes], with a 1 where any triple ties the item to the node, in either direction."""
+    ends = np.concatenate([triples[:, [0, 2]], triples[:, [2, 0]]])
+    items, others = ends[catalogue.holds(ends[:, 0])].T
+    ties = sp.csr_array(
+        (np.ones(len(items), bool), (catalogue.columns(items), others)), (catalogue.size, n_nodes)
+    )
+    return ties.astype(np.float32)
+
+
+def cold_share_for(data: Contents) -> float:
+    """The share of items whose interactions training should hide, to learn how to score new ones.
+
+    A new item has facts and no training interactions.
+    """
+    has_facts, has_history = data.item_facts.sum(1) > 0, data.history.sum(0) > 0
+    new = np.mean(has_facts & ~has_history)
+    return round(float(np.clip(3 * new, 0.001, 0.4)), 3) if new else 0.0

@@ -12,9 +12,8 @@ import pyarrow as pa
 from dglkg.data.building.build import Known
 from dglkg.data.building.facts import after_reserved
 from dglkg.data.building.triples import MAX_RELATIONS
-from dglkg.data.ids import id_text
 from dglkg.data.joining import sorted_rows
-from dglkg.data.numbering import ITEM, USER
+from dglkg.data.numbering import ITEM, USER, id_text
 from dglkg.data.preparing import inputs_and_options, prepare_in_memory
 from dglkg.data.store import TEXT
 from dglkg.errors import DglkgError

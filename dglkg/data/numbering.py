@@ -1,4 +1,4 @@
-"""How nodes and relations are numbered. Every conversion between numberings is here.
+"""Ids, and how nodes and relations are numbered. Every conversion between numberings is here.
 
 Nodes are numbered users first, then items, then the other entities. A score matrix has a *column* for
 each item, counted from 0. In the graph, each stored relation has two *directed relations*: itself, and
@@ -6,6 +6,8 @@ its inverse. The functions work alike on integers, NumPy arrays and tensors.
 """
 
 from typing import Any, NamedTuple
+
+import numpy as np
 
 USER, ITEM = 0, 1  # node types
 INTERACT = 0  # the stored relation from a user to an item in their history
@@ -54,3 +56,10 @@ def reverse_relation(directed: Any) -> Any:
 
 
 LIKES, LIKED_BY = encode_relation(INTERACT), encode_relation(INTERACT, inverse=True)
+
+
+def id_text(value: Any) -> str:
+    """The id as a table would give it: 7, 7.0 and " 7" are all "7", while the text "7.0" stays as it is."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value).strip()

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dglkg.data.columns import Kind, find_columns, missing_columns, plain
 from dglkg.data.database import open_database
-from dglkg.data.ids import id_text
+from dglkg.data.numbering import id_text
 from dglkg.data.options import Options
 from dglkg.data.reading.reader import read_table
 from dglkg.data.reading.table import ReadRequest, no_such_column

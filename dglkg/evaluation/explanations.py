@@ -10,8 +10,8 @@ from dglkg.explain.options import ReasonOptions
 from dglkg.explain.reasons import Reasons
 from dglkg.explain.select.choosing import SHORT
 from dglkg.graph.paths import Paths
-from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.queries import Queries
+from dglkg.scoring.scorer import Explainer
 
 FAITHFULNESS_PAIRS = 200  # Each one may cost a model two passes over the whole graph.
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from dglkg.data.contents import interaction_matrix
 from dglkg.data.dataset import Dataset
-from dglkg.data.matrices import interaction_matrix
 from dglkg.data.splits import SPLITS
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.metrics import Ranks, ranks_among

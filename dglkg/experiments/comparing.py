@@ -20,11 +20,11 @@ from dglkg.evaluation.metrics import holm, paired_p_value, ranking_metrics
 from dglkg.evaluation.protocols import Task
 from dglkg.experiments.costs import measured
 from dglkg.experiments.entries import Entry, Models, entries_of, stored_values
-from dglkg.experiments.folder import Experiment, open_experiment, threads_for
+from dglkg.experiments.folder import Experiment, open_experiment
+from dglkg.graph.devices import using_threads
 from dglkg.progress import log
 from dglkg.reports.comparison import table_files
-from dglkg.runs.reading import read_run
-from dglkg.runs.run import Run
+from dglkg.runs.run import Run, read_run
 from dglkg.storage import Manifest, PathLike, atomic_file, kind_of
 from dglkg.training.train import paths_in
 
@@ -159,7 +159,7 @@ class _Comparison:
         for number, (_, name, config, entry) in enumerate(work, 1):
             log.info(f"run {number} of {len(work)}: {name}")
             try:
-                with threads_for(config):
+                with using_threads(config.threads):
                     self._run(name, config, entry.with_facts)
             except Exception as error:
                 self.failed[name] = str(error) if isinstance(error, DglkgError) else repr(error)

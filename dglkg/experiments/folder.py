@@ -11,15 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from dglkg.config import ModelConfig
 from dglkg.data.dataset import Dataset
 from dglkg.distributed.group import connect
 from dglkg.errors import DglkgError, option
-from dglkg.graph.devices import default_threads
-from dglkg.runs.claim import LOCK, locked
-from dglkg.runs.run import Run
+from dglkg.runs.claim import locked
+from dglkg.runs.run import LOCK, Run
 from dglkg.storage import MANIFEST, Manifest, atomic_file, atomic_folder, kind_of, new_folder
 from dglkg.storage.manifest import refuse_outside
 from dglkg.storage.outputs import check_place, own_files, remove_empty_folders
@@ -117,14 +114,3 @@ def open_experiment(
         earlier_request, manifest.details = manifest.details, request
         manifest.write()
         yield Experiment(manifest, earlier_request)
-
-
-@contextmanager
-def threads_for(config: ModelConfig) -> Iterator[None]:
-    """Give torch the threads that the settings ask for, and afterwards those that it had."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(config.threads or default_threads())
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

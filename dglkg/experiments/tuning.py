@@ -20,8 +20,9 @@ from dglkg.config import ModelConfig, SearchSpace
 from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError, option
 from dglkg.experiments.entries import settings_of, stored_values
-from dglkg.experiments.folder import Experiment, open_experiment, threads_for
+from dglkg.experiments.folder import Experiment, open_experiment
 from dglkg.experiments.spaces import as_toml, draw, search_space
+from dglkg.graph.devices import using_threads
 from dglkg.graph.randomness import derive_seed
 from dglkg.progress import log
 from dglkg.storage import PathLike
@@ -89,7 +90,7 @@ def tune(
             overwrite=overwrite,
             inputs=(data, space, paths_in(base)),
         ) as experiment,
-        threads_for(base),
+        using_threads(base.threads),
         _quiet_optuna(),
     ):
         search = _Search(experiment, base, searched, data, prune, deadline)

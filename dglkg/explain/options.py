@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
-from dglkg.config import MAX_HOPS, MIN_PEOPLE
+from dglkg.arguments import MIN_PEOPLE
+from dglkg.config import MAX_HOPS
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import INTERACT
 from dglkg.errors import DglkgError, option

@@ -17,8 +17,8 @@ from dglkg.explain.select.values import rate_values
 from dglkg.explain.wording.phrases import Phrases
 from dglkg.explain.wording.sentences import Node, Step, sentence
 from dglkg.graph.paths import Paths
-from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.queries import VISITOR_ID, Queries, visitor_node
+from dglkg.scoring.scorer import Explainer
 
 # When none of an item's heaviest paths may be shown, we search as if this many more reasons were wanted.
 WIDER = 30

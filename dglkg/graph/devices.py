@@ -1,6 +1,8 @@
 """Choose the device, the kernel, the precision and the number of threads."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -115,3 +117,14 @@ def choose_precision(name: str, device: torch.device, worthwhile: bool) -> torch
     else:
         native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return torch.bfloat16 if native and worthwhile else torch.float32
+
+
+@contextmanager
+def using_threads(count: int | None, local_ranks: int = 1) -> Iterator[None]:
+    """Give torch this many threads, or the default, and afterwards those that it had."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or default_threads(local_ranks))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

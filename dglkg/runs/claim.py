@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, SoftFileLock, Timeout
 
 from dglkg.errors import DglkgError, option
-from dglkg.runs.run import WORK
+from dglkg.runs.run import LOCK, MOVING, NEXT, WORK
 from dglkg.storage import MANIFEST, Manifest, kind_of, remove
 from dglkg.storage.outputs import (
     check_kind,
@@ -22,10 +22,6 @@ from dglkg.storage.outputs import (
     own_files,
     remove_empty_folders,
 )
-
-LOCK, NEXT = ".lock", ".next"
-# This file in `.next` says that its promotion has begun, and so must be finished.
-MOVING = ".moving"
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """The RUN folder. Replacing its manifest is the one step that commits a checkpoint."""
 
 import json
+import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dglkg.config import ModelConfig
+from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError, option
 from dglkg.registry import ModelSpec, Weights, model_spec
 from dglkg.runs.shards import read_weights
@@ -16,6 +18,10 @@ DATA_MANIFEST = "data/manifest.json"
 HISTORY = "history.jsonl"
 WORK = ".work"  # files that are needed only until training ends
 SELECTION = f"{WORK}/selection"  # in a refit, the run that chooses the settings on validation
+LOCK, NEXT = ".lock", ".next"
+# This file in `.next` says that its promotion has begun, and so must be finished.
+MOVING = ".moving"
+PROMOTION_SECONDS = 2.0  # far longer than its few renames take
 
 
 @dataclass
@@ -155,3 +161,36 @@ def settings_begun_in(folder: Path) -> ModelConfig | None:
     if kind_of(folder / SELECTION) == "run":  # A refit has no manifest until it has chosen its settings.
         return Run.open(folder / SELECTION).config.model_copy(update={"refit": True})
     return None
+
+
+class StoredModel(NamedTuple):
+    run: Run
+    data: Dataset
+    weights: Weights
+
+
+def read_run(folder: PathLike) -> StoredModel:
+    """The run's settings, data and served weights, all from one commit, even if it is still training.
+
+    A training deletes a checkpoint as soon as it has committed a better one. So when a file is missing or
+    changed, and the manifest has changed too, we read again.
+    """
+    data, data_checksum = None, None
+    while True:
+        run = Run.open(folder)
+        try:
+            # The data is slow to read and rarely changes, so a second attempt keeps it.
+            if data is None or data_checksum != run.manifest.files.get(DATA_MANIFEST):
+                data, data_checksum = Dataset.load(folder), run.manifest.files.get(DATA_MANIFEST)
+                run.manifest.file(DATA_MANIFEST)
+            return StoredModel(run, data, run.weights())
+        except (DglkgError, OSError):
+            if not _has_changed(run):
+                raise
+
+
+def _has_changed(run: Run) -> bool:
+    deadline = time.monotonic() + PROMOTION_SECONDS
+    while Path(run.folder, NEXT, MOVING).exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return Run.open(run.folder).manifest != run.manifest

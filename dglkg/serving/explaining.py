@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from dglkg.arguments import at_least_one
-from dglkg.config import MAX_HOPS, MIN_PEOPLE
+from dglkg.arguments import MIN_PEOPLE, at_least_one
+from dglkg.config import MAX_HOPS
 from dglkg.explain.options import PhrasesSource, ReasonOptions, RelationNames, phrases_for, relation_numbers
 from dglkg.explain.reasons import Reasons
 from dglkg.explain.records import Explanation

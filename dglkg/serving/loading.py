@@ -17,8 +17,7 @@ from dglkg.data.output import write_parquet
 from dglkg.distributed.group import connect
 from dglkg.errors import DglkgError, option
 from dglkg.graph.devices import choose_device, default_threads
-from dglkg.runs.reading import read_run
-from dglkg.runs.run import Run
+from dglkg.runs.run import Run, read_run
 from dglkg.scoring.scorer import Scorer
 from dglkg.scoring.sharded import ShardedScorer
 from dglkg.serving.recommender import Recommender

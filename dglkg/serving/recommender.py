@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dglkg.arguments import Ids, at_least_one, list_lengths
-from dglkg.config import MIN_PEOPLE
+from dglkg.arguments import MIN_PEOPLE, Ids, at_least_one, list_lengths
 from dglkg.data.numbering import ITEM, USER
 from dglkg.data.output import check_table, write_table
 from dglkg.data.queries import read_pairs
@@ -284,11 +283,14 @@ class Recommender:
             ]
             for number, user in enumerate(data.ids.take(active).to_pylist(), 1)
         }
+        summary = data.summary()
+        if summary["warnings"] and not show_users:  # They quote rows of the log, with their ids.
+            summary["warnings"] = [f"`prepare` gave {len(summary['warnings'])}, which `dglkg info` shows"]
         page = report_page(
             title=run.folder.resolve().name,
             model=run.config.model,
             settings=run.config.model_dump(mode="json"),
-            data=data.summary(),
+            data=summary,
             seconds=run.progress.seconds,
             trainings=run.progress.curves(run.config.model),
             evaluation=self.evaluate(split, baselines=True) if split else None,

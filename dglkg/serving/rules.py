@@ -10,7 +10,7 @@ import numpy as np
 
 from dglkg.arguments import Ids, at_least_one, id_list
 from dglkg.data.dataset import Dataset
-from dglkg.data.ids import id_text
+from dglkg.data.numbering import id_text
 from dglkg.errors import DglkgError, option
 from dglkg.scoring.lists import Lists, stack_lists
 from dglkg.serving.lookup import Lookup

@@ -9,8 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from dglkg.arguments import at_least_one, id_list
-from dglkg.config import MIN_PEOPLE
+from dglkg.arguments import MIN_PEOPLE, at_least_one, id_list
 from dglkg.errors import DglkgError, option
 from dglkg.progress import log
 from dglkg.storage import PathLike

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import encode_relation
 from dglkg.registry import RowKind
-from dglkg.runs.reading import read_run
+from dglkg.runs.run import read_run
 from dglkg.runs.shards import NUMBERS, TABLE, read_weights, write_tensors
 
 NEW = -1  # in place of an old row's number, for something that the earlier data did not have

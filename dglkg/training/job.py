@@ -14,8 +14,8 @@ from dglkg.data.dataset import Dataset, data_manifest
 from dglkg.distributed.group import Group
 from dglkg.evaluation.evaluating import validation_metrics
 from dglkg.registry import Weights, model_spec
-from dglkg.runs.claim import NEXT, promote
-from dglkg.runs.run import HISTORY, SELECTION, WORK, Run, settings_begun_in
+from dglkg.runs.claim import promote
+from dglkg.runs.run import HISTORY, NEXT, SELECTION, WORK, Run, settings_begun_in
 from dglkg.runs.shards import write_tensors
 from dglkg.storage import checksum, kind_of
 from dglkg.training.carrying import Previous

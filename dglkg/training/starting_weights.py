@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from dglkg.data.dataset import Dataset
+from dglkg.graph.devices import using_threads
 from dglkg.graph.kernels import Rows
 from dglkg.runs.shards import TABLE, write_shard
 
@@ -56,10 +57,6 @@ def write_start(work: Path, make_weights: Callable[[], dict[str, Tensor]]) -> No
 
     A weight that is left out keeps the value that the trainer gave it.
     """
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # An SVD magnifies rounding, and the rounding depends on the number of threads.
-    try:
+    with using_threads(1):  # An SVD magnifies rounding, and the rounding depends on the number of threads.
         weights = make_weights()
-    finally:
-        torch.set_num_threads(threads)
     write_shard(work / START, weights, torch.arange(len(weights[TABLE])), with_shared=True)

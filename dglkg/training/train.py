@@ -7,13 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from dglkg.config import PLACEMENT, ModelConfig
 from dglkg.data.dataset import Dataset, data_manifest, dataset_or_path
 from dglkg.distributed.group import Group, connect
 from dglkg.errors import DglkgError, option
-from dglkg.graph.devices import default_threads
+from dglkg.graph.devices import using_threads
 from dglkg.progress import log
 from dglkg.runs.claim import claim
 from dglkg.runs.run import WORK, settings_begun_in
@@ -81,8 +79,7 @@ def training_folder(
     group = connect(config.device, timed=config.debug)
     with ExitStack() as held:
         held.push(lambda failure, *_: group.abandon() if failure else None)
-        held.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(config.threads or default_threads(group.local_size))
+        held.enter_context(using_threads(config.threads, group.local_size))
         folder = group.first(lambda: str(held.enter_context(claim(out, resume, overwrite, inputs))))
         _check_shared(out, group)
         if group.rank == 0:

@@ -12,8 +12,7 @@ from dglkg.errors import DglkgError, option
 from dglkg.evaluation.evaluating import Evaluation
 from dglkg.evaluation.protocols import Task
 from dglkg.progress import log
-from dglkg.runs.reading import StoredModel, read_run
-from dglkg.runs.run import WORK, Run, settings_begun_in
+from dglkg.runs.run import WORK, Run, StoredModel, read_run, settings_begun_in
 from dglkg.storage import PathLike, atomic_folder, remove
 from dglkg.training.carrying import NEW, Previous, old_numbers
 from dglkg.training.job import train_in

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 import dglkg
-from dglkg.config import MIN_PEOPLE
+from dglkg.arguments import MIN_PEOPLE
 from dglkg.explain.options import ReasonOptions
 from dglkg.explain.reasons import Reasons
 from tests.benchmarks.common import options, show

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -46,6 +47,13 @@ def test_a_report_names_its_sample_users_only_when_asked(runs, cli, tmp_path):
     cli("report", runs["walk"], "--out", "named.html", "--show-users")
     assert not users_in((tmp_path / "plain.html").read_text())
     assert len(users_in((tmp_path / "named.html").read_text())) == 3
+
+
+def test_a_report_leaves_out_warnings_that_may_quote_users(data, tmp_path):
+    dglkg.train(dglkg.PopularityConfig(), replace(data, warnings=["odd rows, as of u7"]), tmp_path / "run")
+    for show_users in (False, True):
+        dglkg.load(tmp_path / "run").report(tmp_path / "page.html", show_users=show_users, overwrite=True)
+        assert ("as of u7" in (tmp_path / "page.html").read_text()) == show_users
 
 
 def test_an_analysts_explanation_can_be_made_anonymous(runs):

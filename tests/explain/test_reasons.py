@@ -17,8 +17,8 @@ from dglkg.explain.reasons import Reasons
 from dglkg.explain.select.values import COMMON, TELLING, UNPREDICTIVE, rate_values
 from dglkg.explain.wording.phrases import NOTES, SENTENCES, Phrases
 from dglkg.graph.paths import Paths
-from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.queries import Queries
+from dglkg.scoring.scorer import Explainer
 from dglkg.serving.explaining import Explaining
 from tests.support import ROOT, assert_real_path, generated, hops, named_hops, small
 

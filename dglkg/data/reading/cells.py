@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from dglkg.data.ids import id_text
+from dglkg.data.numbering import id_text
 
 MISSING = (
     *("\\N", "NULL", "null", "Null", "None", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT"),

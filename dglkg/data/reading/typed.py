@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dglkg.data.ids import id_text
+from dglkg.data.numbering import id_text
 from dglkg.data.reading.files import check_unpacked
 from dglkg.data.reading.table import PART, SAMPLE_ROWS, ReadRequest, TablePart
 from dglkg.errors import DglkgError

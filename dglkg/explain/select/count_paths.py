@@ -15,8 +15,8 @@ from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import LIKED_BY, LIKES, encode_relation
 from dglkg.graph.paths import Paths
 from dglkg.paths.count.route_counts import EDGE_LIMIT, PROFILE, PathCount, PathCounts, Reach
-from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.queries import Queries
+from dglkg.scoring.scorer import Explainer
 
 MAX_HOPS = 5
 OFFERED_PER_SHOWN = 8  # how many families are offered for each reason that is shown

@@ -10,8 +10,8 @@ from dglkg.graph.edges import Edges
 from dglkg.graph.paths import Paths
 from dglkg.models.kgat.attention_paths import AttentionPaths
 from dglkg.models.kgat.propagation import Propagation
-from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.queries import Queries
+from dglkg.scoring.scorer import Explainer
 
 SUPPORT = 10.0  # the log weight that a cosine of 1 is worth
 

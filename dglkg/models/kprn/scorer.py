@@ -20,10 +20,9 @@ from dglkg.paths.count.routes import Routes
 from dglkg.paths.sample.walk_graph import Visit
 from dglkg.registry import Weights
 from dglkg.runs.shards import load_into
-from dglkg.scoring.explainer import Explainer
 from dglkg.scoring.lists import Lists, batches
 from dglkg.scoring.queries import Queries
-from dglkg.scoring.scorer import Scorer
+from dglkg.scoring.scorer import Explainer, Scorer
 from dglkg.scoring.top import best_of
 from dglkg.scoring.vectors import nearest
 

@@ -19,8 +19,8 @@ from dglkg.config import (
     Weight,
     Width,
 )
+from dglkg.data.contents import cold_share_for
 from dglkg.data.dataset import Dataset
-from dglkg.data.new_items import cold_share_for
 from dglkg.errors import DglkgError
 
 GPU_BATCH_FACTOR = 16  # the most by which a GPU's default batch is larger than a CPU's

@@ -14,7 +14,7 @@ from dglkg.graph.randomness import generator
 from dglkg.models.kprn.network import KPRN
 from dglkg.models.kprn.settings import KPRNConfig
 from dglkg.paths.sample.patterns import parse_patterns
-from dglkg.runs.reading import read_run
+from dglkg.runs.run import read_run
 from dglkg.runs.shards import TABLE
 from dglkg.training.staging import Staging
 from dglkg.training.starting_weights import SCALE, svd_embeddings, write_start, xavier

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dglkg.config import MIN_PEOPLE
+from dglkg.arguments import MIN_PEOPLE
 from dglkg.data.dataset import Dataset
-from dglkg.data.ids import id_text
+from dglkg.data.numbering import id_text
 from dglkg.errors import DglkgError
 from dglkg.explain.options import RelationNames, phrases_for, relation_numbers
 from dglkg.serving.http import schemas
