@@ -65,6 +65,7 @@ def partition(
                 data.write(draft / "data")
             else:
                 link_folder(data_manifest(data), draft / "data")
+                data = draft / "data"  # The original may be replaced while we read it.
             return write_parts(
                 data, parts, draft, method, seed, memory=memory, format=format, threads=threads
             )

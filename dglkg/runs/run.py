@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,6 +84,12 @@ class Run:
                 f"{self.folder} has no checkpoint yet; continue it with {option('resume', True)}"
             )
         return self.shards(self.progress.served, "weights")
+
+    def for_serving(self) -> Manifest:
+        """The manifest with only the files that `read_run` needs."""
+        needed = "data/", f"checkpoints/{self.progress.served}/weights-"
+        files = {name: sha for name, sha in self.manifest.files.items() if name.startswith(needed)}
+        return replace(self.manifest, files=files)
 
     def weights(self) -> Weights:
         """The weights that the run serves. No optimiser state is read."""

@@ -17,7 +17,7 @@ from dglkg.registry import Weights, model_spec
 from dglkg.runs.claim import promote
 from dglkg.runs.run import HISTORY, NEXT, SELECTION, WORK, Run, settings_begun_in
 from dglkg.runs.shards import write_tensors
-from dglkg.storage import checksum, kind_of
+from dglkg.storage import checksum, kind_of, link_folder, remove
 from dglkg.training.carrying import Previous
 from dglkg.training.child import call_in_child
 from dglkg.training.staging import StagingRequest, stage
@@ -57,12 +57,28 @@ class Job:
         In an update, the part starts from those of the previous run's weights whose names begin "NAME.".
         """
         previous = self.previous and Previous(self.previous.folder, f"{self.previous.prefix}{name}.")
-        return train_in(self.work / name, config, self.run.folder, self.group, True, self.on_epoch, previous)
+        return self._train_inner(self.work / name, config, self.run.folder, previous)
 
     def select(self, config: ModelConfig, data: Dataset) -> None:
         """Make this job a refit of a run that is trained now, on data that has a validation split."""
-        folder = self.run.folder / SELECTION
-        self.selection = train_in(folder, config, data, self.group, True, self.on_epoch)
+        self.selection = self._train_inner(self.work / "held-out", config, data, None)
+
+    def _train_inner(
+        self, folder: Path, config: ModelConfig, source: Dataset | Path, previous: Previous | None
+    ) -> Run:
+        self.began -= _seconds_trained(folder, self.group)
+        return train_in(folder, config, source, self.group, True, self.on_epoch, previous)
+
+    def keep(self, run: Run) -> Run:
+        """A copy of another run in the work folder, which stays as it is whatever becomes of the original."""
+        copy = self.work / f"given-{run.config.model}"
+
+        def link() -> None:
+            remove(copy)
+            link_folder(run.for_serving(), copy, is_private=True)
+
+        self.group.first(link)
+        return Run.open(copy)
 
     def commit(self, files: dict[str, str]) -> None:
         """Record the progress and these files. A run that replaces another takes its place once it serves."""
@@ -130,9 +146,9 @@ def train_in(
     """
     if resume and "refit" not in config.given and (begun := settings_begun_in(folder)):
         config = config.model_copy(update={"refit": begun.refit})
-    refit = config.refit and group.first(lambda: _has_validation(source))
+    refit = config.refit and group.first(lambda: _has_validation(source) or _is_refit(folder))
     selection = None
-    if refit and resume and group.first(lambda: kind_of(folder)):
+    if refit and group.first(lambda: kind_of(folder)):
         stored = Run.open(folder)
         config = stored.resumed_with(config)
         selection = None if stored.progress.result else Run.open(folder / SELECTION)
@@ -146,7 +162,7 @@ def train_in(
     spec = model_spec(config.model)
     request = StagingRequest(config, source, parts, folder, group.size, resume, refit, previous)
     in_child = spec.prepare is not None and group.size > 1 and isinstance(source, Path)
-    earlier = group.first(lambda: Run.open(folder).progress.seconds if resume and kind_of(folder) else 0)
+    earlier = _seconds_trained(folder, group)
     began = time.perf_counter() - earlier - (selection.progress.seconds if selection else 0)
     with group.patiently():
         plan = group.first(lambda: call_in_child(stage, request) if in_child else stage(request))
@@ -160,3 +176,13 @@ def train_in(
 def _has_validation(source: Dataset | Path) -> bool:
     summary = source.summary() if isinstance(source, Dataset) else data_manifest(source).details["summary"]
     return summary["interactions"]["valid"] > 0
+
+
+def _is_refit(folder: Path) -> bool:
+    """Whether the folder holds a refit, which can then be resumed from its own, merged, data."""
+    result = kind_of(folder) and Run.open(folder).progress.result
+    return bool(result.get("refit") if result else kind_of(folder / SELECTION))
+
+
+def _seconds_trained(folder: Path, group: Group) -> float:
+    return group.first(lambda: Run.open(folder).progress.seconds if kind_of(folder) else 0.0)

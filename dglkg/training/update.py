@@ -79,7 +79,7 @@ def update(
     config = stored.config.for_update(epochs).changed(device=device, threads=threads)
     with (
         training_folder(config, Path(out), resume, overwrite, (run, *inputs)) as (group, folder),
-        snapshot(lambda: stored.manifest, folder, group) as old,
+        snapshot(stored.for_serving, folder, group) as old,
     ):
         source = folder / WORK / "updated"
         with group.patiently():

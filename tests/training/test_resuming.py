@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import dglkg
+from dglkg import partitioning
 from dglkg.runs.run import Run
 from dglkg.training import job
 from tests.support import assert_same_weights, generated, history, small
@@ -94,3 +95,48 @@ def test_a_resumed_update_keeps_its_epochs(runs, tmp_path):
     new = pd.DataFrame({"user": ["new"], "item": ["i1"]})
     dglkg.update(runs["kgat"], tmp_path / "run", interactions=new, epochs=1)
     assert dglkg.update(runs["kgat"], tmp_path / "run", interactions=new, resume=True)["epochs"] == 1
+
+
+def test_a_partition_keeps_to_data_that_is_replaced_meanwhile(data, tmp_path, monkeypatch):
+    data.save(tmp_path / "data")
+    wanted = dglkg.partition(tmp_path / "data", 2, tmp_path / "wanted", method="random")
+    write_parts = partitioning.folder.write_parts
+
+    def replace_and_write(*arguments, **options):
+        generated(1).save(tmp_path / "data", overwrite=True)
+        return write_parts(*arguments, **options)
+
+    monkeypatch.setattr(partitioning.folder, "write_parts", replace_and_write)
+    assert dglkg.partition(tmp_path / "data", 2, tmp_path / "found", method="random") == wanted
+
+
+def test_a_hybrid_keeps_to_a_given_run_that_is_removed_meanwhile(data, runs, tmp_path):
+    kgat = shutil.copytree(runs["kgat"], tmp_path / "kgat")
+    config = small("hybrid", kgat=kgat, epochs=1)
+    dglkg.train(config, data, tmp_path / "run", on_epoch=lambda _: shutil.rmtree(kgat))
+    kept, given = (Run.open(run).weights() for run in (tmp_path / "run", runs["kgat"]))
+    assert (kept["kgat.entities"] == given["entities"]).all()
+
+
+def test_an_update_needs_no_optimiser_state(runs, tmp_path):
+    old = shutil.copytree(runs["kgat"], tmp_path / "old", ignore=shutil.ignore_patterns("optimiser-*"))
+    assert dglkg.update(old, tmp_path / "new", fold_in=True)["refit"]
+
+
+def test_a_refit_resumed_from_its_own_data_keeps_its_validation_figures(data, tmp_path):
+    config, run = small("kgat", epochs=3, refit=True), tmp_path / "run"
+    whole = dglkg.train(config, data, tmp_path / "whole")
+    with pytest.raises(Stop):
+        dglkg.train(config, data, run, on_epoch=stop_after(4))
+    for _ in range(2):
+        assert dglkg.train(dglkg.KGATConfig(), run / "data", run, resume=True)["valid"] == whole["valid"]
+
+
+def test_a_resumed_hybrid_counts_the_time_before_its_stop(data, tmp_path):
+    config, run = small("hybrid", leave_out=["kprn"]), tmp_path / "run"
+    with pytest.raises(Stop):
+        dglkg.train(config, data, run, on_epoch=stop_after(1))
+    inner = Run.open(run / ".work/kgat")
+    inner.progress.history[0]["seconds"] = 1e6
+    inner.commit({})
+    assert dglkg.train(config, data, run, resume=True)["seconds"] > 1e6

@@ -31,6 +31,7 @@ def fit(job: Job) -> None:
     given = {}
     if not (job.selection or job.previous):
         given = given_runs(job.config, job.run.manifest.fingerprint)
+        given = {name: job.keep(run) for name, run in given.items()}
         if not len(job.data.valid):
             _select_on_held_out(job, given)
 
