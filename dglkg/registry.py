@@ -127,3 +127,8 @@ def model_spec(name: str) -> ModelSpec:
             "install that package, or import the module that calls dglkg.register_model"
         )
     return _registered[name]
+
+
+def scorer_on(device: str, config: ModelConfig, data: "Dataset", weights: Weights) -> "Scorer":
+    """A model's scorer on this device, which need not be the one that the model was trained on."""
+    return model_spec(config.model).scorer(config.model_copy(update={"device": device}), data, weights)

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, glibc's allocator, and sizes such as 2GB."""
+"""The cores and memory that this process may use, ways to keep within them, and sizes such as 2GB."""
 
 import ctypes
 import gc
@@ -7,11 +7,16 @@ import os
 import platform
 import re
 import shutil
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 from dglkg.errors import DglkgError, option
+
+T = TypeVar("T")
 
 CONTROL_GROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 UNITS = "KMGT"
@@ -19,19 +24,17 @@ TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX = -1, -3, -4  # glibc's numbers for the
 MB = 2**20
 
 
-def parse_size(size: str | int, name: str = "memory") -> int:
+def parse_size(size: str | int) -> int:
     """The bytes in a size such as "2GB", "1.5 GiB" or "500m". As usual for memory, 1 KB is 1,024 bytes.
 
-    Args:
-        size: Text with a unit, or an integer number of bytes.
-        name: The option that the size was given for, to name in an error.
+    An integer is a number of bytes.
     """
     if isinstance(size, int) and size > 0:
         return size
     found = re.fullmatch(r"(\d+\.?\d*) *(?:([KMGT])(?:I?B)?|B)", str(size).strip().upper())
     count = int(float(found[1]) * 1024 ** (UNITS.index(found[2]) + 1 if found[2] else 0)) if found else 0
     if not count:
-        raise DglkgError(f"{option(name)} is a size such as 500MB or 2GB, not {size!r}")
+        raise DglkgError(f"{option('memory')} is a size such as 500MB or 2GB, not {size!r}")
     return count
 
 
@@ -59,6 +62,17 @@ def usable_memory() -> int:
     for folder in _control_groups("memory"):
         limits += _numbers_in(folder / "memory.max", folder / "memory.limit_in_bytes")
     return min(limits)
+
+
+def map_ahead(pool: Executor, work: Callable[[Any], T], tasks: Iterable[Any], ahead: int) -> Iterator[T]:
+    """`pool.map(work, tasks)`, but only `ahead` tasks in front of the reader, which bounds the memory."""
+    waiting: deque[Future[T]] = deque()
+    for task in tasks:
+        waiting.append(pool.submit(work, task))
+        if len(waiting) > ahead:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
 
 
 def release_free_memory() -> None:

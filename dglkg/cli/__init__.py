@@ -9,15 +9,7 @@ import threading
 
 import typer
 
-from dglkg.cli import (
-    data_commands,
-    demo,
-    evaluate_commands,
-    experiment_commands,
-    inspect_commands,
-    run_commands,
-    train_commands,
-)
+from dglkg.cli import data_commands, demo, experiment_commands, inspect_commands, run_commands, train_commands
 from dglkg.cli.console import Stderr, is_first_rank
 from dglkg.errors import DglkgError, RankLost, on_command_line
 from dglkg.progress import log
@@ -34,7 +26,7 @@ for command in (
     data_commands.prepare,
     data_commands.partition,
     data_commands.paths,
-    evaluate_commands.evaluate,
+    experiment_commands.evaluate,
     experiment_commands.compare,
     experiment_commands.tune,
     run_commands.recommend,

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dglkg
+from dglkg.arguments import passed_on
 from dglkg.cli.console import emit, plain
-from dglkg.cli.options import Data, Encoding, Json, Overwrite, passed_on
+from dglkg.cli.options import Data, Encoding, Json, Overwrite
 from dglkg.errors import DglkgError
 from dglkg.storage import check_file
 

@@ -8,7 +8,7 @@ from typer import Option
 
 import dglkg
 from dglkg.cli.console import emit, plain
-from dglkg.cli.evaluate_commands import print_evaluation
+from dglkg.cli.experiment_commands import print_evaluation
 from dglkg.cli.options import Json, Overwrite
 from dglkg.cli.run_commands import print_rows
 from dglkg.errors import DglkgError
@@ -49,9 +49,8 @@ def demo(
         log.info("Evaluating, and writing the report")
         model = dglkg.load(hybrid)
         evaluation = model.evaluate(k=20, baselines=True)
-        rows = model.recommend(dataset.ids[dataset.train[0, 0]].as_py(), 5, explain=True, paths=2).to_dict(
-            "records"
-        )
+        user = dataset.ids[dataset.train[0, 0]].as_py()
+        rows = model.recommend(user, 5, explain=True, paths=2).to_dict("records")
         model.report(folder / "report.html")
         Manifest(folder, "demo", dataset.fingerprint, {}, checksums(folder)).write()
 

@@ -1,32 +1,90 @@
-"""`compare` and `tune`."""
+"""The commands that measure models: `evaluate`, `compare` and `tune`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import dglkg
-from dglkg.cli.console import emit, print_table
-from dglkg.cli.options import (
-    Data,
-    Json,
-    ListLengths,
-    Negatives,
-    NewItems,
-    Overwrite,
-    Sample,
-    Split,
-    Threads,
-    passed_on,
-)
+from dglkg.arguments import passed_on
+from dglkg.cli.console import emit, has_several_ranks, is_first_rank, print_table
+from dglkg.cli.options import LOADING_FLAGS, Data, Depth, Device, Encoding, Json, Overwrite, Threads
 from dglkg.cli.train_commands import File, Set, given, parse_assignment
 from dglkg.errors import DglkgError
+
+Split = Annotated[str, Option(help="test or valid.")]
+ListLengths = Annotated[str, Option(help="List lengths, separated by commas.")]
+Negatives = Annotated[int | None, Option(help="Rank against this many unseen items, not all.")]
+Sample = Annotated[int | None, Option(help="Evaluate this many users, not all.")]
+NewItems = Annotated[
+    bool | None, Option("--new-items/--all-items", help="Only items with no training interactions.")
+]
 
 Out = Annotated[Path, Option(help="The folder to write.")]
 Resume = Annotated[bool, Option("--resume/--no-resume", help="Continue what is in --out, if anything is.")]
 Recipe = Annotated[str | None, Option(help="tuned, or paper for the published settings.")]
 Epochs = Annotated[int | None, Option(help="The most epochs of a run.")]
-Device = Annotated[str | None, Option(help="auto, cpu or cuda.")]
+GivenDevice = Annotated[str | None, Option(help="auto, cpu or cuda.")]
+
+
+def evaluate(
+    run: Annotated[Path, Argument(help="A RUN folder, or with --lists a DATA folder.")],
+    lists: Annotated[
+        Path | None,
+        Option(help="Judge another tool's table of user, item, and rank or score."),
+    ] = None,
+    split: Split = "test",
+    k: ListLengths = "10,20",
+    negatives: Negatives = None,
+    baselines: Annotated[bool, Option("--baselines", help="Also popularity and the three-hop walk.")] = False,
+    new_items: NewItems = None,
+    explanations: Annotated[bool, Option("--explanations", help="Also measure the explanations.")] = False,
+    authors_ndcg: Annotated[bool, Option("--authors-ndcg", help="Also the KGAT authors' NDCG.")] = False,
+    sample: Sample = None,
+    seed: Annotated[int, Option(help="The seed of the negatives.", min=0)] = 0,
+    per_user: Annotated[Path | None, Option(help="A table to write each user's metrics to.")] = None,
+    overwrite: Overwrite = False,
+    rerank_depth: Depth = None,
+    device: Device = "auto",
+    threads: Threads = None,
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
+) -> None:
+    """Measure a run, or another tool's lists, on held-out interactions."""
+    options = passed_on(locals(), "lists", "explanations", "encoding", *LOADING_FLAGS)
+    if lists is None:
+        model = dglkg.load(
+            run, rerank_depth=rerank_depth, device=device, threads=threads, across_ranks=has_several_ranks()
+        )
+        result = model.evaluate(explanations=explanations, **options)
+    elif explanations or rerank_depth:
+        raise DglkgError("--explanations and --rerank-depth need a model, not --lists")
+    else:
+        result = dglkg.evaluate_lists(run, lists, encoding=encoding, **options)
+    if as_json:
+        emit(result, True)
+    elif is_first_rank():
+        print_evaluation(result)
+
+
+def print_evaluation(result: dict[str, Any]) -> None:
+    print(f"{result['split']}, {result['protocol']}, {result['users']:,} users")
+    columns = result.get("stages", {"model": result["metrics"]}) | result["baselines"]
+    rows = [[name, *(each[name] for each in columns.values())] for name in result["metrics"]]
+    print_table(["", *columns], rows)
+    # Groups say something only where the held-out interactions are divided among them.
+    groups = {
+        f"{name.replace('_', ' ')} ({group['interactions']:,})": group["metrics"]
+        for name, group in result["groups"].items()
+        if 0 < group["interactions"] < result["interactions"]
+    }
+    if groups:
+        names = [name for name in result["metrics"] if name.startswith(("recall", "ndcg"))]
+        rows = [[title, *map(each.get, names)] for title, each in groups.items()]
+        print()
+        print_table(["held-out interactions of", *names], rows)
+    shown = ("split", "protocol", "users", "interactions", "metrics", "stages", "baselines", "groups")
+    emit({name: value for name, value in result.items() if name not in shown}, False)
 
 
 def compare(
@@ -53,7 +111,7 @@ def compare(
     recipe: Recipe = None,
     epochs: Epochs = None,
     refit: Annotated[bool | None, Option("--refit", help="Also learn from the validation split.")] = None,
-    device: Device = None,
+    device: GivenDevice = None,
     threads: Threads = None,
     resume: Resume = True,
     overwrite: Overwrite = False,
@@ -97,7 +155,7 @@ def tune(
     recipe: Recipe = None,
     epochs: Epochs = None,
     seed: Annotated[int | None, Option(help="The seed of the search and of every trial.")] = None,
-    device: Device = None,
+    device: GivenDevice = None,
     threads: Threads = None,
     resume: Resume = True,
     overwrite: Overwrite = False,
@@ -111,7 +169,6 @@ def tune(
     from dglkg.registry import model_spec
 
     flags = given(recipe=recipe, epochs=epochs, seed=seed, device=device, threads=threads)
-    config = read_config(
-        model_spec(model).config, file, dict(map(parse_assignment, assignments or [])) | flags
-    )
+    settings = dict(map(parse_assignment, assignments or [])) | flags
+    config = read_config(model_spec(model).config, file, settings)
     emit(dglkg.tune(config, **options), as_json)

@@ -11,9 +11,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import dglkg
-from dglkg.arguments import MIN_PEOPLE
+from dglkg.arguments import MIN_PEOPLE, passed_on
 from dglkg.cli.console import emit, has_several_ranks, is_first_rank, plain, print_table
-from dglkg.cli.options import Depth, Device, Encoding, Json, Overwrite, Run, Threads, passed_on
+from dglkg.cli.options import LOADING_FLAGS, Depth, Device, Encoding, Json, Overwrite, Run, Threads
 from dglkg.errors import DglkgError
 from dglkg.progress import log
 from dglkg.storage import check_file, check_folder
@@ -71,33 +71,22 @@ def recommend(
     as_json: Json = False,
 ) -> None:
     """List the best items for users, or for someone new."""
+    options = passed_on(locals(), "user", "all_users", "encoding", "out", "overwrite", *LOADING_FLAGS)
     if (user is not None or liked is not None) + (users is not None) + all_users != 1:
         raise DglkgError("give one of --user, --users, --all-users and --liked, or --user with --liked")
     _check_table(out, overwrite, (run, users, candidates, phrases))
-    who = user[0] if user and len(user) == 1 else user or _ids(users, "user", encoding)
-    allowed, wanted, caps = _ids(candidates, "item", encoding), _values_by_relation(where), _caps_of(max_per)
+    options |= {
+        "users": user[0] if user and len(user) == 1 else user or _ids(users, "user", encoding),
+        "liked": _split_ids(liked),
+        "candidates": _ids(candidates, "item", encoding),
+        "exclude": _split_ids(exclude),
+        "where": _values_by_relation(where),
+        "max_per": _caps_of(max_per),
+    }
     model = dglkg.load(
         run, rerank_depth=rerank_depth, device=device, threads=threads, across_ranks=has_several_ranks()
     )
-    frames = model.recommend_in_batches(
-        who,
-        k,
-        liked=_split_ids(liked),
-        candidates=allowed,
-        exclude=_split_ids(exclude),
-        where=wanted,
-        max_per=caps,
-        include_seen=include_seen,
-        skip_unknown=skip_unknown,
-        explain=explain,
-        paths=paths,
-        show_users=show_users,
-        hide_relations=hide_relations,
-        max_hops=max_hops,
-        min_people=min_people,
-        phrases=phrases,
-    )
-    _deliver("recommendations", frames, out, overwrite, as_json)
+    _deliver("recommendations", model.recommend_in_batches(**options), out, overwrite, as_json)
 
 
 def similar(
@@ -158,7 +147,7 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Say why an item suits a user."""
-    options = passed_on(locals(), "run", "device", "threads")
+    options = passed_on(locals(), *LOADING_FLAGS)
     if html:
         check_file(html, overwrite, (run, phrases))
     explanation = dglkg.load(run, device=device, threads=threads).explain(**options)

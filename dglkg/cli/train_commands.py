@@ -11,8 +11,9 @@ from typer.core import TyperGroup
 from typer.main import get_command
 
 import dglkg
+from dglkg.arguments import passed_on
 from dglkg.cli.console import emit
-from dglkg.cli.options import Device, Json, Overwrite, passed_on
+from dglkg.cli.options import Device, Json, Overwrite
 
 if TYPE_CHECKING:
     from dglkg.config import ModelConfig

@@ -79,6 +79,9 @@ class Group:
         """Call this when this rank has failed, so that it exits without waiting for the others."""
 
 
+ALONE = Group(torch.device("cpu"))  # for work that a process does by itself, even under torchrun
+
+
 class TorchGroup(Group):
     """The processes that torchrun started.
 

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
 from dglkg.evaluation.metrics import AUTHORS_DEPTH, Ranks, metrics_by_case, ranking_metrics
 from dglkg.evaluation.protocols import SampledNegatives, Task
-from dglkg.progress import track
+from dglkg.registry import model_spec
 from dglkg.scoring.fallback import WithFallback
-from dglkg.scoring.lists import Lists, batches, cells, rows_at_once, stack_lists
+from dglkg.scoring.lists import Lists, batches, cells, rows_at_once, stack_lists, tracked_batches
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 
@@ -19,6 +20,10 @@ from dglkg.scoring.scorer import Scorer
 TIE_MARGIN = 10
 VALIDATED_USERS, VALIDATED_K = 5_000, 20
 DIVERSITY_USERS = 1_000
+# Each baseline's model and settings. These models have no weights, so they need no training.
+BASELINES: dict[str, tuple[str, dict[str, Any]]] = {"popularity": ("popularity", {}), "walk": ("walk", {})}
+# The two above know nothing about an item with no interactions.
+NEW_ITEM_BASELINES = {**BASELINES, "facts": ("walk", {"through": "facts", "power": 0.5})}
 
 
 def _as_served(scorer: Scorer, task: Task) -> WithFallback:
@@ -28,8 +33,7 @@ def _as_served(scorer: Scorer, task: Task) -> WithFallback:
 def served_lists(scorer: Scorer, task: Task, k: int) -> Lists:
     """At least the k best items for each of the task's users, leaving out those of their earlier splits."""
     served, found = _as_served(scorer, task), []
-    work = list(batches(len(task.users), scorer.batch_size))
-    for batch in track(work, "ranking", len(work), len(work) > 1):
+    for batch in tracked_batches(len(task.users), scorer.batch_size, "ranking"):
         users = task.users[batch]
         found.append(served.top(Queries.of_users(task.data, users), task.earlier[users], task.allowed, k))
     return stack_lists(found)
@@ -76,12 +80,25 @@ class Evaluation:
             return self.sample.ranks(_as_served(scorer, self.task).score_pairs(users, columns))
         return self.task.ranks(self._lists(scorer))
 
-    def measure(self, scorer: Scorer) -> tuple[Ranks, dict[str, float]]:
-        """The ranks, and the lists' coverage, novelty and diversity. Sampled negatives give no lists."""
-        if self.sample:
-            return self.ranks(scorer), {}
-        lists = self._lists(scorer)
-        return self.task.ranks(lists), list_metrics(self.task, lists, self.ks)
+    def measure(self, scorer: Scorer, baselines: bool = False) -> tuple[dict[str, Any], pd.DataFrame]:
+        """The result of `evaluate`, and a table of each user's metrics."""
+        task = self.task
+        if self.sample:  # Sampled negatives give no lists.
+            ranks, beyond_accuracy = self.ranks(scorer), {}
+        else:
+            lists = self._lists(scorer)
+            ranks, beyond_accuracy = task.ranks(lists), list_metrics(task, lists, self.ks)
+        result = {
+            **self.describe(scorer),
+            "metrics": self.metrics(ranks),
+            "beyond_accuracy": beyond_accuracy,
+            "groups": self._groups(ranks),
+            "baselines": self._metrics_of(_baselines(task)) if baselines else {},
+        }
+        if earlier := scorer.earlier_stages():
+            result["stages"] = {**self._metrics_of(earlier), scorer.name: result["metrics"]}
+        ids = task.data.ids.take(task.users).to_pandas()
+        return result | scorer.details(), pd.DataFrame({"user": ids, **self._per_user(ranks)})
 
     def _lists(self, scorer: Scorer) -> Lists:
         return served_lists(scorer, self.task, self.depth + (0 if scorer.shortlist else TIE_MARGIN))
@@ -89,7 +106,10 @@ class Evaluation:
     def metrics(self, found: Ranks) -> dict[str, float]:
         return ranking_metrics(*found, self.ks, self.authors_ndcg)
 
-    def groups(self, found: Ranks) -> dict[str, dict[str, Any]]:
+    def _metrics_of(self, scorers: dict[str, Scorer]) -> dict[str, dict[str, float]]:
+        return {name: self.metrics(self.ranks(each)) for name, each in scorers.items()}
+
+    def _groups(self, found: Ranks) -> dict[str, dict[str, Any]]:
         """The metrics for the held-out interactions of users, and of items, with and without a history."""
         history, (rows, columns) = self.task.data.history, cells(self.task.held)
         user_has = np.diff(history.indptr)[self.task.users[rows]] > 0
@@ -100,24 +120,28 @@ class Evaluation:
             "items_with_history": item_has,
             "items_without_history": ~item_has,
         }
-        return {
-            name: {
-                "users": len(np.unique(rows[chosen])),
-                "interactions": int(chosen.sum()),
-                "metrics": self.metrics(Ranks(found.cases[chosen], found.ranks[chosen]))
-                if chosen.any()
-                else {},
-            }
-            for name, chosen in members.items()
-        }
+        groups = {}
+        for name, chosen in members.items():
+            metrics = self.metrics(Ranks(found.cases[chosen], found.ranks[chosen])) if chosen.any() else {}
+            users = len(np.unique(rows[chosen]))
+            groups[name] = {"users": users, "interactions": int(chosen.sum()), "metrics": metrics}
+        return groups
 
-    def per_user(self, found: Ranks) -> dict[str, np.ndarray]:
+    def _per_user(self, found: Ranks) -> dict[str, np.ndarray]:
         """Each metric for each of the task's users. Under sampled negatives, the mean over their cases."""
         by_case = metrics_by_case(found, self.ks, self.authors_ndcg)
         if not self.sample:
             return by_case
         rows = self.sample.rows
         return {name: np.bincount(rows, values) / np.bincount(rows) for name, values in by_case.items()}
+
+
+def _baselines(task: Task) -> dict[str, Scorer]:
+    scorers = {}
+    for name, (model, settings) in (BASELINES if task.allowed is None else NEW_ITEM_BASELINES).items():
+        spec = model_spec(model)
+        scorers[name] = spec.scorer(spec.config(**settings).fitted_to(task.data), task.data, {})
+    return scorers
 
 
 def list_metrics(task: Task, lists: Lists, ks: Sequence[int]) -> dict[str, float]:

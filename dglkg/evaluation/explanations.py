@@ -1,48 +1,44 @@
 """How good explanations are: their coverage, their variety and their faithfulness."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from dglkg.evaluation.evaluating import served_lists
+from dglkg.evaluation.protocols import Task
 from dglkg.explain.options import ReasonOptions
-from dglkg.explain.reasons import Reasons
+from dglkg.explain.reasons import Reasons, Shown
 from dglkg.explain.select.choosing import SHORT
 from dglkg.graph.paths import Paths
 from dglkg.scoring.queries import Queries
-from dglkg.scoring.scorer import Explainer
+from dglkg.scoring.scorer import Scorer
 
+EXPLAINED_USERS, EXPLAINED_PATHS = 200, 3
 FAITHFULNESS_PAIRS = 200  # Each one may cost a model two passes over the whole graph.
 
 
-def measure(
-    reasons: Reasons,
-    explainer: Explainer | None,
-    lists: Sequence[tuple[Queries, np.ndarray]],
-    count: int,
-    seed: int,
-) -> dict[str, Any]:
-    """Measure the explanations that `recommend` would give.
+def measure_explanations(scorer: Scorer, task: Task, k: int, seed: int) -> dict[str, Any]:
+    """Measure the explanations that `recommend` would give for each user's top k.
 
-    Args:
-        reasons: What makes the reasons for this data set.
-        explainer: The model's own, if it has one. Faithfulness is measured only on its paths.
-        lists: Each user's query, and the columns of the items recommended to them.
-        count: The most reasons in one explanation.
-        seed: The seed of the pairs that are probed, and of the random paths that they are compared with.
+    Users who get popular items have none. Faithfulness is measured only on the model's own paths. `seed`
+    chooses the pairs that are probed, and the random paths that they are compared with.
     """
-    random, total = np.random.default_rng(seed), sum(len(columns) for _, columns in lists)
+    reasons, explainer, count = Reasons(task.data), scorer.explainer, EXPLAINED_PATHS
+    queries, tops = Queries.of_users(task.data, task.users), served_lists(scorer, task, k).best(k).columns
+    known = np.flatnonzero(scorer.knows(queries)).tolist()
+    random, total = np.random.default_rng(seed), int((tops[known] >= 0).sum())
     probed = set(random.permutation(total)[:FAITHFULNESS_PAIRS].tolist())
-    recommendations = (
-        (query, column, shown)
-        for query, columns in lists
-        for column, shown in zip(
-            columns, reasons.for_items(explainer, query, columns, ReasonOptions(count)), strict=True
-        )
-    )
+
+    def recommendations() -> Iterator[tuple[Queries, int, Shown]]:
+        for row in known:
+            query, columns = queries[[row]], tops[row][tops[row] >= 0]
+            found = reasons.for_items(explainer, query, columns, ReasonOptions(count))
+            yield from ((query, column, shown) for column, shown in zip(columns, found, strict=True))
+
     explained, drops = [], []
-    for place, (query, column, shown) in enumerate(recommendations):
+    for place, (query, column, shown) in enumerate(recommendations()):
         if not shown.reasons:
             continue
         explained.append(shown.paths)
@@ -52,6 +48,7 @@ def measure(
             others = shown.candidates.where(random.choice(candidates, count, replace=False))
             drops.append([explainer.score_drop(query, column, paths) for paths in (shown.paths, others)])
     return {
+        "k": k,
         "recommendations": total,
         "coverage": len(explained) / max(total, 1),
         "short_first": _mean([paths.hops[0] <= SHORT for paths in explained]),

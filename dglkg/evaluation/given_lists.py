@@ -14,7 +14,6 @@ from dglkg.data.output import check_table, write_table
 from dglkg.data.queries import read_lists
 from dglkg.errors import DglkgError
 from dglkg.evaluation.evaluating import Evaluation
-from dglkg.evaluation.measuring import measure_run
 from dglkg.evaluation.protocols import Task
 from dglkg.scoring.lists import cells
 from dglkg.scoring.queries import Queries
@@ -58,7 +57,7 @@ def evaluate_lists(
     scorer, warnings = _scorer_of(read_lists(lists, encoding), data)
     if missing := int((np.diff(scorer.places.indptr)[task.users] == 0).sum()):
         warnings.append(f"users with held-out items and no list, who score 0: {missing:,}")
-    result, of_users = measure_run(scorer, Evaluation(task, ks, negatives, seed, authors_ndcg), baselines)
+    result, of_users = Evaluation(task, ks, negatives, seed, authors_ndcg).measure(scorer, baselines)
     if per_user is not None:
         write_table([of_users], per_user, overwrite)
     return {"split": split, **result, "warnings": warnings}

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from dglkg.arguments import check_choice
 from dglkg.data.contents import interaction_matrix
 from dglkg.data.dataset import Dataset
 from dglkg.data.splits import SPLITS
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.metrics import Ranks, ranks_among
-from dglkg.scoring.lists import Lists, batches, cells, rows_at_once
+from dglkg.scoring.lists import Lists, batches, cells, has_cells, rows_at_once
 
 
 def pair_matrix(data: Dataset, pairs: np.ndarray) -> sp.csr_array:
@@ -42,8 +43,7 @@ class Task:
         With `new_items`, only the held-out items that have no training interaction count, and they compete
         among themselves. That is the default when all held-out items are such, as in a split by item.
         """
-        if split not in SPLITS[1:]:
-            raise DglkgError(f"{option('split')} is valid or test, not {split!r}")
+        check_choice("split", split, SPLITS[1:])
         pairs, allowed = getattr(data, split), None
         if not len(pairs):
             cause = " (a refit moves them into training)" if split == "valid" else ""
@@ -60,28 +60,14 @@ class Task:
             pairs, allowed = pairs[is_new], np.zeros(data.n_items, bool)
             allowed[data.catalogue.columns(pairs[:, 1])] = True
         users = np.sort(np.random.default_rng(0).permutation(np.unique(pairs[:, 0]))[:limit])
-        return cls(
-            data,
-            split,
-            users,
-            pair_matrix(data, pairs)[users],
-            items_in(data, SPLITS[: SPLITS.index(split)]),
-            allowed,
-        )
-
-    def _keys(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return rows * self.data.n_items + columns
-
-    def hits(self, columns: np.ndarray) -> np.ndarray:
-        """Which entries are held out, in a list of item columns for each user that is padded with -1."""
-        keys = self._keys(np.arange(len(columns))[:, None], columns)
-        return np.isin(keys, self._keys(*cells(self.held))) & (columns >= 0)
+        earlier = items_in(data, SPLITS[: SPLITS.index(split)])
+        return cls(data, split, users, pair_matrix(data, pairs)[users], earlier, allowed)
 
     def ranks(self, lists: Lists) -> Ranks:
         """Where each held-out item ranks in its user's list. One that is not in the list is never ranked."""
-        hits, (rows, columns) = self.hits(lists.columns), cells(self.held)
-        hit_rows = hits.nonzero()[0]
-        places = np.searchsorted(self._keys(rows, columns), self._keys(hit_rows, lists.columns[hits]))
+        hits = has_cells(self.held, np.arange(len(lists.columns))[:, None], lists.columns)
+        (rows, columns), hit_rows, width = cells(self.held), hits.nonzero()[0], self.data.n_items
+        places = np.searchsorted(rows * width + columns, hit_rows * width + lists.columns[hits])
         ranks = np.full(len(rows), np.inf)
         ranks[places] = ranks_among(hit_rows, lists.scores[hits], np.where(hits, -np.inf, lists.scores))
         return Ranks(rows, ranks)

@@ -15,7 +15,6 @@ from dglkg.config import ModelConfig
 from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.evaluating import Evaluation
-from dglkg.evaluation.measuring import measure_run
 from dglkg.evaluation.metrics import holm, paired_p_value, ranking_metrics
 from dglkg.evaluation.protocols import Task
 from dglkg.experiments.costs import measured
@@ -87,9 +86,8 @@ def compare(
     @cache
     def evaluation(refit: bool) -> Evaluation:
         """As in `evaluate`, a refit's users have their validation items in their histories."""
-        return Evaluation(
-            Task.of(data.merged("valid") if refit else data, split, new_items, sample), ks, negatives
-        )
+        task = Task.of(data.merged("valid") if refit else data, split, new_items, sample)
+        return Evaluation(task, ks, negatives)
 
     request = {
         "protocol": {"split": split, **evaluation(False).describe()},
@@ -179,18 +177,12 @@ class _Comparison:
                     self.experiment.discard(name)
 
     def _is_done(self, name: str) -> bool:
-        return (
-            f"results/{name}.json" in self.experiment.manifest.files
-            and (self.results / f"{name}.json").exists()
-        )
+        manifest, file = self.experiment.manifest, f"results/{name}.json"
+        return file in manifest.files and (manifest.folder / file).exists()
 
     def _run(self, name: str, config: ModelConfig, with_facts: bool) -> None:
-        experiment, data = self.experiment, self.data
-        stored = (
-            experiment.store("data", data)
-            if with_facts
-            else experiment.store("data-no-facts", data.without_facts())
-        )
+        experiment, data = self.experiment, self.data if with_facts else self.data.without_facts()
+        stored = experiment.store("data" if with_facts else "data-no-facts", data)
         folder = experiment.run_folder(name)
         earlier_seconds = Run.open(folder).progress.seconds if kind_of(folder) else 0.0
         with measured() as training:
@@ -198,7 +190,7 @@ class _Comparison:
         with measured() as evaluating:
             run, own_data, weights = read_run(folder)
             scorer = run.spec.scorer(run.config, own_data, weights)
-            result, of_users = measure_run(scorer, self.evaluation(config.refit), baselines=False)
+            result, of_users = self.evaluation(config.refit).measure(scorer)
         result |= {
             "seconds": earlier_seconds + training.seconds,
             "cpu_seconds": training.cpu_seconds * (1 + earlier_seconds / training.seconds),

@@ -73,7 +73,6 @@ def as_toml(settings: Mapping[str, Any]) -> str:
 
 def _toml_value(value: Any) -> str:
     if isinstance(value, dict):
-        return (
-            "{" + ", ".join(f"{_toml_value(key)} = {_toml_value(each)}" for key, each in value.items()) + "}"
-        )
+        entries = (f"{_toml_value(key)} = {_toml_value(each)}" for key, each in value.items())
+        return "{" + ", ".join(entries) + "}"
     return json.dumps(value, ensure_ascii=False)

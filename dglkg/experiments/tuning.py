@@ -6,12 +6,13 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import optuna
 import pandas as pd
+from optuna.pruners import MedianPruner, NopPruner
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
@@ -93,7 +94,9 @@ def tune(
         using_threads(base.threads),
         _quiet_optuna(),
     ):
-        search = _Search(experiment, base, searched, data, prune, deadline)
+        stored, study = experiment.store("data", data), _open_study(experiment, base.model, prune)
+        metric = f"ndcg@{base.validation_protocol.k}"
+        search = _Search(experiment, stored, study, base, searched, metric, deadline)
         search.run(trials or (math.inf if minutes else DEFAULT_TRIALS))
         return {"out": str(out), **search.report()}
 
@@ -126,39 +129,39 @@ def _whole_records(journal: Path) -> Iterator[str]:
         yield line.decode() + "\n"
 
 
+def _open_study(experiment: Experiment, name: str, prune: bool) -> optuna.Study:
+    """Begin the folder's study, or continue it without the trial that was interrupted."""
+    journal = experiment.reserve("study.log")
+    # We hold the folder's lock, so a lock on the journal is one that a kill left behind.
+    journal.with_name("study.log.lock").unlink(missing_ok=True)
+    if journal.exists():
+        experiment.write_text(journal.name, "".join(_whole_records(journal)))
+    study = optuna.create_study(
+        storage=JournalStorage(JournalFileBackend(str(journal))),
+        study_name=name,
+        direction="maximize",
+        pruner=MedianPruner(UNPRUNED_TRIALS, UNPRUNED_EPOCHS) if prune else NopPruner(),
+        load_if_exists=True,
+    )
+    for interrupted in study.get_trials(states=[TrialState.RUNNING]):
+        experiment.discard(f"trial-{interrupted.number}")
+        study.tell(interrupted.number, state=TrialState.FAIL)
+    return study
+
+
 class _OutOfTime(Exception):
     """The budget in minutes ended during a trial."""
 
 
+@dataclass
 class _Search:
-    def __init__(
-        self,
-        experiment: Experiment,
-        base: ModelConfig,
-        space: SearchSpace,
-        data: Dataset,
-        prune: bool,
-        deadline: float,
-    ) -> None:
-        self.experiment, self.base, self.space, self.deadline = experiment, base, space, deadline
-        self.data, self.metric = experiment.store("data", data), f"ndcg@{base.validation_protocol.k}"
-        journal = experiment.reserve("study.log")
-        # We hold the folder's lock, so a lock on the journal is one that a kill left behind.
-        journal.with_name("study.log.lock").unlink(missing_ok=True)
-        if journal.exists():
-            experiment.write_text(journal.name, "".join(_whole_records(journal)))
-        self.study = optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(journal))),
-            study_name=base.model,
-            direction="maximize",
-            pruner=optuna.pruners.MedianPruner(UNPRUNED_TRIALS, UNPRUNED_EPOCHS)
-            if prune
-            else optuna.pruners.NopPruner(),
-            load_if_exists=True,
-        )
-        for interrupted in self.study.get_trials(states=[TrialState.RUNNING]):
-            self.experiment.discard(f"trial-{interrupted.number}")
-            self.study.tell(interrupted.number, state=TrialState.FAIL)
+    experiment: Experiment
+    data: Path
+    study: optuna.Study
+    base: ModelConfig
+    space: SearchSpace
+    metric: str
+    deadline: float
 
     @property
     def ended(self) -> list[FrozenTrial]:
@@ -231,20 +234,7 @@ class _Search:
         ended, best = self.ended, self.study.best_trial
         settings = stored_values(self.base) | best.user_attrs["settings"]
         self.experiment.write_text("best.toml", as_toml(settings))
-        rows = [
-            {
-                "trial": number,
-                "state": trial.state.name.lower(),
-                self.metric: trial.value,
-                "epochs": len(trial.intermediate_values),
-                "seconds": trial.user_attrs.get("seconds"),
-                **{
-                    f"setting_{name}": json.dumps(value)
-                    for name, value in trial.user_attrs["settings"].items()
-                },
-            }
-            for number, trial in enumerate(ended)
-        ]
+        rows = [self._row(number, trial) for number, trial in enumerate(ended)]
         self.experiment.write_text("trials.csv", pd.DataFrame(rows).to_csv(index=False))
         return {
             "model": self.base.model,
@@ -255,4 +245,14 @@ class _Search:
             "trials": len(ended),
             "pruned": sum(trial.state == TrialState.PRUNED for trial in ended),
             "failed": sum(trial.state == TrialState.FAIL for trial in ended),
+        }
+
+    def _row(self, number: int, trial: FrozenTrial) -> dict[str, Any]:
+        return {
+            "trial": number,
+            "state": trial.state.name.lower(),
+            self.metric: trial.value,
+            "epochs": len(trial.intermediate_values),
+            "seconds": trial.user_attrs.get("seconds"),
+            **{f"setting_{name}": json.dumps(value) for name, value in trial.user_attrs["settings"].items()},
         }

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import Any
 
-from dglkg.arguments import MIN_PEOPLE
+from dglkg.arguments import MIN_PEOPLE, closest_names
 from dglkg.config import MAX_HOPS
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import INTERACT
@@ -17,8 +16,6 @@ from dglkg.storage import PathLike
 RelationNames = str | Iterable[str]
 # A TOML file, its tables as a mapping, or what was read from either.
 PhrasesSource = PathLike | Mapping[str, Any] | Phrases
-
-NAMES_LISTED = 12  # in an error message
 
 
 @dataclass(frozen=True)
@@ -57,6 +54,5 @@ def _check_names(names: Iterable[str], known: list[str], complaint: str) -> None
     is_known = set(known)
     for name in names:
         if name not in is_known:
-            nearest = get_close_matches(str(name), known, NAMES_LISTED, cutoff=0)
-            listed = ", ".join(nearest) + (", ..." if len(known) > NAMES_LISTED else "")
+            listed = closest_names(name, known)
             raise DglkgError(f"{complaint} {name!r}, which is not in the data; it has {listed or 'none'}")

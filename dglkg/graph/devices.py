@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from dglkg.arguments import check_choice
 from dglkg.errors import DglkgError, option
 from dglkg.graph.backend import dgl_has_cuda
 from dglkg.progress import log
@@ -27,8 +28,7 @@ def choose_device(name: str) -> torch.device:
             use is a warning, or an error if the variable DGLKG_REQUIRE_GPU is 1. "cpu" leaves CUDA
             untouched, so the process may still fork.
     """
-    if name not in ("auto", "cpu", "cuda"):
-        raise DglkgError(f"{option('device')} is auto, cpu or cuda, not {name!r}")
+    check_choice("device", name, ("auto", "cpu", "cuda"))
     if name == "cpu":
         return torch.device("cpu")
     fault = os.environ[GPU_FAULT_VARIABLE] if GPU_FAULT_VARIABLE in os.environ else gpu_fault()

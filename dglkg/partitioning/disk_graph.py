@@ -222,9 +222,8 @@ class DiskGraph:
             keep = heads < tails  # `build` adds the other direction
             return Triples(heads[keep], np.zeros(keep.sum(), np.int32), tails[keep])
 
-        return self.build(
-            self.workspace, int(clusters.max()) + 1, len(self.batches), lambda: self.scan(sample)
-        )
+        n_clusters = int(clusters.max()) + 1
+        return self.build(self.workspace, n_clusters, len(self.batches), lambda: self.scan(sample))
 
     def close(self) -> None:
         """Free the disk space now, before the workspace does."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from dglkg.arguments import check_choice, passed_on
 from dglkg.data.dataset import Dataset, data_manifest
 from dglkg.errors import DglkgError, option
 from dglkg.graph.devices import default_threads
@@ -59,16 +60,15 @@ def partition(
         The `method` that was kept, the `edge_cut`, the `edge_imbalance` and `node_imbalance`, the
         `halo_share`, the `memory_per_rank_mb` for training KGAT, and each part's sizes in `shares`.
     """
+    options = passed_on(locals(), "out", "overwrite")
     try:
         with new_folder(out, "parts", overwrite, inputs=data) as draft, removed_if_killed(draft):
             if isinstance(data, Dataset):
                 data.write(draft / "data")
             else:
                 link_folder(data_manifest(data), draft / "data")
-                data = draft / "data"  # The original may be replaced while we read it.
-            return write_parts(
-                data, parts, draft, method, seed, memory=memory, format=format, threads=threads
-            )
+                options["data"] = draft / "data"  # The original may be replaced while we read it.
+            return write_parts(folder=draft, **options)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -87,8 +87,8 @@ def write_parts(
     threads: int | None = None,
 ) -> dict[str, Any]:
     """Write the parts, the owners and a manifest into an existing folder. See `partition` for the rest."""
-    _check_choice("method", method, ["auto", *METHODS])
-    _check_choice("format", format, list(WRITERS))
+    check_choice("method", method, ["auto", *METHODS])
+    check_choice("format", format, list(WRITERS))
     if seed < 0 or (threads is not None and threads < 1):
         raise DglkgError(f"{option('seed')} must be at least 0, and {option('threads')} at least 1")
     budget = DEFAULT_MEMORY if memory is None else parse_size(memory)
@@ -153,8 +153,3 @@ def _check_memory(
             f"this may take {format_size(needed)}, which is more than {option('memory')}: "
             "the arrays for all nodes, and one whole part, must be in memory"
         )
-
-
-def _check_choice(name: str, value: str, choices: list[str]) -> None:
-    if value not in choices:
-        raise DglkgError(f"{option(name)} is {', '.join(choices[:-1])} or {choices[-1]}, not {value!r}")

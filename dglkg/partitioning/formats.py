@@ -37,13 +37,8 @@ class PartWriter:
     def __init__(
         self, folder: Path, source: InputGraph, graph: DiskGraph, owners: np.ndarray, parts: int
     ) -> None:
-        self.folder, self.types, self.graph, self.owners, self.parts = (
-            folder,
-            source.types,
-            graph,
-            owners,
-            parts,
-        )
+        self.folder, self.types, self.graph = folder, source.types, graph
+        self.owners, self.parts = owners, parts
         self.part_edges = np.bincount(owners, np.diff(graph.offsets), parts).astype(np.int64)
 
     @classmethod

@@ -3,9 +3,8 @@
 import os
 import subprocess
 import tempfile
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dglkg.compiled import compiled
+from dglkg.resources import map_ahead
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -81,17 +81,10 @@ class Workspace(ExitStack):
     ) -> Iterator[Result]:
         """Like `map`, on all the threads or on `at_once` of them. Results come in order, a few at a time."""
         if self.threads == 1:
-            yield from map(function, items)
-            return
+            return map(function, items)
         # One more than the threads keeps them all busy while the caller takes a result.
-        most = min(at_once or self.threads + 1, self.threads + 1)
-        running: deque[Future[Result]] = deque()
-        for item in items:
-            running.append(self._pool.submit(function, item))
-            if len(running) >= most:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        ahead = min(at_once - 1, self.threads) if at_once else self.threads
+        return map_ahead(self._pool, function, items, ahead)
 
 
 @contextmanager

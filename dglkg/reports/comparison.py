@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dglkg.reports.pages import templates
+from dglkg.reports.pages import render
 
 Result = dict[str, Any]  # as `compare` returns it
 
@@ -40,11 +40,8 @@ def table_of(result: Result) -> tuple[list[str], list[list[Cell]]]:
     """The header and the rows. As in the papers, hits replace recall under sampled negatives."""
     models = result["models"]
     shown = ("hit@" if "negatives" in result["protocol"] else "recall@", "ndcg@")
-    names = [
-        name
-        for name in models[result["best"]]["metrics"]
-        if name.startswith(shown) or name == result["metric"]
-    ]
+    measured = models[result["best"]]["metrics"]
+    names = [name for name in measured if name.startswith(shown) or name == result["metric"]]
     highest = {name: max(model["metrics"][name] for model in models.values()) for name in names}
     rows = []
     for label, model in models.items():
@@ -53,12 +50,8 @@ def table_of(result: Result) -> tuple[list[str], list[list[Cell]]]:
             spread = f" ± {model['std'][name]:.4f}" if len(model["runs"]) > 1 else ""
             row.append(Cell(f"{model['metrics'][name]:.4f}{spread}", model["metrics"][name] == highest[name]))
         p_value = "< 0.001" if model["p_value"] < 0.001 else f"{model['p_value']:.3f}"
-        texts = (
-            "best" if label == result["best"] else p_value,
-            f"{model['seconds']:,.1f}",
-            f"{model['peak_mb']:,.0f}",
-        )
-        rows.append([*row, *map(Cell, texts)])
+        row.append(Cell("best" if label == result["best"] else p_value))
+        rows.append([*row, Cell(f"{model['seconds']:,.1f}"), Cell(f"{model['peak_mb']:,.0f}")])
     return ["model", *names, "p", "seconds", "MB"], rows
 
 
@@ -115,15 +108,7 @@ def as_html(result: Result) -> str:
     header, rows = table_of(result)
     metric = result["metric"]
     bars = [(label, each["metrics"][metric], each["std"][metric]) for label, each in result["models"].items()]
-    return (
-        templates()
-        .get_template("comparison.html")
-        .render(
-            result=result,
-            header=header,
-            rows=rows,
-            caption=caption(result),
-            bars=sorted(bars, key=lambda bar: -bar[1]),
-            longest=max(mean + deviation for _, mean, deviation in bars) or 1.0,
-        )
-    )
+    bars.sort(key=lambda bar: -bar[1])
+    longest = max(mean + deviation for _, mean, deviation in bars) or 1.0
+    table = {"header": header, "rows": rows, "caption": caption(result)}
+    return render("comparison.html", result=result, **table, bars=bars, longest=longest)

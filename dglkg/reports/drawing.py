@@ -69,9 +69,8 @@ def _walks(reasons: Sequence[Reason]) -> list[list[Box]]:
     walks = []
     for number, reason in enumerate(reasons):
         walk = []
-        for step, (node_type, node, caption) in enumerate(
-            zip(reason.types, reason.nodes, reason.captions, strict=True)
-        ):
+        nodes = zip(reason.types, reason.nodes, reason.captions, strict=True)
+        for step, (node_type, node, caption) in enumerate(nodes):
             # The other people of one reason are not those of another, even if their captions are the same.
             key = (number, step) if node_type == "user" and step > 0 else (node_type, node)
             if key not in boxes:
@@ -85,9 +84,8 @@ def _walks(reasons: Sequence[Reason]) -> list[list[Box]]:
 def _edges(reasons: Sequence[Reason], walks: list[list[Box]]) -> list[_Edge]:
     shares: dict[tuple[Box, str, Box], float] = defaultdict(float)
     for reason, walk in zip(reasons, walks, strict=True):
-        for (this, following), words, inverse in zip(
-            pairwise(walk), reason.labels, reason.inverse, strict=True
-        ):
+        hops = zip(pairwise(walk), reason.labels, reason.inverse, strict=True)
+        for (this, following), words, inverse in hops:
             shares[(following, words, this) if inverse else (this, words, following)] += reason.share
     edges = []
     for (head, words, tail), share in shares.items():

@@ -15,7 +15,7 @@ from dglkg.reports.drawing import draw
 def explanation_page(explanation: Explanation) -> str:
     """One recommendation's reasons, in words and as a graph. Other users are named only if the sentences
     name them."""
-    return templates().get_template("explanation.html").render(explanation=explanation)
+    return render("explanation.html", explanation=explanation)
 
 
 def report_page(
@@ -41,8 +41,9 @@ def report_page(
         evaluation: The result of `evaluate`, or None if nothing is held out.
         samples: For a few users, the explanations of their best items.
     """
-    page = templates().get_template("report.html")
-    return page.render(
+    meanings = {each.weight_meaning for top in samples.values() for each in top if each.paths}
+    return render(
+        "report.html",
         title=title,
         model=model,
         settings=list(_flatten(settings)),
@@ -62,14 +63,16 @@ def report_page(
         evaluation=evaluation,
         metric_rows=_metric_rows(evaluation) if evaluation else {},
         samples=samples,
-        weight_meanings=sorted(
-            {each.weight_meaning for top in samples.values() for each in top if each.paths}
-        ),
+        weight_meanings=sorted(meanings),
     )
 
 
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(**values)
+
+
 @cache
-def templates() -> Environment:
+def _templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("dglkg.reports"),
         autoescape=True,

@@ -1,10 +1,12 @@
 """Lists of the best items for a batch of queries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+
+from dglkg.progress import track
 
 SCORES_AT_ONCE = 8_000_000  # Just under 32 MB, which is the largest block that glibc reuses.
 
@@ -55,6 +57,12 @@ def batches(count: int, size: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
+def tracked_batches(count: int, size: int, description: str) -> Iterable[slice]:
+    """`batches`, with a progress bar if there are several."""
+    work = list(batches(count, size))
+    return track(work, description, len(work)) if len(work) > 1 else work
+
+
 def rows_at_once(row_length: int) -> int:
     """How many rows of scores fit in the memory that we allow for one batch."""
     return max(1, SCORES_AT_ONCE // max(row_length, 1))
@@ -63,3 +71,9 @@ def rows_at_once(row_length: int) -> int:
 def cells(matrix: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
     """The row and the column of each stored entry."""
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices.astype(np.int64)
+
+
+def has_cells(matrix: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Which of these pairs of a row and a column are stored entries. A column may be the padding, -1."""
+    width, (stored_rows, stored_columns) = matrix.shape[1], cells(matrix)
+    return np.isin(rows * width + columns, stored_rows * width + stored_columns) & (columns >= 0)

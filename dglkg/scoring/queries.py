@@ -59,6 +59,9 @@ class Queries:
     def has_history(self) -> np.ndarray:
         return np.diff(self.history.indptr) > 0
 
+    def user_ids(self, data: Dataset) -> list[str]:
+        return [VISITOR_ID if user == VISITOR else data.ids[user].as_py() for user in self.users.tolist()]
+
     def start_nodes(self, data: Dataset) -> np.ndarray:
         """The node at which each query's paths begin. For a visitor that is `visitor_node`."""
         return np.where(self.users == VISITOR, visitor_node(data), self.users)

@@ -98,9 +98,8 @@ class Scorer:
         from dglkg.scoring.top import best_of  # It imports torch, which `--help` must not wait for.
 
         # This is a copy, since `best_of` overwrites it and a model may have returned its own weights.
-        return best_of(
-            np.array(np.asarray(self.scores(queries)), np.float32, order="C"), excluded, allowed, k
-        )
+        scores = np.array(np.asarray(self.scores(queries)), np.float32, order="C")
+        return best_of(scores, excluded, allowed, k)
 
     def with_shortlist(self, length: int) -> Self:
         """This scorer with another number of candidates. One that scores every item is unchanged."""

@@ -1,6 +1,8 @@
 """A vector model whose users are divided among the ranks of a torchrun job."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from torch import Tensor
 
 from dglkg.data.dataset import Dataset
+from dglkg.data.output import write_parquet
 from dglkg.distributed.group import Group
 from dglkg.scoring.lists import Lists, batches
 from dglkg.scoring.queries import Queries
@@ -62,8 +65,8 @@ class ShardedScorer(VectorScorer):
         own = nearest(vectors[share], self.item_vectors, excluded[share], allowed, k)
         return Lists(*(torch.cat(group.gather(torch.from_numpy(grid))).numpy() for grid in own))
 
-    def exported_tables(self) -> dict[str, Iterator[pa.Table]]:
-        """The pieces of each file of an export."""
+    def export(self, folder: Path) -> dict[str, Any]:
+        """Rank 0 writes each file, a piece at a time."""
         data, users = self.data, np.arange(self.data.n_users)
         user_pieces = (
             vector_table("user", data, users[batch], self._fetch(users[batch]))
@@ -71,4 +74,9 @@ class ShardedScorer(VectorScorer):
         )
         items = iter([vector_table("item", data, np.array(data.catalogue.node_range), self.item_vectors)])
         others = {name: pieces() for name, pieces in self.tables.items()}
-        return {"users.parquet": user_pieces, "items.parquet": items, **others}
+        for name, pieces in {"users.parquet": user_pieces, "items.parquet": items, **others}.items():
+            if self.group.rank == 0:
+                write_parquet(pieces, folder / name)
+            else:
+                deque(pieces, maxlen=0)  # Drawing a piece is what sends this rank's rows.
+        return {"users": data.n_users, "items": data.n_items, "dimensions": self.item_vectors.shape[1]}

@@ -9,7 +9,7 @@ from dglkg.config import MAX_HOPS
 from dglkg.explain.options import PhrasesSource, ReasonOptions, RelationNames, phrases_for, relation_numbers
 from dglkg.explain.reasons import Reasons
 from dglkg.explain.records import Explanation
-from dglkg.scoring.queries import VISITOR, VISITOR_ID, Queries
+from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 
 BORROWED = "These paths are evidence from the graph, and do not come from the model that gave the score."
@@ -46,7 +46,7 @@ class Explaining:
     ) -> list[Explanation]:
         """An explanation of each of these items, for a batch of one query."""
         data, scorer, nodes = self.data, self.scorer, self.data.catalogue.nodes(columns)
-        user = VISITOR_ID if query.users[0] == VISITOR else data.ids[query.users[0]].as_py()
+        user = query.user_ids(data)[0]
         items = list(zip(data.ids.take(nodes).to_pylist(), data.labels(nodes), scores.tolist(), strict=True))
 
         is_fallback = not scorer.knows(query)[0]

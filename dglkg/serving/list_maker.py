@@ -10,10 +10,9 @@ from dglkg.arguments import Ids, id_list, is_one_id
 from dglkg.data.splits import SPLITS
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.protocols import items_in
-from dglkg.progress import track
 from dglkg.scoring.fallback import WithFallback
-from dglkg.scoring.lists import Lists, batches, stack_lists
-from dglkg.scoring.queries import VISITOR, VISITOR_ID, Queries, one_item_each, take_rows
+from dglkg.scoring.lists import Lists, batches, stack_lists, tracked_batches
+from dglkg.scoring.queries import VISITOR, Queries, one_item_each, take_rows
 from dglkg.scoring.scorer import Scorer
 from dglkg.serving.lookup import Lookup
 from dglkg.serving.rules import Rules
@@ -29,8 +28,7 @@ class ListMaker:
             yield self._single_query(lookup, users, liked)
             return
         numbers = np.arange(self.data.n_users) if users is None else lookup.users(users)
-        work = list(batches(max(len(numbers), 1), self.scorer.batch_size))
-        for batch in track(work, "recommending", len(work)) if len(work) > 1 else work:
+        for batch in tracked_batches(max(len(numbers), 1), self.scorer.batch_size, "recommending"):
             yield Queries.of_users(self.data, numbers[batch])
 
     def _single_query(self, lookup: Lookup, users: Ids | None, liked: Ids | None) -> Queries:
@@ -42,10 +40,6 @@ class ListMaker:
         if len(numbers) and not len(columns):
             return Queries.of_users(self.data, numbers)
         return Queries.of_visit(self.data, columns, numbers[0] if len(numbers) else VISITOR)
-
-    def user_ids(self, queries: Queries) -> list[str]:
-        ids = self.data.ids
-        return [VISITOR_ID if user == VISITOR else ids[user].as_py() for user in queries.users.tolist()]
 
     def best(self, queries: Queries, rules: Rules, k: int, include_seen: bool) -> Lists:
         """Each query's k best items that obey the rules, in order."""

@@ -1,10 +1,7 @@
 """Open a RUN, in one process or divided among the ranks of a torchrun job."""
 
 import os
-from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, NoReturn
 
 import pandas as pd
@@ -13,15 +10,15 @@ import torch
 from dglkg.arguments import at_least_one
 from dglkg.data import store
 from dglkg.data.dataset import Dataset, data_manifest
-from dglkg.data.output import write_parquet
 from dglkg.distributed.group import connect
 from dglkg.errors import DglkgError, option
 from dglkg.graph.devices import choose_device, default_threads
+from dglkg.registry import scorer_on
 from dglkg.runs.run import Run, read_run
 from dglkg.scoring.scorer import Scorer
 from dglkg.scoring.sharded import ShardedScorer
 from dglkg.serving.recommender import Recommender
-from dglkg.storage import Manifest, PathLike, checksums, new_folder, paths_of
+from dglkg.storage import PathLike, paths_of
 
 # These options need the facts, or a vector for someone new.
 NEED_THE_WHOLE_GRAPH = ("liked", "where", "max_per", "explain", "explanations", "baselines")
@@ -58,7 +55,7 @@ def open_run(folder: PathLike, device: str) -> tuple[Run, Scorer]:
     """A stored run, and its scorer on this device."""
     chosen = choose_device(device)
     run, data, weights = read_run(folder)
-    return run, run.spec.scorer(run.config.model_copy(update={"device": chosen.type}), data, weights)
+    return run, scorer_on(chosen.type, run.config, data, weights)
 
 
 def _load_across_ranks(folder: PathLike, device: str) -> Recommender:
@@ -68,13 +65,11 @@ def _load_across_ranks(folder: PathLike, device: str) -> Recommender:
         raise DglkgError(f"a {run.config.model} run cannot be divided among ranks; use it without torchrun")
     data = Dataset(**store.read(data_manifest(folder), with_triples=False))
     scorer = ShardedScorer(run.config, data, run.spec.shard(run, data, group), group)
-    return RecommenderAcrossRanks(run, scorer, paths_of(folder))
+    return RecommenderAcrossRanks(run, scorer, paths_of(folder), group)
 
 
 class RecommenderAcrossRanks(Recommender):
     """Every rank makes the same calls and gets the same answers. Only rank 0 writes files."""
-
-    _scorer: ShardedScorer
 
     def recommend_in_batches(self, *arguments: Any, **options: Any) -> Iterator[pd.DataFrame]:
         _refuse_options(options)
@@ -84,29 +79,12 @@ class RecommenderAcrossRanks(Recommender):
 
     def evaluate(self, *arguments: Any, **options: Any) -> dict[str, Any]:
         _refuse_options(options)
-        if self._scorer.group.rank:
+        if self._group.rank:
             options["per_user"] = None
         result = super().evaluate(*arguments, **options)
         # Diversity compares the items' facts.
-        measures = result["beyond_accuracy"].items()
-        return result | {
-            "beyond_accuracy": {name: value for name, value in measures if "diversity" not in name}
-        }
-
-    def export(self, out: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
-        scorer, data, group = self._scorer, self._data, self._scorer.group
-        summary = {"users": data.n_users, "items": data.n_items, "dimensions": scorer.item_vectors.shape[1]}
-        with ExitStack() as held:
-            output = new_folder(out, "export", overwrite, self._sources)
-            draft = Path(group.first(lambda: str(held.enter_context(output))))
-            for name, pieces in scorer.exported_tables().items():
-                if group.rank == 0:
-                    write_parquet(pieces, draft / name)
-                else:
-                    deque(pieces, maxlen=0)  # Drawing a piece is what sends this rank's rows.
-            if group.rank == 0:
-                Manifest(draft, "export", self._run.manifest.fingerprint, summary, checksums(draft)).write()
-        return summary
+        measures = {name: each for name, each in result["beyond_accuracy"].items() if "diversity" not in name}
+        return result | {"beyond_accuracy": measures}
 
     def similar(self, *_: Any, **__: Any) -> NoReturn:
         _refuse("similar")

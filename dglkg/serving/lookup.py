@@ -20,12 +20,7 @@ class Lookup:
 
     def __init__(self, data: Dataset, skip_unknown: bool) -> None:
         self.data, self.skip_unknown = data, skip_unknown
-        self._unknown: list[str] = []
-
-    @property
-    def unknown(self) -> list[str]:
-        """The skipped ids, each once, in the order in which they were met."""
-        return list(dict.fromkeys(self._unknown))
+        self.unknown: dict[str, None] = {}  # each once, in the order in which they were met
 
     def users(self, ids: Ids) -> np.ndarray:
         """The numbers of these users."""
@@ -52,7 +47,7 @@ class Lookup:
         """Note that these ids are unknown, or raise `problem` if the request does not allow that."""
         if not self.skip_unknown:
             raise DglkgError(f"{problem}; {option('skip_unknown', True)} goes on without what is unknown")
-        self._unknown += unknown
+        self.unknown |= dict.fromkeys(unknown)
 
 
 def list_columns(data: Dataset, heading: str, askers: list[str], lists: Lists) -> dict[str, object]:
@@ -61,13 +56,12 @@ def list_columns(data: Dataset, heading: str, askers: list[str], lists: Lists) -
     # For a short list, reading the texts one by one is faster than Arrow's `take`.
     nodes = data.catalogue.nodes(lists.columns[rows, places]).tolist()
     ids, names = ([texts[node].as_py() for node in nodes] for texts in (data.ids, data.names))
+    labels = [item if name is None else name for item, name in zip(ids, names, strict=True)]
     return {
         heading: pd.array([askers[row] for row in rows.tolist()], _TEXT),
         "rank": places + 1,
         "item": pd.array(ids, _TEXT),
-        "name": pd.array(
-            [item if name is None else name for item, name in zip(ids, names, strict=True)], _TEXT
-        ),
+        "name": pd.array(labels, _TEXT),
         "score": lists.scores[rows, places].astype(np.float64),
     }
 
@@ -78,7 +72,7 @@ def table(columns: dict[str, object], lookup: Lookup) -> pd.DataFrame:
     frame = pd.DataFrame(dict(enumerate(columns.values())), copy=False)
     frame.columns = _headings(*columns).view()
     if lookup.skip_unknown:
-        frame.attrs["unknown"] = lookup.unknown
+        frame.attrs["unknown"] = list(lookup.unknown)
     return frame
 
 

@@ -1,18 +1,20 @@
 """A loaded run. Its methods take and give the user's own ids; node numbers stay inside."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dglkg.arguments import MIN_PEOPLE, Ids, at_least_one, list_lengths
+from dglkg.arguments import MIN_PEOPLE, Ids, at_least_one, list_lengths, passed_on
 from dglkg.data.numbering import ITEM, USER
 from dglkg.data.output import check_table, write_table
 from dglkg.data.queries import read_pairs
+from dglkg.distributed.group import ALONE, Group
 from dglkg.evaluation.evaluating import Evaluation
-from dglkg.evaluation.measuring import EXPLAINED_USERS, measure_explanations, measure_run
+from dglkg.evaluation.explanations import EXPLAINED_USERS, measure_explanations
 from dglkg.evaluation.protocols import Task
 from dglkg.explain.options import PhrasesSource, RelationNames
 from dglkg.explain.records import Explanation
@@ -24,7 +26,7 @@ from dglkg.scoring.scorer import Scorer
 from dglkg.serving.explaining import Explaining
 from dglkg.serving.list_maker import ListMaker
 from dglkg.serving.lookup import Lookup, list_columns, table
-from dglkg.serving.rules import RuleBook
+from dglkg.serving.rules import ItemValues, Rules
 from dglkg.storage import Manifest, PathLike, check_file, checksums, new_file, new_folder
 
 REPORTED_USERS, REPORTED_ITEMS = 3, 5
@@ -33,10 +35,10 @@ REPORTED_USERS, REPORTED_ITEMS = 3, 5
 class Recommender:
     """A trained model, as `dglkg.load` returns it. It never changes, so threads may share it."""
 
-    def __init__(self, run: Run, scorer: Scorer, sources: tuple[Path, ...]) -> None:
+    def __init__(self, run: Run, scorer: Scorer, sources: tuple[Path, ...], group: Group = ALONE) -> None:
         self._run, self._scorer, self._data, self._sources = run, scorer, scorer.data, sources
-        self._list_maker, self._rule_book = ListMaker(scorer), RuleBook(scorer.data)
-        self._explaining = Explaining(scorer)
+        self._list_maker, self._item_values = ListMaker(scorer), ItemValues(scorer.data)
+        self._explaining, self._group = Explaining(scorer), group
 
     def recommend(
         self,
@@ -86,25 +88,7 @@ class Recommender:
             A row for each item: user, rank, item, name, score, and fallback, which marks a user who got
             popular items because the model knows nothing about them.
         """
-        frames = self.recommend_in_batches(
-            users,
-            k,
-            liked=liked,
-            candidates=candidates,
-            exclude=exclude,
-            where=where,
-            max_per=max_per,
-            include_seen=include_seen,
-            skip_unknown=skip_unknown,
-            explain=explain,
-            paths=paths,
-            show_users=show_users,
-            hide_relations=hide_relations,
-            max_hops=max_hops,
-            min_people=min_people,
-            phrases=phrases,
-        )
-        first, *others = frames
+        first, *others = self.recommend_in_batches(**passed_on(locals()))
         return pd.concat([first, *others], ignore_index=True) if others else first
 
     def recommend_in_batches(
@@ -131,12 +115,12 @@ class Recommender:
         at_least_one(k=k)
         options = self._explaining.options(paths, show_users, hide_relations, max_hops, min_people, phrases)
         lookup, fallbacks = Lookup(self._data, skip_unknown), 0
-        rules = self._rule_book.rules(lookup, candidates, exclude, where, max_per)
+        rules = Rules.of(self._item_values, lookup, candidates, exclude, where, max_per)
         for queries in self._list_maker.queries(lookup, users, liked):
             lists = self._list_maker.best(queries, rules, k, include_seen)
             is_fallback = ~self._scorer.knows(queries)
             fallbacks += int(is_fallback.sum())
-            columns = list_columns(self._data, "user", self._list_maker.user_ids(queries), lists)
+            columns = list_columns(self._data, "user", queries.user_ids(self._data), lists)
             columns["fallback"] = is_fallback[lists.entries()[0]]
             if explain:
                 found = [
@@ -248,9 +232,8 @@ class Recommender:
         if per_user is not None:
             check_table(per_user, overwrite, self._sources)
         task = Task.of(self._data, split, new_items, sample)
-        result, of_users = measure_run(
-            self._scorer, Evaluation(task, ks, negatives, seed, authors_ndcg), baselines
-        )
+        evaluation = Evaluation(task, ks, negatives, seed, authors_ndcg)
+        result, of_users = evaluation.measure(self._scorer, baselines)
         if explanations:
             task = Task.of(self._data, split, new_items, min(len(task.users), EXPLAINED_USERS))
             result["explanations"] = measure_explanations(self._scorer, task, min(ks), seed)
@@ -263,9 +246,12 @@ class Recommender:
 
         KGAT adds its attention. Returns the numbers of users, items and dimensions.
         """
-        with new_folder(out, "export", overwrite, self._sources) as draft:
+        with ExitStack() as held:
+            output = new_folder(out, "export", overwrite, self._sources)
+            draft = Path(self._group.first(lambda: str(held.enter_context(output))))
             summary = self._scorer.export(draft)
-            Manifest(draft, "export", self._run.manifest.fingerprint, summary, checksums(draft)).write()
+            if self._group.rank == 0:
+                Manifest(draft, "export", self._run.manifest.fingerprint, summary, checksums(draft)).write()
         return summary
 
     def report(self, out: PathLike, *, show_users: bool = False, overwrite: bool = False) -> None:

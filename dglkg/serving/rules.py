@@ -2,20 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dglkg.arguments import Ids, at_least_one, id_list
+from dglkg.arguments import Ids, at_least_one, closest_names, id_list
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import id_text
 from dglkg.errors import DglkgError, option
 from dglkg.scoring.lists import Lists, stack_lists
 from dglkg.serving.lookup import Lookup
-
-LISTED_RELATIONS = 12
 
 
 class Ties(NamedTuple):
@@ -40,7 +37,13 @@ class ItemValues:
     """
 
     def __init__(self, data: Dataset) -> None:
-        self.data, catalogue = data, data.catalogue
+        self.data = data
+        self._nodes_by_text: dict[str, dict[str, list[int]]] = {}
+
+    @cached_property
+    def _by_relation(self) -> dict[str, Ties]:
+        """The ties of each relation under which any item has a value."""
+        data, catalogue = self.data, self.data.catalogue
         heads, _, tails = data.triples.T
         forward = data.triples[catalogue.holds(heads) & (tails >= data.n_users)]
         backward = data.triples[catalogue.holds(tails) & ~catalogue.holds(heads) & (heads >= data.n_users)]
@@ -48,23 +51,16 @@ class ItemValues:
         order = np.lexsort((items, relations))
         ties = Ties(catalogue.columns(items[order]), nodes[order])
         bounds = np.searchsorted(relations[order], np.arange(len(data.relations) + 1))
-        self._by_relation = {
+        return {
             name: Ties(ties.columns[start:stop], ties.nodes[start:stop])
             for name, start, stop in zip(data.relations, bounds[:-1], bounds[1:], strict=True)
             if start < stop
         }
-        self._nodes_by_text: dict[str, dict[str, list[int]]] = {}
-
-    @property
-    def relations(self) -> list[str]:
-        """The relations under which any item has a value."""
-        return list(self._by_relation)
 
     def under(self, relation: str) -> Ties:
         if relation not in self._by_relation:
-            closest = get_close_matches(str(relation), self.relations, LISTED_RELATIONS, cutoff=0)
-            more = ", ..." if len(self.relations) > len(closest) else ""
-            choices = f"they have {', '.join(closest)}{more}" if closest else "this data has no item facts"
+            closest = closest_names(relation, list(self._by_relation))
+            choices = f"they have {closest}" if closest else "this data has no item facts"
             raise DglkgError(f"the items have no relation {relation!r}; {choices}")
         return self._by_relation[relation]
 
@@ -80,6 +76,16 @@ class ItemValues:
             # Two threads may both get here. They store equal dictionaries, so no lock is needed.
             self._nodes_by_text[relation] = found
         return self._nodes_by_text[relation]
+
+    def having(self, lookup: Lookup, relation: str, wanted: Ids) -> np.ndarray:
+        """A mask of the items that have any of the wanted values under this relation."""
+        by_text, texts = self.nodes_by_text(relation), [id_text(each) for each in id_list(wanted)]
+        if unknown := [text for text in texts if text not in by_text]:
+            lookup.skip(unknown, f"no item has {unknown[0]!r} as its {relation}")
+        mask = np.zeros(self.data.n_items, bool)
+        nodes = [node for text in texts for node in by_text.get(text, ())]
+        mask[self.under(relation).items_with(nodes)] = True
+        return mask
 
 
 # Gives the best items for some rows of a batch (None for all), among the allowed items, to a given depth.
@@ -99,6 +105,28 @@ class Rules(NamedTuple):
     n_items: int
     allowed: np.ndarray | None  # a mask of the items that may be listed, or None for all
     caps: list[Cap]
+
+    @classmethod
+    def of(
+        cls,
+        values: ItemValues,
+        lookup: Lookup,
+        candidates: Ids | None,
+        exclude: Ids | None,
+        where: Mapping[str, Ids] | None,
+        max_per: Mapping[str, int] | None,
+    ) -> "Rules":
+        """The rules for these arguments of a request."""
+        masks = [values.having(lookup, *condition) for condition in _entries("where", where, "'Comedy'")]
+        if candidates is not None:
+            masks.append(lookup.mask(candidates))
+        if exclude is not None:
+            masks.append(~lookup.mask(exclude))
+        caps = []
+        for relation, most in _entries("max_per", max_per, "2"):
+            at_least_one(max_per=0 if most is None else most)
+            caps.append(Cap(values.under(relation), most))
+        return cls(values.data.n_items, np.logical_and.reduce(masks) if masks else None, caps)
 
     def best(self, top: Top, k: int) -> Lists:
         """For every row of a batch, its k best items that obey the rules, in order."""
@@ -145,47 +173,7 @@ class Rules(NamedTuple):
         ]
 
 
-class RuleBook:
-    """Turns the arguments of a request into its rules."""
-
-    def __init__(self, data: Dataset) -> None:
-        self.data = data
-
-    @cached_property
-    def values(self) -> ItemValues:
-        return ItemValues(self.data)
-
-    def rules(
-        self,
-        lookup: Lookup,
-        candidates: Ids | None,
-        exclude: Ids | None,
-        where: Mapping[str, Ids] | None,
-        max_per: Mapping[str, int] | None,
-    ) -> Rules:
-        masks = [self._having(lookup, *condition) for condition in _by_relation("where", where, "'Comedy'")]
-        if candidates is not None:
-            masks.append(lookup.mask(candidates))
-        if exclude is not None:
-            masks.append(~lookup.mask(exclude))
-        caps = []
-        for relation, most in _by_relation("max_per", max_per, "2"):
-            at_least_one(max_per=0 if most is None else most)
-            caps.append(Cap(self.values.under(relation), most))
-        return Rules(self.data.n_items, np.logical_and.reduce(masks) if masks else None, caps)
-
-    def _having(self, lookup: Lookup, relation: str, wanted: Ids) -> np.ndarray:
-        """A mask of the items that have any of the wanted values under this relation."""
-        by_text, texts = self.values.nodes_by_text(relation), [id_text(each) for each in id_list(wanted)]
-        if unknown := [text for text in texts if text not in by_text]:
-            lookup.skip(unknown, f"no item has {unknown[0]!r} as its {relation}")
-        mask = np.zeros(self.data.n_items, bool)
-        nodes = [node for text in texts for node in by_text.get(text, ())]
-        mask[self.values.under(relation).items_with(nodes)] = True
-        return mask
-
-
-def _by_relation(name: str, given: Mapping[str, Any] | None, example: str) -> list[tuple[str, Any]]:
+def _entries(name: str, given: Mapping[str, Any] | None, example: str) -> list[tuple[str, Any]]:
     if given is not None and not isinstance(given, Mapping):
         raise DglkgError(f"{option(name)} takes a dictionary by relation, such as {{'Genre': {example}}}")
     return list((given or {}).items())

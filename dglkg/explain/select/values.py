@@ -53,9 +53,8 @@ def rate_values(data: Dataset) -> ValueRatings:
     for facts, histories in ((_user_facts(data), data.history.T), (data.item_facts, data.history)):
         values = first_entity + np.flatnonzero(np.bincount(facts.indices)[first_entity:])
         if len(values):
-            strength[values], verdict[values] = _judge(
-                facts[:, values], histories.tocsr(), relation_of[values]
-            )
+            judged = _judge(facts[:, values], histories.tocsr(), relation_of[values])
+            strength[values], verdict[values] = judged
     verdict[:first_entity] = TELLING
     return ValueRatings(strength, verdict, first_entity)
 

@@ -51,8 +51,8 @@ class Candidates:
             listed = (columns >= 0) & model.knows(reach.queries)[:, None]
             return _rows_of(columns, listed, self._identity.width)
         if origin in self._by_popularity:
-            order = self._by_popularity[origin]
-            order = (order if allowed is None else order[allowed[order]])[: depth + _longest(excluded)]
+            order, most_excluded = self._by_popularity[origin], np.diff(excluded.indptr).max(initial=0)
+            order = (order if allowed is None else order[allowed[order]])[: depth + int(most_excluded)]
             columns = np.tile(order, (excluded.shape[0], 1))
             found = _rows_of(columns, columns >= 0, self._identity.width)
         else:
@@ -71,12 +71,8 @@ class Candidates:
         proposals = [self.propose(name, reach, depth, excluded, allowed) for name in weights]
         rows = np.concatenate([each.rows for each in proposals])
         columns = np.concatenate([each.columns for each in proposals])
-        votes = np.concatenate(
-            [
-                weight / (RANK_OFFSET + each.places)
-                for weight, each in zip(weights.values(), proposals, strict=True)
-            ]
-        )
+        weighted = zip(weights.values(), proposals, strict=True)
+        votes = np.concatenate([weight / (RANK_OFFSET + each.places) for weight, each in weighted])
         order, offsets = np.argsort(rows, kind="stable"), np.sum([each.offsets for each in proposals], 0)
         ballots = SparseRows(offsets, columns[order], votes[order].astype(np.float32), self._identity.width)
         # A hop from each item to itself adds up its votes.
@@ -90,7 +86,3 @@ def _rows_of(columns: np.ndarray, listed: np.ndarray, width: int) -> SparseRows:
     """The listed entries of a (queries, n) array of columns, all with the value 1."""
     offsets, kept = np.append(0, listed.sum(1).cumsum()), columns[listed].astype(np.uint32)
     return SparseRows(offsets, kept, np.ones(len(kept), np.float32), width)
-
-
-def _longest(matrix: sp.csr_array) -> int:
-    return int(np.diff(matrix.indptr).max(initial=0))

@@ -18,9 +18,9 @@ from dglkg.models.hybrid.ranker import Examples, Input, Ranker, fit_ranker, list
 from dglkg.models.hybrid.settings import HybridConfig
 from dglkg.paths.count.recency import recent_popularity
 from dglkg.paths.count.route_counts import PathCounts, Reach
-from dglkg.progress import log, track
+from dglkg.progress import log
 from dglkg.scoring.fallback import PopularityScorer
-from dglkg.scoring.lists import batches
+from dglkg.scoring.lists import has_cells, tracked_batches
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 
@@ -44,12 +44,6 @@ class ValidationBatch(NamedTuple):
     reach: Reach
     held: sp.csr_array  # users × items
     allowed: np.ndarray | None  # the items that compete, if not all
-
-    def hits(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Which of these pairs of a row and an item column, or -1, are held out."""
-        width = self.held.shape[1]
-        held_rows, held_columns = self.held.nonzero()
-        return np.isin(rows * width + columns, held_rows * np.int64(width) + held_columns) & (columns >= 0)
 
 
 def choose(
@@ -115,8 +109,7 @@ def _batches(data: Dataset, counts: PathCounts, limit: int, seed: int) -> Iterat
         allowed = task.allowed | (data.history.sum(0) > 0)
     known = np.flatnonzero(counts.knows(Queries.of_users(data, task.users)))
     rows = np.random.default_rng(seed).permutation(known)[:limit]
-    work = list(batches(len(rows), QUERIES_AT_ONCE))
-    for batch in track(work, "candidates", len(work)):
+    for batch in tracked_batches(len(rows), QUERIES_AT_ONCE, "candidates"):
         queries = Queries.of_users(data, task.users[rows[batch]])
         yield ValidationBatch(Reach(counts, queries), task.held[rows[batch]], allowed)
 
@@ -142,12 +135,11 @@ def _source_weights(candidates: Candidates, found: Iterator[ValidationBatch], de
     # Each starts with one user for whom it found something, so that a handful of users rules none out.
     recalls, users = dict.fromkeys(candidates.sources, 0.5), dict.fromkeys(candidates.sources, 1)
     for batch in found:
-        shares = 1 / np.diff(batch.held.indptr)
+        shares, history = 1 / np.diff(batch.held.indptr), batch.reach.queries.history
         for name in candidates.sources:
-            proposed = candidates.propose(
-                name, batch.reach, (depth + 1) // 2, batch.reach.queries.history, batch.allowed
-            )
-            recalls[name] += shares[proposed.rows] @ batch.hits(proposed.rows, proposed.columns.astype(int))
+            proposed = candidates.propose(name, batch.reach, (depth + 1) // 2, history, batch.allowed)
+            hits = has_cells(batch.held, proposed.rows, proposed.columns.astype(int))
+            recalls[name] += shares[proposed.rows] @ hits
             users[name] += int(np.count_nonzero(proposed.lengths))
     means = {name: recalls[name] / users[name] for name in recalls}
     best = max(mean for name, mean in means.items() if users[name] * 4 >= max(users.values()))
@@ -169,7 +161,8 @@ def _examples(
     for batch in found:
         queries = batch.reach.queries
         columns = candidates(sources, batch.reach, depth, queries.history, batch.allowed)
-        targets = batch.hits(np.arange(len(columns))[:, None], columns) / np.diff(batch.held.indptr)[:, None]
+        hits = has_cells(batch.held, np.arange(len(columns))[:, None], columns)
+        targets = hits / np.diff(batch.held.indptr)[:, None]
         useful = np.flatnonzero(targets.any(1))[: limit - size]
         values = evidence.values(batch.reach, np.where(targets.any(1, keepdims=True), columns, -1))
         for whole, part in zip(examples, Examples(queries.users, columns, values, targets), strict=True):

@@ -15,13 +15,12 @@ from dglkg.graph.paths import Paths
 from dglkg.models.hybrid.candidates import Candidates
 from dglkg.models.hybrid.design import FINAL_RANKER, RANKER, Design, folds_of, own_weights, twin, weights_of
 from dglkg.models.hybrid.evidence import QUERIES_AT_ONCE, Evidence
-from dglkg.models.hybrid.parts import part_scorer
 from dglkg.models.hybrid.ranker import Ranker
 from dglkg.models.hybrid.settings import HybridConfig
 from dglkg.paths.count.recency import recent_popularity
 from dglkg.paths.count.route_counts import PathCounts, Reach
 from dglkg.progress import log
-from dglkg.registry import Weights
+from dglkg.registry import Weights, scorer_on
 from dglkg.scoring.lists import Lists, batches, rows_at_once, stack_lists
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
@@ -39,7 +38,7 @@ class HybridScorer(Scorer):
         self.design = design = Design.from_weights(weights)
         self.shortlist = config.candidates
         self.models = {
-            name: part_scorer(design.config(name), data, weights_of(name, weights), config.device)
+            name: scorer_on(config.device, design.config(name), data, weights_of(name, weights))
             for name in design.models
         }
         counts = PathCounts(data, design.left_out, design.relations)
@@ -166,9 +165,8 @@ class HybridExplainer(CountExplainer):
         missing = [place for place, paths in enumerate(found) if not len(paths.pairs)]
         kgat = self.evidence.models["kgat"]
         if missing and kgat.knows(query)[0] and kgat.explainer:
-            for place, paths in zip(
-                missing, kgat.explainer.paths(query, columns[missing], wanted), strict=True
-            ):
+            of_kgat = kgat.explainer.paths(query, columns[missing], wanted)
+            for place, paths in zip(missing, of_kgat, strict=True):
                 total = np.logaddexp.reduce(paths.log_weights, initial=-np.inf)
                 found[place] = paths._replace(log_weights=paths.log_weights - total)
         return found

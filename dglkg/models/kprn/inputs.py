@@ -19,7 +19,7 @@ from dglkg.paths.count.route_counts import Walk
 from dglkg.paths.sample.finder import PathFinder
 from dglkg.paths.sample.walk_graph import WalkGraph
 from dglkg.paths.sample.walks import CACHE_BYTES
-from dglkg.paths.sample.workers import map_ahead
+from dglkg.resources import map_ahead
 
 # An epoch visits users in a random order, so it is much faster if all their walks fit in the cache.
 EPOCH_CACHE_BYTES = 2**30

@@ -240,11 +240,8 @@ def _backward(steps: Steps, upstream: Upstream, d_terms: GateTerms, d_parent_cel
     for step in range(len(steps.nodes)):
         parent = steps.parents[step]
         input_gate, forget_gate, candidate, output_gate = _four_gates(steps.gates[step], width)
-        cell, parent_cell, d_parent_cell = (
-            steps.cells[step],
-            steps.parent_cells[parent],
-            d_parent_cells[parent],
-        )
+        cell = steps.cells[step]
+        parent_cell, d_parent_cell = steps.parent_cells[parent], d_parent_cells[parent]
         d_state = upstream.hidden[step] if step < continuing else upstream.final[step - continuing]
         d_from_children = upstream.cells[step] if step < continuing else zeros
         # The compiler vectorises only short loops that have few outputs each.

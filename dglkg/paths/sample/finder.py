@@ -14,6 +14,7 @@ from dglkg.paths.sample.patterns import parse_patterns
 from dglkg.paths.sample.short_paths import add_short_paths
 from dglkg.paths.sample.walk_graph import Visit, WalkGraph
 from dglkg.paths.sample.walks import CACHE_BYTES, WalkCache, Walker
+from dglkg.scoring.lists import batches
 
 PATHS_AT_ONCE = 2**17
 
@@ -86,7 +87,7 @@ class PathFinder:
         size = max(1, PATHS_AT_ONCE // self.settings.per_pair)
         if not self._cache.holds_every_node:
             size = min(size, max(1, self._cache.capacity // 8))
-        return [slice(start, start + size) for start in range(0, pairs, size)]
+        return list(batches(pairs, size))
 
     def prepare(self, users: np.ndarray, items: np.ndarray) -> None:
         """Walk these nodes now, as far as the cache has room. That costs less than a few at a time."""

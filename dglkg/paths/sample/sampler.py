@@ -14,11 +14,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from dglkg.arguments import passed_on
 from dglkg.config import PathSettings
 from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.data.numbering import ITEM, USER, decode_relation
 from dglkg.data.queries import read_pairs
-from dglkg.distributed.group import Group, connect
+from dglkg.distributed.group import ALONE, Group, connect
 from dglkg.errors import DglkgError, option
 from dglkg.graph.paths import Paths
 from dglkg.paths.sample.finder import PathFinder
@@ -77,14 +78,9 @@ class PathSampler:
         seed: int = 0,
         workers: int = 1,
     ) -> None:
-        settings = PathSettings(
-            max_hops=max_hops,
-            per_pair=per_pair,
-            walks=walks,
-            max_degree=max_degree,
-            patterns=(patterns,) if isinstance(patterns, str) else tuple(patterns),
-            seed=seed,
-        )
+        limits = passed_on(locals(), "data", "patterns", "workers")
+        patterns = (patterns,) if isinstance(patterns, str) else tuple(patterns)
+        settings = PathSettings(**limits, patterns=patterns)
         if not 1 <= workers <= MAX_WORKERS:
             raise DglkgError(f"{option('workers')} must be from 1 to {MAX_WORKERS}")
         self._data, self._workers = as_dataset(data), workers
@@ -100,7 +96,7 @@ class PathSampler:
             A row for each path, in the order of the pairs: `user`, `item`, and the lists `nodes`, `types`,
             `relations` and `inverse`.
         """
-        chunks = self._find(*self._numbers(pairs), Group(torch.device("cpu")))
+        chunks = self._find(*self._numbers(pairs), ALONE)
         tables = [_path_table(self._data, found.paths).cast(SCHEMA) for found in chunks]
         return pa.concat_tables(tables or [SCHEMA.empty_table()]).to_pandas()
 

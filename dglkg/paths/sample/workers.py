@@ -1,34 +1,23 @@
-"""Work that is done ahead, in threads or forked processes, and comes back in order."""
+"""Work that is done ahead, in forked processes, and comes back in order."""
 
 import multiprocessing
 import os
 import signal
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
 import torch
 
 from dglkg.errors import DglkgError, option
+from dglkg.resources import map_ahead
 
 T = TypeVar("T")
 
 # In a worker, this holds the function that it inherited. A fork passes it on without pickling it.
 _inherited_work: list[Callable[[Any], Any]] = []
-
-
-def map_ahead(pool: Executor, work: Callable[[Any], T], tasks: Iterable[Any], ahead: int) -> Iterator[T]:
-    """`pool.map(work, tasks)`, but only `ahead` tasks in front of the reader, which bounds the memory."""
-    waiting: deque[Future[T]] = deque()
-    for task in tasks:
-        waiting.append(pool.submit(work, task))
-        if len(waiting) > ahead:
-            yield waiting.popleft().result()
-    while waiting:
-        yield waiting.popleft().result()
 
 
 def in_workers(work: Callable[[Any], T], tasks: Sequence[Any], workers: int) -> Iterator[T]:

@@ -66,20 +66,9 @@ class ServedRun:
             self.recommend(schemas.RecommendRequest(max_per={data.relations[-1]: 1}))
 
     def recommend(self, request: schemas.RecommendRequest) -> Body:
-        frame = self.model.recommend(
-            request.user,
-            request.k,
-            liked=request.liked or [],  # In Python, giving neither a user nor items means all users.
-            exclude=request.exclude,
-            candidates=request.candidates,
-            where=request.where,
-            max_per=request.max_per,
-            include_seen=request.include_seen,
-            skip_unknown=request.skip_unknown,
-            explain=request.explain,
-            **self._reason_options(request),
-        )
-        return _body("recommendations", frame)
+        arguments = vars(request) | self._reason_options(request)
+        arguments["liked"] = request.liked or []  # In Python, neither a user nor items means all users.
+        return _body("recommendations", self.model.recommend(arguments.pop("user"), **arguments))
 
     def similar(self, request: schemas.SimilarRequest) -> Body:
         return _body("similar", self.model.similar(**vars(request)))
