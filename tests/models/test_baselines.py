@@ -14,18 +14,15 @@ import dglkg
 from dglkg import DglkgError
 from dglkg.data.demo import demo_catalogue
 from dglkg.models.baselines import ease, trainer
-from dglkg.models.baselines.cke import CKE
-from dglkg.models.baselines.fmg import FMG, factorise
-from dglkg.models.baselines.losses import Batch, paired_losses, softmax_losses
+from dglkg.models.baselines.fmg import factorise
 from dglkg.models.baselines.meta_graphs import path_counts
-from dglkg.models.baselines.mf import MF
-from dglkg.models.baselines.nfm import NFM
+from dglkg.models.baselines.trainer import TowerBatch, paired_losses, softmax_losses
 from dglkg.registry import model_spec
 from dglkg.scoring import lists
 from dglkg.scoring.queries import Queries
 from tests.support import assert_same_weights, finish, history, small, small_flags, stored, tables, torchrun
 
-NETWORKS = {"mf": MF, "cke": CKE, "nfm": NFM, "fmg": FMG}
+NETWORKS = ["mf", "cke", "nfm", "fmg"]
 
 
 def all_scores(config, data, weights):
@@ -104,7 +101,7 @@ DENSE = {"mf": dense_mf, "cke": dense_cke, "nfm": dense_nfm, "fmg": dense_fmg}
 
 
 def random_network(model, data, **settings):
-    network = trainer.started(NETWORKS[model], small(model, **settings).fitted_to(data), data)
+    network = trainer.started(small(model, **settings).fitted_to(data), data)
     random = torch.Generator().manual_seed(0)
     for weight in trained_weights(network):
         weight.data.normal_(0, 0.4, generator=random)
@@ -147,14 +144,14 @@ def test_losses_and_gradients_are_the_formulas(model, loss, data):
             "bpr": logsigmoid(scores[0] - scores[1:]).mean(),
             "logistic": logsigmoid(scores[0]) + logsigmoid(-scores[1:]).sum(),
         }[loss]
-    batch = Batch(*map(torch.tensor, (users, items, negatives[: max(rows) + 1])))
+    batch = TowerBatch(*map(torch.tensor, (users, items, negatives[: max(rows) + 1])))
     found = (softmax_losses if loss == "softmax" else paired_losses)(network, batch, None).sum()
     assert_same_value_and_gradients(found, wanted, network)
 
 
 @pytest.mark.parametrize(("losses", "rows"), [(softmax_losses, [3, 31]), (paired_losses, [3, 31, 35])])
 def test_l2_falls_on_the_batchs_vectors(data, losses, rows):
-    batch = Batch(torch.tensor([3]), torch.tensor([1]), torch.tensor([[5]]))
+    batch = TowerBatch(torch.tensor([3]), torch.tensor([1]), torch.tensor([[5]]))
     plain, penalised = (random_network("mf", data, l2=l2) for l2 in (0.0, 0.3))
     extra = losses(penalised, batch, None) - losses(plain, batch, None)
     torch.testing.assert_close(extra[0], 0.15 * plain.entities[rows].square().sum())
@@ -247,14 +244,17 @@ def test_fmgs_meta_graphs_follow_from_the_data_and_are_checked(social):
             dglkg.FMGConfig(meta_graphs=wrong).fitted_to(social)
 
 
-def test_fmgs_factors_are_those_of_an_svd():
+@pytest.mark.parametrize("unit", [False, True])
+def test_fmgs_factors_are_those_of_an_svd(unit):
     random = np.random.default_rng(0)
     counts = random.random((20, 6)) @ random.random((6, 15))
     counts[3] = 0
     left, values, right = np.linalg.svd(counts / np.linalg.norm(counts, axis=1, keepdims=True).clip(1e-9))
     wanted = np.vstack([left[:, :3], right.T[:, :3]]) * np.sqrt(values[:3])
-    wanted /= np.linalg.norm(wanted, axis=1, keepdims=True).clip(1e-6)
-    found = factorise(sp.csr_array(counts), 3, torch.Generator().manual_seed(0)).numpy()
+    lengths = np.linalg.norm(wanted, axis=1)
+    mean_lengths = np.repeat([np.delete(lengths[:20], 3).mean(), lengths[20:].mean()], [20, 15])
+    wanted /= (lengths.clip(1e-6) if unit else mean_lengths)[:, None]
+    found = factorise(sp.csr_array(counts), 3, unit, torch.Generator().manual_seed(0)).numpy()
     np.testing.assert_allclose(found @ found.T, wanted @ wanted.T, atol=1e-3)  # Signs are arbitrary.
 
 
@@ -309,6 +309,25 @@ def test_default_settings_learn_the_tastes_of_a_generated_catalogue(model, catal
 @pytest.fixture(scope="module")
 def catalogue():
     return demo_catalogue()
+
+
+@pytest.fixture(scope="module")
+def noisy_tastes():
+    """Each user's 30 items follow from 16 hidden factors, popularity and chance. No fact helps."""
+    random, users, items = np.random.default_rng(0), 500, 600
+    tastes = random.normal(size=(users, 16)) @ random.normal(size=(16, items)) / 2
+    appeal = tastes + 1.5 * random.normal(size=items) + random.gumbel(size=(users, items))
+    liked = pd.DataFrame({"user": np.arange(users).repeat(30), "item": np.argsort(-appeal)[:, :30].ravel()})
+    return dglkg.Dataset.from_tables(liked, split="70/30/0")
+
+
+@pytest.mark.parametrize("model", ["nfm", "fmg"])
+def test_default_settings_are_a_match_for_mf_without_facts(model, noisy_tastes, tmp_path):
+    def ndcg(name):
+        dglkg.train(model_spec(name).config(threads=1), noisy_tastes, tmp_path / name)
+        return max(epoch["ndcg@20"] for epoch in history(tmp_path / name))
+
+    assert ndcg(model) > 0.98 * ndcg("mf")
 
 
 @pytest.mark.parametrize("model", [*NETWORKS, "ease", "itemknn"])

@@ -4,17 +4,14 @@ The score is u · (i + e), where e is the item's entity vector. TransR on the tr
 vectors, and its loss is added to the loss on interactions under one optimiser.
 """
 
-from functools import partial
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, normalize, softplus
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import encode_relation
-from dglkg.models.baselines import trainer
 from dglkg.models.baselines.settings import CKEConfig
-from dglkg.models.baselines.towers import Towers, TowerScorer
+from dglkg.models.baselines.towers import Towers
 
 
 class CKE(Towers):
@@ -60,10 +57,3 @@ class CKE(Towers):
         heads, tails, wrong = normalize(projected, dim=2).unbind(1)
         moved = heads + normalize(self.relations).index_select(0, relations)
         return softplus((moved - tails).square().sum(1) - (moved - wrong).square().sum(1)).mean()
-
-
-class CKEScorer(TowerScorer):
-    network_class = CKE
-
-
-prepare, fit = partial(trainer.prepare, CKE), partial(trainer.fit, CKE)

@@ -4,22 +4,19 @@ Each meta-graph gives a matrix of path counts between users and items, which is 
 factorisation machine then learns from the user's and the item's factors of all meta-graphs.
 """
 
-from functools import partial
-
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from dglkg.data.dataset import Dataset
-from dglkg.models.baselines import trainer
 from dglkg.models.baselines.meta_graphs import path_counts
 from dglkg.models.baselines.settings import FMGConfig
-from dglkg.models.baselines.towers import Towers, TowerScorer, log_popularity
+from dglkg.models.baselines.towers import Towers, log_popularity
 from dglkg.progress import track
 
-SVD_ROUNDS, SVD_EXTRA = 2, 8
+SVD_ROUNDS, SVD_EXTRA = 4, 8
 
 
 class FMG(Towers):
@@ -41,14 +38,15 @@ class FMG(Towers):
         self.linear = nn.Parameter(torch.empty(2, width))
         self.bias = nn.Parameter(torch.empty(()))
         self.popularity = nn.Parameter(torch.empty(()))
-        self.register_buffer("log_counts", config.popularity * log_popularity(data), persistent=False)
+        log_counts = log_popularity(data) if config.popularity else torch.zeros(data.n_items, 1)
+        self.register_buffer("log_counts", log_counts, persistent=False)
 
     def start(self, data: Dataset, random: torch.Generator) -> None:
         config, blocks = self.config, self.entities.split(self.config.rank, 1)
         work = zip(blocks, config.meta_graphs, strict=True)
         for block, relations in track(work, "meta-graphs", len(blocks)):
             counts = path_counts(data, relations, config.power, config.kept)
-            block.copy_(factorise(counts, config.rank, random))
+            block.copy_(factorise(counts, config.rank, config.unit_factors, random))
         self.linear.zero_()
         self.popularity.fill_(0.5)
         self.embeddings.mul_(0.1)
@@ -76,11 +74,12 @@ class FMG(Towers):
         return self.config.lasso * sum(lengths)
 
 
-def factorise(counts: sp.csr_array, rank: int, random: torch.Generator) -> Tensor:
-    """[users + items, rank]: the factors of a randomised, truncated SVD, with each row at unit length.
+def factorise(counts: sp.csr_array, rank: int, unit: bool, random: torch.Generator) -> Tensor:
+    """[users + items, rank]: the factors of a randomised, truncated SVD.
 
     Each user's counts are first scaled to unit length, so that the most active users do not decide the
-    factors. Columns beyond the matrix's own rank are zero.
+    factors. The users' rows then have a mean length of 1, as do the items'; with `unit`, every row has that
+    length. Columns beyond the matrix's own rank are zero.
     """
     lengths = np.sqrt(counts.power(2).sum(1))
     counts = sp.csr_array(sp.diags_array(1 / np.maximum(lengths, 1e-15)) @ counts, dtype=np.float32)
@@ -92,11 +91,9 @@ def factorise(counts: sp.csr_array, rank: int, random: torch.Generator) -> Tenso
     found = (torch.cat([left, basis @ right.T]) * scale)[:, :rank]
     # A row with no counts holds only rounding errors, which must not be scaled up.
     found[torch.from_numpy(np.concatenate([lengths, counts.sum(0)]) == 0)] = 0
-    return nn.functional.pad(normalize(found, eps=1e-4), (0, rank - found.shape[1]))
-
-
-class FMGScorer(TowerScorer):
-    network_class = FMG
-
-
-prepare, fit = partial(trainer.prepare, FMG), partial(trainer.fit, FMG)
+    if unit:
+        found = normalize(found, eps=1e-4)
+    else:
+        for side in found.split(list(counts.shape)):
+            side /= (side.norm(dim=1).sum() / side.any(1).sum().clamp_min(1)).clamp_min(1e-4)
+    return pad(found, (0, rank - found.shape[1]))

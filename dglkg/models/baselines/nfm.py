@@ -5,7 +5,7 @@ z = ½[(Σ x v)² − Σ x² v²], the score is w · x + h · dropout(ReLU(W z +
 The default recipe keeps only those terms of z that involve the user, and adds the item's log popularity.
 """
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,25 +15,23 @@ from torch.nn.functional import linear
 
 from dglkg.data.dataset import Dataset
 from dglkg.graph.kernels import TorchKernel, WeightedSum
-from dglkg.models.baselines import trainer
 from dglkg.models.baselines.settings import NFMConfig
-from dglkg.models.baselines.towers import FoldIn, Towers, log_popularity
+from dglkg.models.baselines.towers import Towers, TowerScorer, log_popularity
 from dglkg.registry import Weights
 from dglkg.scoring.lists import cells
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 
+PAIRS_AT_ONCE = 2**13
+
 
 class NFM(Towers):
     """A row of the table is the node's embedding v, and then its linear weight w.
 
-    A user's vector is that row. An item's vector is s, then ½(s² − q), then its features' w · x.
+    A user's vector is that row. With s = Σ x v and q = Σ x² v² over an item's features, the item's vector is
+    s, then ½(s² − q), then w · x. So z = u ⊙ s + ½(s² − q) for a user with the embedding u.
     """
 
-    # The entries of the items' features, sorted by item.
-    columns: Tensor
-    nodes: Tensor
-    values: Tensor
     offsets: Tensor  # [items, 1]: what each item's popularity adds to its score
 
     def __init__(self, config: NFMConfig, data: Dataset) -> None:
@@ -42,17 +40,17 @@ class NFM(Towers):
         self.layer = nn.Parameter(torch.empty(config.hidden, config.dim))
         self.bias = nn.Parameter(torch.empty(config.hidden))
         self.output = nn.Parameter(torch.empty(config.hidden))
-        features = item_features(data, config.fact_power)
-        for name, numbers in zip(("columns", "nodes"), cells(features), strict=True):
-            self.register_buffer(name, torch.tensor(numbers, dtype=torch.int32), persistent=False)
-        self.register_buffer("values", torch.tensor(features.data, dtype=torch.float32), persistent=False)
+        self.features = item_features(data, config.fact_power)
         self.register_buffer("offsets", config.popularity * log_popularity(data), persistent=False)
 
     @cached_property
     def feature_sums(self) -> tuple[WeightedSum, WeightedSum]:
         """Sums over each item's features, weighted by x and by x². They are made after a move to a GPU."""
-        kernel = TorchKernel(self.nodes, self.columns, len(self.entities), self.catalogue.size)
-        return kernel.weighted(self.values), kernel.weighted(self.values.square())
+        device = self.entities.device
+        columns, nodes = torch.tensor(np.stack(cells(self.features)), dtype=torch.int32, device=device)
+        values = torch.tensor(self.features.data, dtype=torch.float32, device=device)
+        kernel = TorchKernel(nodes, columns, len(self.entities), self.catalogue.size)
+        return kernel.weighted(values), kernel.weighted(values.square())
 
     def start(self, data: Dataset, random: torch.Generator) -> None:
         self.output.fill_(1)
@@ -102,31 +100,19 @@ def item_features(data: Dataset, fact_power: float) -> sp.csr_array:
     return (data.item_facts * scale[:, None]).maximum(itself).tocsr()
 
 
-prepare, fit = partial(trainer.prepare, NFM), partial(trainer.fit, NFM)
-
-
-PAIRS_AT_ONCE = 2**13
-
-
 class NFMScorer(Scorer):
+    """Passes every pair of a user and an item through the hidden layer."""
+
     def __init__(self, config: NFMConfig, data: Dataset, weights: Weights) -> None:
         super().__init__(config, data, weights)
-        self.network = network = NFM.trained(config, data, weights)
-        self.users, self.items = network()
-        sums, crossed, item_weights = self.items.split([config.dim, config.dim, 1], 1)
+        self.towers = TowerScorer(config, data, weights, fold_width=config.dim)
+        self.network: NFM = self.towers.network
+        sums, crossed, item_weights = self.towers.item_vectors.split([config.dim, config.dim, 1], 1)
         self.sums, self.item_weights = sums.contiguous(), item_weights.flatten()
-        self.item_inputs = linear(crossed, network.layer, network.bias)  # [items, hidden]
-        self.fold_in = FoldIn(data, self.users, self.sums)
-
-    def _query_vectors(self, queries: Queries) -> Tensor:
-        device, stored = self.users.device, queries.is_stored
-        vectors = self.users[torch.from_numpy(queries.users).to(device)]
-        if not stored.all():
-            vectors[torch.from_numpy(~stored).to(device)] = self.fold_in(queries.history[~stored])
-        return vectors
+        self.item_inputs = linear(crossed, self.network.layer, self.network.bias)  # [items, hidden]
 
     def scores(self, queries: Queries) -> np.ndarray:
-        vectors, network = self._query_vectors(queries), self.network
+        vectors, network = self.towers.query_vectors(queries), self.network
         scores = self.item_weights + vectors[:, -1:]
         # One user at a time, so that the hidden layer of the whole catalogue stays in the processor's cache.
         for row, vector in zip(scores, vectors, strict=True):
@@ -135,10 +121,10 @@ class NFMScorer(Scorer):
         return scores.cpu().numpy()
 
     def score_pairs(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        vectors = self._query_vectors(queries)
+        vectors = self.towers.query_vectors(queries)
         pairs = torch.tensor(np.stack([rows, columns]), dtype=torch.int64, device=vectors.device)
         scores = [
-            self.network.pair_scores(vectors[users], self.items[items])
+            self.network.pair_scores(vectors[users], self.towers.item_vectors[items])
             for users, items in pairs.split(PAIRS_AT_ONCE, 1)
         ]
         return torch.cat(scores).cpu().numpy()

@@ -1,6 +1,7 @@
 """The settings and specs of MF, CKE, NFM and FMG. They stand apart from the networks, which import torch."""
 
 import math
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,10 +12,16 @@ from dglkg.data.dataset import Dataset
 from dglkg.models.baselines.meta_graphs import check_meta_graph, default_meta_graphs
 from dglkg.registry import ModelSpec, lazy
 
+SPARSEST_L2 = 0.3  # the default `l2` for the sparsest data
+
+MetaGraph = Annotated[tuple[str, ...], Field(min_length=1)]
+
 
 class TowerConfig(TrainConfig):
-    # The default `l2` for the sparsest data.
-    l2_factor: ClassVar[float] = 0.3
+    """The settings that the four models share."""
+
+    # Where the model's network is, as "module:class".
+    network: ClassVar[str]
     # The settings under which the KGAT authors train their baselines.
     paper = {
         "epochs": 1_000,
@@ -26,7 +33,10 @@ class TowerConfig(TrainConfig):
         "lr": 1e-4,
         "l2": 1e-5,
     }
+    search_space = {"lr": Range(0.003, 0.1, log=True), "l2": Range(0.02, 0.6, log=True)}
 
+    dim: Width = 64
+    """The size of an embedding."""
     patience: Count = 5
     """Stop after this many epochs without a better validation score."""
     lr_decay: Decay = 0.95
@@ -50,12 +60,7 @@ class TowerConfig(TrainConfig):
 
     def fitted_to(self, data: Dataset) -> Self:
         # L2 on each interaction's vectors removes the directions whose singular values are small.
-        return self.with_defaults(l2=round(self.l2_factor * sparsity(data), 3))
-
-    @property
-    def dense_lr(self) -> float:
-        """The learning rate of the weights that are not in the table."""
-        return self.lr
+        return self.with_defaults(l2=round(SPARSEST_L2 * sparsity(data), 3))
 
     @classmethod
     def recipe_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -77,33 +82,17 @@ class MFConfig(TowerConfig):
     """MF: matrix factorisation, from the interactions alone."""
 
     model = "mf"
-    search_space = {
-        "dim": [32, 64, 128, 256],
-        "lr": Range(0.003, 0.1, log=True),
-        "l2": Range(0.02, 0.6, log=True),
-    }
-
-    dim: Width = 64
-    """The size of an embedding."""
-
-
-MF_SPEC = ModelSpec(
-    MFConfig,
-    fit=lazy("dglkg.models.baselines.mf:fit"),
-    scorer=lazy("dglkg.models.baselines.mf:MFScorer"),
-    prepare=lazy("dglkg.models.baselines.mf:prepare"),
-)
+    network = "dglkg.models.baselines.towers:MF"
+    search_space = {"dim": [32, 64, 128, 256], **TowerConfig.search_space}
 
 
 class CKEConfig(TowerConfig):
     """CKE: matrix factorisation whose items also have vectors trained on the triples."""
 
     model = "cke"
-    paper = TowerConfig.paper | {"graph_weight": 1.0, "graph_batch_size": 2_048}
+    network = "dglkg.models.baselines.cke:CKE"
     search_space = MFConfig.search_space | {"graph_weight": Range(0.01, 10.0, log=True)}
 
-    dim: Width = 64
-    """The size of an embedding."""
     relation_dim: Width = 64
     """The size of a relation's embedding."""
     graph_weight: Weight = 1.0
@@ -112,20 +101,11 @@ class CKEConfig(TowerConfig):
     """Triples drawn in each step."""
 
 
-CKE_SPEC = ModelSpec(
-    CKEConfig,
-    fit=lazy("dglkg.models.baselines.cke:fit"),
-    scorer=lazy("dglkg.models.baselines.cke:CKEScorer"),
-    prepare=lazy("dglkg.models.baselines.cke:prepare"),
-    row_kinds={"entities": "node", "items": "item", "relations": "relation", "projections": "relation"},
-)
-
-
 class NFMConfig(TowerConfig):
     """NFM: a neural factorisation machine on the user, the item and the item's facts."""
 
     model = "nfm"
-    l2_factor = 0.25
+    network = "dglkg.models.baselines.nfm:NFM"
     paper = TowerConfig.paper | {
         "dropout": 0.1,
         "fact_power": 0.0,
@@ -136,16 +116,9 @@ class NFMConfig(TowerConfig):
         "layer_lr": 1e-4,
     }
     values_in_older_runs = {"popularity": 0.0}
-    search_space = {
-        "lr": Range(0.003, 0.1, log=True),
-        "l2": Range(0.02, 0.6, log=True),
-        "dropout": [0.0, 0.1, 0.3],
-        "fact_power": Range(0.0, 1.0),
-    }
+    search_space = TowerConfig.search_space | {"dropout": [0.0, 0.1, 0.3], "fact_power": Range(0.0, 1.0)}
 
-    dim: Width = 64
-    """The size of an embedding."""
-    hidden: Width = 32
+    hidden: Width = 8
     """The size of the hidden layer."""
     dropout: Share = 0.0
     """The dropout rate on the hidden layer."""
@@ -157,48 +130,31 @@ class NFMConfig(TowerConfig):
     """The multiple of the item's log popularity that is added to the score."""
     start: Literal["fm", "xavier"] = "fm"
     """How the hidden layer starts: fm, as a plain factorisation machine, or xavier."""
-    layer_lr: Rate = 1e-3
-    """The learning rate of the hidden layer and of the output."""
-    negatives: Count = 64
-    """Items drawn for each user under the softmax, and for each interaction under the other losses."""
-    group_size: Count = 8
-    """How many users share one draw of negatives under the softmax."""
+    layer_lr: Rate = 2e-5
+    """The learning rate of the hidden layer and the output. At higher rates they grow, and so undo `l2`."""
     valid_size: Count = 1_000
     """How many users are validated after each epoch."""
-
-    @property
-    def dense_lr(self) -> float:
-        return self.layer_lr
-
-
-NFM_SPEC = ModelSpec(
-    NFMConfig,
-    fit=lazy("dglkg.models.baselines.nfm:fit"),
-    scorer=lazy("dglkg.models.baselines.nfm:NFMScorer"),
-    prepare=lazy("dglkg.models.baselines.nfm:prepare"),
-)
-
-
-MetaGraph = Annotated[tuple[str, ...], Field(min_length=1)]
 
 
 class FMGConfig(TowerConfig):
     """FMG: a factorisation machine on the factors of path counts along meta-graphs."""
 
     model = "fmg"
-    l2_factor = 0.15
+    network = "dglkg.models.baselines.fmg:FMG"
     paper = TowerConfig.paper | {
         "loss": "logistic",
         "negatives": 4,
         "lr": 1e-3,
         "l2": 0.0,
-        "kept": 500,
         "power": 0.0,
         "rank": 10,
         "dim": 10,
         "same_side": True,
         "popularity": False,
+        "unit_factors": True,
+        "lasso": 1e-3,
     }
+    values_in_older_runs = {"unit_factors": True}
     search_space = {
         "rank": [16, 32, 96],
         "power": [0.0, 0.25, 0.5],
@@ -211,22 +167,24 @@ class FMGConfig(TowerConfig):
     """Each is a list of the relations that a path must share. By default they follow from the data."""
     relations: Annotated[int, Field(ge=0)] = 6
     """The default meta-graphs use this many of the most shared relations."""
-    kept: Count = 200
+    kept: Count = 500
     """How many of a user's largest counts are kept for each meta-graph."""
-    power: Weight = 0.25
+    power: Weight = 0.5
     """A path is divided by the degree of each of its items and values, to this power. 0 counts paths."""
     rank: Width | None = None
     """The rank at which each matrix of counts is factorised. By default 32, or 96 for sparse data."""
-    dim: Width = 64
-    """The rank of the factorisation machine."""
+    unit_factors: bool = False
+    """Scale each user's and item's factors to unit length, which hides how much evidence they rest on."""
     same_side: bool = False
     """Also multiply the user's factors with each other, and the item's with each other."""
     popularity: bool = True
-    """Add a learned multiple of the item's log popularity, which factors of unit length do not hold."""
-    lasso: Weight = 1e-3
+    """Add a learned multiple of the item's log popularity to the score."""
+    lasso: Weight = 1e-4
     """The weight of the group lasso on each meta-graph's weights."""
-    lr: Rate = 0.004
+    lr: Rate = 0.005
     """The learning rate."""
+    lr_decay: Decay = 0.85
+    """The factor on the learning rate after each epoch."""
 
     def fitted_to(self, data: Dataset) -> Self:
         for relations in self.meta_graphs or ():
@@ -240,10 +198,16 @@ class FMGConfig(TowerConfig):
         return self.changed(epochs=epochs or self.epochs, max_steps=None)
 
 
-FMG_SPEC = ModelSpec(
-    FMGConfig,
-    fit=lazy("dglkg.models.baselines.fmg:fit"),
-    scorer=lazy("dglkg.models.baselines.fmg:FMGScorer"),
-    prepare=lazy("dglkg.models.baselines.fmg:prepare"),
-    row_kinds=None,
+_spec = partial(
+    ModelSpec,
+    fit=lazy("dglkg.models.baselines.trainer:fit"),
+    scorer=lazy("dglkg.models.baselines.towers:TowerScorer"),
+    prepare=lazy("dglkg.models.baselines.trainer:prepare"),
 )
+MF_SPEC = _spec(MFConfig)
+CKE_SPEC = _spec(
+    CKEConfig,
+    row_kinds={"entities": "node", "items": "item", "relations": "relation", "projections": "relation"},
+)
+NFM_SPEC = _spec(NFMConfig, scorer=lazy("dglkg.models.baselines.nfm:NFMScorer"))
+FMG_SPEC = _spec(FMGConfig, row_kinds=None)

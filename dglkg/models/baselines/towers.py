@@ -1,7 +1,11 @@
-"""Models with two towers: one gives each user a vector, the other each item, and a score needs only those."""
+"""What the networks of MF, CKE, NFM and FMG share, and MF itself, which adds nothing to it.
+
+Each has two towers: one gives each user a vector, the other each item, and a score needs only those.
+"""
 
 from functools import cached_property
-from typing import Any, Self
+from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,6 +15,8 @@ from torch import Tensor, nn
 from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError
 from dglkg.graph.devices import choose_device
+from dglkg.models.baselines.settings import MFConfig, TowerConfig
+from dglkg.registry import Weights
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.vectors import VectorScorer
 
@@ -25,17 +31,6 @@ class Towers(nn.Module):
     def __init__(self, config: Any, data: Dataset) -> None:
         super().__init__()
         self.config, self.catalogue = config, data.catalogue
-
-    @classmethod
-    def trained(cls, config: Any, data: Dataset, weights: dict[str, np.ndarray]) -> Self:
-        """The network with its stored weights, ready to serve on the device in `config`."""
-        network = cls(config, data)
-        try:
-            tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
-            network.load_state_dict(tensors, assign=True)
-        except RuntimeError as error:
-            raise DglkgError(f"the stored weights do not fit this run's settings and data: {error}") from None
-        return network.requires_grad_(False).to(choose_device(config.device))
 
     def start(self, data: Dataset, random: torch.Generator) -> None:
         """Replace those starting weights for which Xavier's rule does not do."""
@@ -65,54 +60,59 @@ class Towers(nn.Module):
         return rows.split([users, items, len(rows) - users - items])[:2]
 
 
+class MF(Towers):
+    """Matrix factorisation: the score is u · i. Its `paper` recipe is BPR-MF (Rendle and others, 2009)."""
+
+    def __init__(self, config: MFConfig, data: Dataset) -> None:
+        super().__init__(config, data)
+        self.entities = nn.Parameter(torch.empty(data.n_users + data.n_items, config.dim))
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        return self.users_and_items(self.entities)
+
+
+def new_network(config: TowerConfig, data: Dataset) -> Towers:
+    """The network of the model that these settings are for. Its weights have no values yet."""
+    return resolve_name(config.network)(config, data)
+
+
 def log_popularity(data: Dataset) -> Tensor:
     """ln(1 + the weight of each item's interactions), as [items, 1]."""
     return torch.tensor(data.history.sum(0), dtype=torch.float32).log1p()[:, None]
 
 
-class FoldIn:
-    """Estimates a user vector from a history, for a query that training did not see.
+class TowerScorer(VectorScorer):
+    """Serves the inner products of a trained network's vectors.
 
-    It is a linear map of the mean of the history's item vectors, fitted to the trained users by ridge
-    regression when it is first needed.
+    A query that training did not see is folded in: its vector is a linear map of the mean of its items'
+    vectors, or of their first `fold_width` numbers.
     """
 
-    def __init__(self, data: Dataset, user_vectors: Tensor, item_vectors: Tensor) -> None:
-        self.data, self.user_vectors, self.item_vectors = data, user_vectors, item_vectors
-
-    def __call__(self, history: sp.csr_array) -> Tensor:
-        """[queries, width], for histories as [queries, items]."""
-        return self._means(history) @ self._map
-
-    def _means(self, history: sp.csr_array) -> Tensor:
-        arrays = (history.indices.astype(np.int64), history.indptr.astype(np.int64), history.data)
-        columns, offsets, weights = (torch.tensor(each, device=self.item_vectors.device) for each in arrays)
-        totals = torch.tensor(history.sum(1), device=weights.device).clamp_min(1e-30)
-        sums = nn.functional.embedding_bag(
-            columns, self.item_vectors, offsets[:-1], mode="sum", per_sample_weights=weights
-        )
-        return sums / totals[:, None]
-
-    @cached_property
-    def _map(self) -> Tensor:
-        active = np.flatnonzero(np.diff(self.data.history.indptr))
-        users = np.random.default_rng(0).permutation(active)[:FOLD_IN_USERS]
-        means = self._means(self.data.history[users]).double()
-        targets = self.user_vectors[torch.from_numpy(users).to(means.device)].double()
-        gram = means.T @ means
-        gram.diagonal().add_(FOLD_IN_RIDGE * gram.diagonal().mean() + 1e-12)
-        return torch.linalg.solve(gram, means.T @ targets).float()
-
-
-class TowerScorer(VectorScorer):
-    """Serves a network whose score is the inner product. A subclass names the network's class."""
-
-    network_class: type[Towers]
-
-    def __init__(self, config: Any, data: Dataset, weights: dict[str, np.ndarray]) -> None:
+    def __init__(self, config: Any, data: Dataset, weights: Weights, fold_width: int | None = None) -> None:
         super().__init__(config, data, weights)
-        self.user_vectors, self.item_vectors = self.network_class.trained(config, data, weights)()
-        self.fold_in = FoldIn(data, self.user_vectors, self.item_vectors)
+        self.network: Any = new_network(config, data)
+        tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
+        try:
+            self.network.load_state_dict(tensors, assign=True)
+        except RuntimeError as error:
+            raise DglkgError(f"the stored weights do not fit this run's settings and data: {error}") from None
+        self.network.requires_grad_(False).to(choose_device(config.device))
+        self.user_vectors, self.item_vectors = self.network()
+        self._fold_in_items = self.item_vectors[:, :fold_width].contiguous().cpu().numpy()
 
     def visit_vectors(self, queries: Queries) -> Tensor:
-        return self.fold_in(queries.history)
+        vectors = self._mean_items(queries.history) @ self._fold_in_map
+        return torch.tensor(vectors, dtype=torch.float32, device=self.user_vectors.device)
+
+    def _mean_items(self, history: sp.csr_array) -> np.ndarray:
+        return history @ self._fold_in_items / np.maximum(history.sum(1), 1e-30)[:, None]
+
+    @cached_property
+    def _fold_in_map(self) -> np.ndarray:
+        """Ridge regression of the trained users' vectors on the means of their items."""
+        active = np.flatnonzero(np.diff(self.data.history.indptr))
+        users = np.random.default_rng(0).permutation(active)[:FOLD_IN_USERS]
+        means = self._mean_items(self.data.history[users]).astype(np.float64)
+        gram = means.T @ means
+        gram += (FOLD_IN_RIDGE * gram.diagonal().mean() + 1e-12) * np.eye(len(gram))
+        return np.linalg.solve(gram, means.T @ self.user_vectors[users].cpu().numpy())
