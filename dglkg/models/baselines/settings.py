@@ -156,7 +156,7 @@ class FMGConfig(TowerConfig):
     }
     values_in_older_runs = {"unit_factors": True}
     search_space = {
-        "rank": [16, 32, 96],
+        "rank": [32, 96, 192],
         "power": [0.0, 0.25, 0.5],
         "lr": Range(0.001, 0.03, log=True),
         "l2": Range(0.005, 0.4, log=True),
@@ -171,8 +171,8 @@ class FMGConfig(TowerConfig):
     """How many of a user's largest counts are kept for each meta-graph."""
     power: Weight = 0.5
     """A path is divided by the degree of each of its items and values, to this power. 0 counts paths."""
-    rank: Width | None = None
-    """The rank at which each matrix of counts is factorised. By default 32, or 96 for sparse data."""
+    rank: Width = 96
+    """The rank at which each matrix of counts is factorised."""
     unit_factors: bool = False
     """Scale each user's and item's factors to unit length, which hides how much evidence they rest on."""
     same_side: bool = False
@@ -190,8 +190,7 @@ class FMGConfig(TowerConfig):
         for relations in self.meta_graphs or ():
             check_meta_graph(data, relations)
         meta_graphs = self.meta_graphs or default_meta_graphs(data, self.relations)
-        rank = 96 if sparsity(data) > 0.5 else 32
-        return super().fitted_to(data).with_defaults(meta_graphs=meta_graphs, rank=rank)
+        return super().fitted_to(data).with_defaults(meta_graphs=meta_graphs)
 
     def for_update(self, epochs: int | None) -> Self:
         # New data has factors in another basis, so an update trains from the start.
