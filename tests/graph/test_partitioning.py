@@ -219,7 +219,8 @@ def test_the_data_is_linked_and_the_files_follow_the_umask(data_folder, tmp_path
         dglkg.partition(data_folder, 2, tmp_path / "parts")
     finally:
         os.umask(before)
-    assert (tmp_path / "parts/data/train.parquet").samefile(data_folder / "train.parquet")
+    is_linked = (tmp_path / "parts/data/train.parquet").samefile(data_folder / "train.parquet")
+    assert is_linked == (os.geteuid() != 0)
     written = [path for path in (tmp_path / "parts").iterdir() if path.is_file()]
     assert len(written) == 4 and {path.stat().st_mode & 0o777 for path in written} == {0o644}
 
