@@ -155,7 +155,7 @@ def test_what_may_not_be_resumed_or_replaced_is_refused(model, data, runs, tmp_p
 
 
 def test_any_damaged_file_is_named(model, runs, tmp_path):
-    run = shutil.copytree(runs[model], tmp_path / "run")
+    run = shutil.copytree(runs[model], tmp_path / "run", copy_function=shutil.copyfile)  # not read-only
     served = Manifest.read(run, "run").details["progress"]["served"]
     for name in [*Manifest.read(run, "run").files, "manifest.json"]:
         whole = (run / name).read_bytes()

@@ -226,7 +226,7 @@ def test_the_data_is_linked_and_the_files_follow_the_umask(data_folder, tmp_path
 
 
 def test_numbers_out_of_range_are_refused(data_folder, tmp_path):
-    folder = shutil.copytree(data_folder, tmp_path / "data")
+    folder = shutil.copytree(data_folder, tmp_path / "data", copy_function=shutil.copyfile)
     manifest = Manifest.read(folder, "data")
     pq.write_table(pa.table({"head": [0], "relation": [1], "tail": [10**6]}), folder / "triples.parquet")
     manifest.files["triples.parquet"] = checksum(folder / "triples.parquet")
