@@ -60,7 +60,7 @@ def create_app(run: ServedRun, metrics: Metrics, access: Access) -> FastAPI:
         """The items most like each of these."""
         return json_response(await queue.run(state.run.similar, request))
 
-    @app.post("/score", response_model=schemas.PairScores)
+    @app.post("/score", response_model=schemas.ScoredPairs)
     async def score(request: schemas.ScoreRequest) -> Response:
         """The score of each pair, in their order."""
         return json_response(await queue.run(state.run.score, request))

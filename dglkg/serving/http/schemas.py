@@ -97,7 +97,7 @@ class SimilarItem(Item):
     score: float
 
 
-class PairScore(BaseModel):
+class ScoredPair(BaseModel):
     user: str
     item: str
     score: float
@@ -113,8 +113,8 @@ class SimilarItems(BaseModel):
     unknown: list[str]
 
 
-class PairScores(BaseModel):
-    scores: list[PairScore]
+class ScoredPairs(BaseModel):
+    scores: list[ScoredPair]
     unknown: list[str]
 
 
