@@ -23,8 +23,8 @@ from dglkg.experiments.folder import Experiment, open_experiment
 from dglkg.graph.devices import using_threads
 from dglkg.progress import log
 from dglkg.reports.comparison import table_files
-from dglkg.runs.run import Run, read_run
-from dglkg.storage import Manifest, PathLike, atomic_file, kind_of
+from dglkg.runs.run import read_run, seconds_trained_in
+from dglkg.storage import Manifest, PathLike, atomic_file
 from dglkg.training.train import paths_in
 
 COSTS = ("seconds", "cpu_seconds", "evaluation_seconds", "peak_mb")
@@ -184,7 +184,7 @@ class _Comparison:
         experiment, data = self.experiment, self.data if with_facts else self.data.without_facts()
         stored = experiment.store("data" if with_facts else "data-no-facts", data)
         folder = experiment.run_folder(name)
-        earlier_seconds = Run.open(folder).progress.seconds if kind_of(folder) else 0.0
+        earlier_seconds = seconds_trained_in(folder)
         with measured() as training:
             experiment.train(name, config, stored)
         with measured() as evaluating:

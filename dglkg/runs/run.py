@@ -169,6 +169,10 @@ def settings_begun_in(folder: Path) -> ModelConfig | None:
     return None
 
 
+def seconds_trained_in(folder: Path) -> float:
+    return Run.open(folder).progress.seconds if kind_of(folder) else 0.0
+
+
 class StoredModel(NamedTuple):
     run: Run
     data: Dataset

@@ -64,8 +64,6 @@ def serve(
         raise DglkgError(f"serving needs {', '.join(missing)}; run: pip install 'dglkg[serve]'")
 
     from dglkg.serving.http.guard import Access, host_in
-    from dglkg.serving.http.served_run import Wording
-    from dglkg.serving.http.supervisor import Supervisor
 
     names = [host] if is_local else [host, socket.gethostname()]
     for name in map(str, id_list(allow_host or [])):
@@ -73,7 +71,6 @@ def serve(
             raise DglkgError(f"{option('allow_host')} takes one name, such as shop.example, not {name!r}")
         names.append(name)
     access = Access(token, frozenset(map(host_in, names)), is_local)
-    wording = Wording(hide_relations, max_hops, min_people, phrases)
 
     # asyncio turns off Nagle's algorithm only for sockets that name their protocol. With it on, each
     # answer on a kept connection would wait 40 ms.
@@ -85,6 +82,11 @@ def serve(
             if on_ready:
                 on_ready({"url": url, "pid": os.getpid(), **identity})
 
+        # These import torch, so they wait until the port is ours.
+        from dglkg.serving.http.served_run import Wording
+        from dglkg.serving.http.supervisor import Supervisor
+
+        wording = Wording(hide_relations, max_hops, min_people, phrases)
         Supervisor(Path(run), wording, workers, listener).serve(access, announce)
 
 

@@ -15,7 +15,7 @@ from dglkg.distributed.group import Group
 from dglkg.evaluation.evaluating import validation_metrics
 from dglkg.registry import Weights, model_spec
 from dglkg.runs.claim import promote
-from dglkg.runs.run import HISTORY, NEXT, SELECTION, WORK, Run, settings_begun_in
+from dglkg.runs.run import HISTORY, NEXT, SELECTION, WORK, Run, seconds_trained_in, settings_begun_in
 from dglkg.runs.shards import write_tensors
 from dglkg.storage import checksum, kind_of, link_folder, remove
 from dglkg.training.carrying import Previous
@@ -66,7 +66,7 @@ class Job:
     def _train_inner(
         self, folder: Path, config: ModelConfig, source: Dataset | Path, previous: Previous | None
     ) -> Run:
-        self.began -= _seconds_trained(folder, self.group)
+        self.began -= self.group.first(lambda: seconds_trained_in(folder))
         return train_in(folder, config, source, self.group, True, self.on_epoch, previous)
 
     def keep(self, run: Run) -> Run:
@@ -162,7 +162,7 @@ def train_in(
     spec = model_spec(config.model)
     request = StagingRequest(config, source, parts, folder, group.size, resume, refit, previous)
     in_child = spec.prepare is not None and group.size > 1 and isinstance(source, Path)
-    earlier = _seconds_trained(folder, group)
+    earlier = group.first(lambda: seconds_trained_in(folder))
     began = time.perf_counter() - earlier - (selection.progress.seconds if selection else 0)
     with group.patiently():
         plan = group.first(lambda: call_in_child(stage, request) if in_child else stage(request))
@@ -182,7 +182,3 @@ def _is_refit(folder: Path) -> bool:
     """Whether the folder holds a refit, which can then be resumed from its own, merged, data."""
     result = kind_of(folder) and Run.open(folder).progress.result
     return bool(result.get("refit") if result else kind_of(folder / SELECTION))
-
-
-def _seconds_trained(folder: Path, group: Group) -> float:
-    return group.first(lambda: Run.open(folder).progress.seconds if kind_of(folder) else 0.0)

@@ -58,6 +58,11 @@ class TowerConfig(TrainConfig):
     l2: Weight | None = None
     """L2 on the vectors of a batch's users and items. By default it is higher for sparser data."""
 
+    @property
+    def rate_of_layers(self) -> float:
+        """The learning rate of every weight but the table."""
+        return self.lr
+
     def fitted_to(self, data: Dataset) -> Self:
         # L2 on each interaction's vectors removes the directions whose singular values are small.
         return self.with_defaults(l2=round(SPARSEST_L2 * sparsity(data), 3))
@@ -134,6 +139,10 @@ class NFMConfig(TowerConfig):
     """The learning rate of the hidden layer and the output. At higher rates they grow, and so undo `l2`."""
     valid_size: Count = 1_000
     """How many users are validated after each epoch."""
+
+    @property
+    def rate_of_layers(self) -> float:
+        return self.layer_lr
 
 
 class FMGConfig(TowerConfig):

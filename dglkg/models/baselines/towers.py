@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from dglkg.data.dataset import Dataset
-from dglkg.errors import DglkgError
 from dglkg.graph.devices import choose_device
 from dglkg.models.baselines.settings import MFConfig, TowerConfig
 from dglkg.registry import Weights
+from dglkg.runs.shards import load_into
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.vectors import VectorScorer
 
@@ -90,13 +90,7 @@ class TowerScorer(VectorScorer):
 
     def __init__(self, config: Any, data: Dataset, weights: Weights, fold_width: int | None = None) -> None:
         super().__init__(config, data, weights)
-        self.network: Any = new_network(config, data)
-        tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
-        try:
-            self.network.load_state_dict(tensors, assign=True)
-        except RuntimeError as error:
-            raise DglkgError(f"the stored weights do not fit this run's settings and data: {error}") from None
-        self.network.requires_grad_(False).to(choose_device(config.device))
+        self.network: Any = load_into(new_network(config, data), weights, choose_device(config.device))
         self.user_vectors, self.item_vectors = self.network()
         self._fold_in_items = self.item_vectors[:, :fold_width].contiguous().cpu().numpy()
 

@@ -112,8 +112,7 @@ class TowerTrainer:
         self.config, self.job, self.device = config, job, device
         self.model = new_network(config, data).to(device)
         self.owned = torch.arange(len(self.model.entities))
-        layer_lr = getattr(config, "layer_lr", config.lr)  # Only NFM has a second learning rate.
-        self.adam = Adam(dict(self.model.named_parameters()), config.lr, layer_lr, job.group)
+        self.adam = Adam(dict(self.model.named_parameters()), config.lr, config.rate_of_layers, job.group)
 
         def tensor(array: np.ndarray) -> Tensor:
             return torch.tensor(array, dtype=torch.int64, device=device)

@@ -18,7 +18,7 @@ from dglkg.training.staging import Staging
 # The share of the training interactions that stands in for a missing validation split.
 HELD_OUT_SHARE = 0.1
 # The hybrid's settings that reach each model that has them, unless they are None.
-PASSED_ON = ("seed", "device", "threads", "debug", "epochs", "max_steps")
+PASSED_ON = ("seed", "epochs", "max_steps", *PLACEMENT)
 # Where a model's settings in a hybrid differ from its own defaults. KPRN sees only the best candidates, so it
 # trains on hard negatives alone. It trains for a fixed time, since only the ranker can judge what it adds.
 PART_DEFAULTS: dict[str, dict[str, Any]] = {

@@ -36,8 +36,7 @@ SEARCH = np.dtype(
 
 # Marks a function that compiled code calls, and that makes no new arrays. It is compiled into its callers,
 # which is much quicker than compiling it for Python too. `_nrt=False` turns off numba's reference counts,
-# which would otherwise be updated for every array that is passed to it. numba does not notice an edit to one
-# that another file calls, so delete this folder's `__pycache__` after such an edit.
+# which would otherwise be updated for every array that is passed to it.
 subroutine = register_jitable(_nrt=False)
 reverse = subroutine(reverse_relation)
 
