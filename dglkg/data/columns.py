@@ -27,6 +27,8 @@ USUAL_NAMES: dict[str, list[tuple[str, ...]]] = {
     "rank": [("rank",), ("position",)],
     "score": [("score",), ("prediction",)],
     "weight": [("weight",)],
+    "quantity": [("quantity",), ("qty",)],
+    "basket": [*_id_names("basket", "order", "invoice", "transaction", "session"), ("invoiceno",)],
     "event": [
         ("event", "eventtype", "eventname"),
         ("action", "actiontype", "behavior", "behaviour", "behaviortype", "interactiontype"),
@@ -55,6 +57,7 @@ class Kind:
     optional: tuple[str, ...] = ()
     lenient: tuple[str, ...] = ()  # optional roles that are left out when two columns could have them
     extra: tuple[str, ...] = ()  # columns that an option asks for, each COLUMN[:TYPE]
+    needs_extra: bool = True  # False for a table that amends another, and may hold only some of its columns
     id_first: bool = False  # if no heading names the id, it is in the first column
     is_query: bool = False  # every row must get its answer, and there are no options to name columns
 
@@ -63,7 +66,12 @@ class Kind:
         return tuple(dict.fromkeys(self.required + self.optional + self.lenient))
 
 
-INTERACTIONS = Kind("interactions", ("user", "item"), ("rating", "timestamp", "label"), ("weight", "event"))
+INTERACTIONS = Kind(
+    "interactions",
+    ("user", "item"),
+    ("rating", "timestamp", "label"),
+    ("weight", "event", "quantity", "basket"),
+)
 TRIPLES = Kind("triples", ("head", "relation", "tail"))
 ITEMS = Kind("items", ("item",), ("name",), id_first=True)
 LINKS = Kind("links", ("item", "entity"))
@@ -181,7 +189,7 @@ def columns_in_order(kind: Kind, width: int, named: Mapping[str, str]) -> dict[s
 
 def missing_columns(kind: Kind, found: Mapping[str, int]) -> list[str]:
     """The extra columns and the required roles that were not found."""
-    absent = [extra for extra in kind.extra if extra_role(kind, extra) not in found]
+    absent = [extra for extra in kind.extra if kind.needs_extra and extra_role(kind, extra) not in found]
     return absent + [role for role in kind.required if role not in found]
 
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from dglkg.data import store, updating
 from dglkg.data.contents import Contents
-from dglkg.data.graphs import read_graph
+from dglkg.data.from_dgl import read_graph
 from dglkg.data.joining import moved_rows
 from dglkg.data.numbering import ITEM
 from dglkg.data.preparing import inputs_and_options, prepare_in_memory
-from dglkg.data.reading.reader import Source, refuse_graph
+from dglkg.data.read.reader import Source, refuse_graph
 from dglkg.data.report import Report
 from dglkg.data.splits import SPLITS, TRAIN, VALID, Shares, divide
 from dglkg.storage import Manifest, PathLike, new_folder, paths_of

@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dglkg.data.building.weighing import COMBINE, PLAIN_EVENT
 from dglkg.data.contents import Contents
+from dglkg.data.events.weighing import COMBINE, PLAIN_EVENT
 from dglkg.data.numbering import ITEM
-from dglkg.data.reading.cells import comparable
+from dglkg.data.read.cells import comparable
 from dglkg.data.report import Report
 from dglkg.data.splits import SPLITS
 from dglkg.data.store import TEXT

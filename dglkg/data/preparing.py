@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from dglkg.data import store
-from dglkg.data.building.build import Built, Inputs, build_data
+from dglkg.data.derive import Built, Inputs, build_data
 from dglkg.data.options import Options
-from dglkg.data.reading.reader import Source, files_of, refuse_graph
+from dglkg.data.read.reader import Source, files_of, refuse_graph
 from dglkg.storage import Manifest, PathLike, new_folder, paths_of
 
 TABLES = ("interactions", "valid", "test", "triples", "links", "entities", "items", "users", "friends")

@@ -10,9 +10,9 @@ from dglkg.data.columns import Kind, find_columns, missing_columns, plain
 from dglkg.data.database import open_database
 from dglkg.data.numbering import id_text
 from dglkg.data.options import Options
-from dglkg.data.reading.reader import read_table
-from dglkg.data.reading.table import ReadRequest, no_such_column
-from dglkg.data.reading.typed import as_text, with_named_index
+from dglkg.data.read.reader import read_table
+from dglkg.data.read.table import ReadRequest, no_such_column
+from dglkg.data.read.typed import as_text, with_named_index
 from dglkg.data.report import Report
 from dglkg.errors import DglkgError
 from dglkg.progress import log

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dglkg.data.building.build import Known
 from dglkg.data.columns import ITEMS, plain
 from dglkg.data.contents import Contents
 from dglkg.data.database import open_database
+from dglkg.data.derive import Known
 from dglkg.data.joining import Data, joined, pair_keys, value_types, with_rows, without_nodes
 from dglkg.data.numbering import ITEM, USER
 from dglkg.data.options import Options
 from dglkg.data.preparing import TABLES, inputs_and_options, prepare_in_memory
 from dglkg.data.queries import read_ids
-from dglkg.data.reading.reader import files_of, read_table
-from dglkg.data.reading.table import ReadRequest
+from dglkg.data.read.reader import files_of, read_table
+from dglkg.data.read.table import ReadRequest
 from dglkg.data.report import Report
 from dglkg.errors import DglkgError, option
 from dglkg.storage import paths_of

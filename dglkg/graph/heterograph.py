@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dglkg.data.dataset import Dataset, as_dataset
-from dglkg.data.graphs import INVERSE
+from dglkg.data.from_dgl import INVERSE
 from dglkg.data.numbering import INTERACT
 from dglkg.graph.backend import dgl
 from dglkg.storage import PathLike

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dglkg.data.dataset import Dataset
-from dglkg.data.reading.reader import Source
+from dglkg.data.read.reader import Source
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.evaluating import Evaluation
 from dglkg.evaluation.protocols import Task

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import dglkg
 from dglkg.data.dataset import Dataset
-from dglkg.data.reading.cells import values_in
+from dglkg.data.read.cells import values_in
 from dglkg.errors import DglkgError
 from tests.data.saving import FORMATS, workbook
 from tests.data.views import extras, facts, frame, names, pairs, run

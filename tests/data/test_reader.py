@@ -10,7 +10,7 @@ import pytest
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.queries import read_ids, read_pairs
-from dglkg.data.reading import files, typed
+from dglkg.data.read import files, typed
 from dglkg.errors import DglkgError, on_command_line
 from tests.data.views import facts, frame, names, pairs
 

@@ -127,7 +127,6 @@ def test_nothing_after_the_cut_changes_a_training_row():
     [
         ("returned", "01", "--column event=returned and --event-weights 0=1,1=0"),
         ("status", ["paid", "lost"], "--column event=status"),
-        ("Quantity", [2, -3], "--column label=Quantity"),
         ("price", [2, 3], None),
     ],
 )

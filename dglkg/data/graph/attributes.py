@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dglkg.data.building import hints
-from dglkg.data.building.facts import Facts
-from dglkg.data.building.values import NO, YES
 from dglkg.data.columns import column_and_type, extra_role
 from dglkg.data.database import literal, literals
-from dglkg.data.reading.cells import MISSING, comparable, values_in
-from dglkg.data.reading.table import Table
+from dglkg.data.graph import hints
+from dglkg.data.graph.facts import Facts
+from dglkg.data.read.cells import MISSING, comparable, values_in
+from dglkg.data.read.table import Table
+from dglkg.data.values import NO, YES
 from dglkg.errors import option
 
 _SET = literals(["1", "1.0", *YES])

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from dglkg.data.columns import column_option, columns_in_order, qualified
 from dglkg.data.database import file_literal, literal
-from dglkg.data.reading.files import MAX_LINE
-from dglkg.data.reading.headers import STAND_IN, Layout, cells_of, find_layout, is_blank
-from dglkg.data.reading.table import PART, SAMPLE_ROWS, SPACES, ReadRequest, TablePart, trimmed
+from dglkg.data.read.files import MAX_LINE
+from dglkg.data.read.headers import STAND_IN, Layout, cells_of, find_layout, is_blank
+from dglkg.data.read.table import PART, SAMPLE_ROWS, SPACES, ReadRequest, TablePart, trimmed
 from dglkg.errors import DglkgError
 
 MAX_CELL = 131_072  # characters

@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from dglkg.data.database import literal, literals
-from dglkg.data.reading import workbooks
-from dglkg.data.reading.delimited import read_delimited
-from dglkg.data.reading.files import format_of, is_parquet, open_bytes, parts_of, text_blocks
-from dglkg.data.reading.json_lines import is_json, read_json
-from dglkg.data.reading.rdf import is_rdf, read_rdf
-from dglkg.data.reading.table import PART, ReadRequest, Table, TablePart
-from dglkg.data.reading.typed import read_frame, read_parquet
+from dglkg.data.read import workbooks
+from dglkg.data.read.delimited import read_delimited
+from dglkg.data.read.files import format_of, is_parquet, open_bytes, parts_of, text_blocks
+from dglkg.data.read.json_lines import is_json, read_json
+from dglkg.data.read.rdf import is_rdf, read_rdf
+from dglkg.data.read.table import PART, ReadRequest, Table, TablePart
+from dglkg.data.read.typed import read_frame, read_parquet
 from dglkg.errors import DglkgError, option
 from dglkg.storage import PathLike
 
@@ -92,7 +92,7 @@ def read_parts(readers: Iterable[PartReader], request: ReadRequest) -> Table:
     parts: list[TablePart] = []
     first_rows, size = [], 0
     for read in readers:
-        part = read(request)
+        part = read(replace(request, kind=replace(request.kind, needs_extra=False)) if parts else request)
         rows = database.count(PART)
         if parts:
             for role in part.places:
@@ -122,6 +122,8 @@ def _whole_rows(table: Table, request: ReadRequest) -> Table:
         faults |= {f"broken {role}": f'contains("{role}", chr(10))' for role in kind.required}
     no_value = literals(["", *(request.options.missing or ())])
     faults |= {f"empty {role}": f'"{role}" IN {no_value}' for role in kind.required}
+    if table.has("basket"):  # A row with a basket and no user is a guest's.
+        faults["empty user"] += f" AND coalesce(basket, '') IN {no_value}"
     cases = " ".join(f"WHEN {condition} THEN '{fault}'" for fault, condition in faults.items())
     found = database.rows(f"""
         SELECT fault, count(*), min(rowid) FROM (SELECT CASE {cases} END AS fault, rowid FROM {table.view})

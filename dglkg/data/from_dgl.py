@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dglkg.data.building.build import Known
-from dglkg.data.building.facts import after_reserved
-from dglkg.data.building.triples import MAX_RELATIONS
+from dglkg.data.derive import Known
+from dglkg.data.graph.facts import after_reserved
+from dglkg.data.graph.triples import MAX_RELATIONS
 from dglkg.data.joining import sorted_rows
 from dglkg.data.numbering import ITEM, USER, id_text
 from dglkg.data.preparing import inputs_and_options, prepare_in_memory

@@ -4,9 +4,9 @@ import re
 
 import pyarrow as pa
 
-from dglkg.data.building.facts import Facts, first_texts
-from dglkg.data.reading.rdf import LABELS
-from dglkg.data.reading.table import Table
+from dglkg.data.graph.facts import Facts, first_texts
+from dglkg.data.read.rdf import LABELS
+from dglkg.data.read.table import Table
 from dglkg.errors import DglkgError, option
 
 MAX_RELATIONS = 2_000  # each has a matrix in KGAT; also the limit on entity types

@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from dglkg.data.reading.files import format_of
-from dglkg.data.reading.table import ReadRequest, TablePart
-from dglkg.data.reading.typed import BATCH, insert_batches
+from dglkg.data.read.files import format_of
+from dglkg.data.read.table import ReadRequest, TablePart
+from dglkg.data.read.typed import BATCH, insert_batches
 from dglkg.errors import DglkgError
 
 EXTENSIONS = (".nt", ".nq", ".ttl", ".trig")

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from dglkg.data.building import values
-from dglkg.data.building.context import Build
+from dglkg.data import values
+from dglkg.data.build import Build
 from dglkg.data.columns import column_option
 from dglkg.data.database import literal
-from dglkg.data.reading.table import Table
+from dglkg.data.read.table import Table
 from dglkg.data.splits import SPLITS, TRAIN, VALID, last_rows
 from dglkg.errors import DglkgError, option
 

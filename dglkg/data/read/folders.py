@@ -10,12 +10,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from dglkg.data.columns import KINDS
-from dglkg.data.reading.delimited import read_delimited
-from dglkg.data.reading.files import UNPACKERS, open_bytes, text_blocks
-from dglkg.data.reading.headers import Layout
-from dglkg.data.reading.reader import read_parts
-from dglkg.data.reading.table import ReadRequest, Table, TablePart
-from dglkg.data.reading.typed import insert_batches
+from dglkg.data.read.delimited import read_delimited
+from dglkg.data.read.files import UNPACKERS, open_bytes, text_blocks
+from dglkg.data.read.headers import Layout
+from dglkg.data.read.reader import read_parts
+from dglkg.data.read.table import ReadRequest, Table, TablePart
+from dglkg.data.read.typed import insert_batches
 from dglkg.data.splits import SPLITS
 from dglkg.errors import DglkgError, option
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from dglkg.data.building.context import Build
+from dglkg.data.build import Build
 from dglkg.data.numbering import ITEM, Catalogue
 
 FIRST_ENTITY_TYPE, FIRST_RELATION = ITEM + 1, 1

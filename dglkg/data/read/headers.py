@@ -15,7 +15,7 @@ from dglkg.data.columns import (
     plain,
     positions,
 )
-from dglkg.data.reading.table import ReadRequest, no_such_column
+from dglkg.data.read.table import ReadRequest, no_such_column
 from dglkg.errors import option
 
 SEPARATORS = ("::", "\t", ",", ";", "|")

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from dglkg.data import splits, store
-from dglkg.data.building.context import Build
-from dglkg.data.building.weighing import COMBINE, VERDICT, Scored, score_rows
+from dglkg.data.build import Build
 from dglkg.data.database import Database
+from dglkg.data.events.weighing import COMBINE, VERDICT, Scored, score_rows
 from dglkg.data.numbering import Catalogue
-from dglkg.data.reading.table import Table
+from dglkg.data.read.table import Table
 from dglkg.data.splits import SPLITS, TEST, TRAIN, VALID
 from dglkg.errors import DglkgError, option
 

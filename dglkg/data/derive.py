@@ -10,21 +10,21 @@ import pandas as pd
 import pyarrow as pa
 
 from dglkg.data import store
-from dglkg.data.building import hints
-from dglkg.data.building.attributes import add_attributes
-from dglkg.data.building.context import Build
-from dglkg.data.building.facts import Facts, first_texts
-from dglkg.data.building.inputs import read_inputs
-from dglkg.data.building.interactions import write_interactions
-from dglkg.data.building.preview import fact_lines
-from dglkg.data.building.triples import add_triples
+from dglkg.data.build import Build
 from dglkg.data.columns import ITEMS, LINKS, extra_role
 from dglkg.data.database import literals, open_database
+from dglkg.data.events.interactions import write_interactions
+from dglkg.data.graph import hints
+from dglkg.data.graph.attributes import add_attributes
+from dglkg.data.graph.facts import Facts, first_texts
+from dglkg.data.graph.triples import add_triples
+from dglkg.data.inputs import read_inputs
 from dglkg.data.numbering import FRIEND, ITEM, USER
 from dglkg.data.options import Options
-from dglkg.data.reading import folders
-from dglkg.data.reading.reader import Source, read_table
-from dglkg.data.reading.table import ReadRequest, Table
+from dglkg.data.preview import fact_lines
+from dglkg.data.read import folders
+from dglkg.data.read.reader import Source, read_table
+from dglkg.data.read.table import ReadRequest, Table
 from dglkg.data.report import Report
 from dglkg.errors import DglkgError, option
 

@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from dglkg.data.building import hints
-from dglkg.data.building.context import Build
-from dglkg.data.building.preview import table_lines
+from dglkg.data.build import Build
 from dglkg.data.columns import INTERACTIONS, ITEMS, KINDS, UNUSED, USERS, Kind, column_option, plain
 from dglkg.data.database import literal
 from dglkg.data.options import Options
-from dglkg.data.reading import folders
-from dglkg.data.reading.cells import values_in
-from dglkg.data.reading.reader import Source, read_table
-from dglkg.data.reading.table import ReadRequest, Table
+from dglkg.data.preview import table_lines
+from dglkg.data.read import folders, hints
+from dglkg.data.read.cells import values_in
+from dglkg.data.read.reader import Source, read_table
+from dglkg.data.read.table import ReadRequest, Table
 from dglkg.data.splits import SPLITS
 from dglkg.errors import DglkgError, option
 
@@ -80,7 +79,7 @@ def read_inputs(build: Build, folder: Path | None, sources: Mapping[str, Source 
         if name in tables:
             tables[name] = _one_id_a_row(build, tables[name])
     if "train" in tables:
-        hints.check_unused_columns(build, tables["train"])
+        hints.check_unused_columns(tables["train"], options, build.report)
     return preview
 
 
@@ -105,10 +104,8 @@ def _check_given(given: set[str], options: Options, is_addition: bool) -> None:
 
 def _kinds(options: Options) -> list[Kind]:
     """Each kind of table with the columns that the options ask for, in the order of reading."""
-    lenient = INTERACTIONS.lenient if options.needs_times else (*INTERACTIONS.lenient, "timestamp")
     item_columns = tuple(dict.fromkeys([*filter(None, [options.item_name]), *options.attributes]))
     changed = [
-        replace(INTERACTIONS, lenient=lenient),
         replace(ITEMS, optional=() if options.item_name else ITEMS.optional, extra=item_columns),
         replace(USERS, extra=tuple(options.user_attributes)),
     ]
@@ -156,5 +153,11 @@ def _one_id_a_row(build: Build, table: Table) -> Table:
             CREATE VIEW {view} AS SELECT source.* REPLACE (coalesce(value, {role}) AS {role})
             FROM {table.view} AS source LEFT JOIN {ids} ON text = {role} WHERE value IS DISTINCT FROM ''""")
         table = replace(table, view=view)
-    hints.check_lists(build, table, table.parts[0].heading(role) or role, f"SELECT {role} FROM {table.view}")
+    hints.check_lists(
+        database,
+        build.report,
+        table,
+        table.parts[0].heading(role) or role,
+        f"SELECT {role} FROM {table.view}",
+    )
     return table

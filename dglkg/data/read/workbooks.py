@@ -8,10 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dglkg.data.reading.delimited import read_delimited
-from dglkg.data.reading.files import check_unpacked
-from dglkg.data.reading.table import NoSuchColumn, ReadRequest, TablePart
-from dglkg.data.reading.typed import cell_text
+from dglkg.data.read.delimited import read_delimited
+from dglkg.data.read.files import check_unpacked
+from dglkg.data.read.table import NoSuchColumn, ReadRequest, TablePart
+from dglkg.data.read.typed import cell_text
 from dglkg.errors import DglkgError
 
 EXTENSIONS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

@@ -1,8 +1,8 @@
 """Lines that show how each table was read, so that its owner can see a misreading at a glance."""
 
-from dglkg.data.building.context import Build
+from dglkg.data.build import Build
 from dglkg.data.columns import extra_role
-from dglkg.data.reading.table import Table
+from dglkg.data.read.table import Table
 
 ROWS, MAX_RELATIONS, MAX_UNUSED, MAX_WIDTH = 3, 100, 12, 30
 

@@ -8,9 +8,9 @@ from itertools import chain
 from pathlib import Path
 
 from dglkg.data.database import file_literal, literal
-from dglkg.data.reading.files import MAX_LINE, format_of
-from dglkg.data.reading.table import PART, SAMPLE_ROWS, SPACES, ReadRequest, TablePart
-from dglkg.data.reading.typed import cell_text, inexact_ids
+from dglkg.data.read.files import MAX_LINE, format_of
+from dglkg.data.read.table import PART, SAMPLE_ROWS, SPACES, ReadRequest, TablePart
+from dglkg.data.read.typed import cell_text, inexact_ids
 from dglkg.errors import DglkgError
 
 

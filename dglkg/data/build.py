@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from dglkg.data.database import Database
 from dglkg.data.options import Options
-from dglkg.data.reading.table import Table
+from dglkg.data.read.table import Table
 from dglkg.data.report import Report
 
 

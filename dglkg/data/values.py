@@ -1,13 +1,13 @@
 """SQL that turns the text of ratings, labels, weights and times into numbers."""
 
 import warnings
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from pandas.tseries.api import guess_datetime_format
 
 from dglkg.data.database import Database, literal, literals
-from dglkg.data.reading.cells import MISSING
-from dglkg.data.reading.table import Table
+from dglkg.data.read.cells import MISSING
+from dglkg.data.read.table import Table
 from dglkg.errors import DglkgError, option
 
 YES, NO = ("true", "yes", "y"), ("false", "no", "n")
@@ -37,6 +37,18 @@ def check_numbers(database: Database, table: Table, role: str) -> None:
         grouped = f"""regexp_full_match("{role}", '[+-]?[1-9]\\d{{0,2}}[.]\\d{{3}}')"""
         if found := _first(database, table, role, grouped):
             _refuse(table, role, found, "has a point where others have a decimal comma; write it without")
+
+
+class Times(NamedTuple):
+    seconds: str  # SQL for a row's seconds since 1970, which is NULL where it has no time
+    date_format: str | None  # the one that settled whether the day or the month comes first, if any did
+
+
+def read_times(
+    database: Database, table: Table, date_format: str | None, earlier_format: str | None
+) -> Times:
+    """The times of a table. `earlier_format` is that of earlier tables, and settles unclear dates."""
+    return Times(seconds(database, table, date_format, """coalesce("timestamp", '') != ''"""), None)
 
 
 def seconds(database: Database, table: Table, date_format: str | None, counting: str) -> str:

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dglkg.data.numbering import id_text
-from dglkg.data.reading.files import check_unpacked
-from dglkg.data.reading.table import PART, SAMPLE_ROWS, ReadRequest, TablePart
+from dglkg.data.read.files import check_unpacked
+from dglkg.data.read.table import PART, SAMPLE_ROWS, ReadRequest, TablePart
 from dglkg.errors import DglkgError
 
 BATCH = 262_144  # rows
