@@ -38,7 +38,7 @@ def prepare(
         Paths, Argument(help="A folder in KGAT's, RecBole's or OpenKE's layout.", metavar="[FOLDER]")
     ] = None,
     interactions: Annotated[
-        Paths, _table("user, item; optional rating, label, weight, event, timestamp.")
+        Paths, _table("user, item; optional timestamp, rating, label, event, weight, quantity, basket.")
     ] = None,
     valid: Annotated[Paths, _table("Your own validation interactions.")] = None,
     test: Annotated[Paths, _table("Your own test interactions.")] = None,
@@ -66,20 +66,29 @@ def prepare(
     missing: Annotated[Texts, _reading("The texts that stand for no value.", "TEXT,...")] = None,
     encoding: Annotated[str, _reading("The encoding of text files.", "NAME")] = "utf-8",
     date_format: Annotated[Text, _reading("How dates are written, such as %d/%m/%Y.", "FORMAT")] = None,
-    split: Annotated[str, _keeping("Shares of training, validation and test.", "T/V/T")] = "80/10/10",
-    split_by: Annotated[
+    split: Annotated[
         str,
         _keeping(
-            "Hold out random interactions, each user's latest, all after a date, or whole items.",
-            "random|time|date|item",
+            "Shares of training, validation and test, or the dates on which the last two start.",
+            "T/V/T|DATE/DATE",
         ),
-    ] = "random",
+    ] = "80/10/10",
+    split_by: Annotated[
+        Text,
+        _keeping(
+            "Hold out all after a date, each user's latest share or last event, random pairs, or whole items. "
+            "By default, a log with times is split in time.",
+            "date|time|last|random|item",
+        ),
+    ] = None,
     seed: Annotated[int, _keeping("The seed of the split.", "S")] = 0,
     event_weights: Annotated[
         Texts,
         _keeping("Each event's weight. 0 ignores it; below 0 it cancels earlier events.", "NAME=WEIGHT,..."),
     ] = None,
-    min_rating: Annotated[float | None, _keeping("Keep ratings of at least this.", "R")] = None,
+    min_rating: Annotated[
+        float | None, _keeping("The lowest rating that is a like. By default, the middle of the scale.", "R")
+    ] = None,
     min_count: Annotated[
         int, _keeping("Keep users and items with K interactions or more (k-core).", "K")
     ] = 0,

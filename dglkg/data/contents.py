@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from dglkg.data.numbering import ITEM, USER, Catalogue, id_text
+from dglkg.data.numbering import GUEST, ITEM, USER, Catalogue, id_text
+from dglkg.data.store import TIMELINE
+from dglkg.data.timeline import SPLITS, Events, Pairs, starts_of_runs
 from dglkg.errors import DglkgError, option
 
 
@@ -46,7 +49,8 @@ class Contents:
     extras: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
     event_names: list[str] = field(default_factory=list)
     reading: Mapping[str, Any] = field(default_factory=dict)  # the options that it was prepared with
-    links: pa.Table | None = None  # the ids of item and entity, if links were given
+    log: pa.Table | None = None  # the events, unless the splits hold all that there is to know of them
+    tables: Mapping[str, pa.Table] = field(default_factory=dict)  # those of `store.KEPT` that have rows
     preview: str = ""  # how each table was read, if it was just prepared
 
     @cached_property
@@ -75,8 +79,41 @@ class Contents:
         """[items, nodes]: 1 where a triple ties the item to the node. It is shared, so do not change it."""
         return fact_matrix(self.triples, self.catalogue, self.n_nodes)
 
+    @cached_property
+    def timeline(self) -> Events:
+        """Every event of every split, with repeats and with what was only seen."""
+        if self.log is None:
+            return Events.of_pairs(
+                [Pairs(getattr(self, name), dict(self.extras.get(name, {}))) for name in SPLITS]
+            )
+        return Events({name: self.log[name].to_numpy() for name in TIMELINE if name in self.log.column_names})
+
+    @cached_property
+    def is_split_in_time(self) -> bool:
+        """Whether the data has times, and no user has an event that is newer than one of a later split."""
+        if self.times() is None:
+            return False
+        events = self.timeline
+        starts = np.flatnonzero(starts_of_runs(events["user"], events["time"]))
+        lowest, highest = (each.reduceat(events["split"], starts) for each in (np.minimum, np.maximum))
+        return bool((starts_of_runs(events["user"][starts])[1:] | (highest[:-1] <= lowest[1:])).all())
+
+    @cached_property
+    def is_retired(self) -> np.ndarray:
+        """For each item's column, whether it may never be listed."""
+        retired = np.zeros(self.n_items, bool)
+        if "retired" in self.tables:
+            nodes = self.find(ITEM, self.tables["retired"]["item"].to_pylist()).numbers
+            retired[self.catalogue.columns(nodes)] = True
+        return retired
+
+    @cached_property
+    def is_guest(self) -> np.ndarray:
+        """For each user, whether they are only a basket that had no user."""
+        return np.asarray(pc.starts_with(self.ids[: self.n_users], GUEST))
+
     def weights(self, split: str = "train") -> np.ndarray:
-        """The positive float32 weight of each row of a split. They are ones unless weights were given."""
+        """The positive float32 weight of each row of a split. They are ones without weights or repeats."""
         weights = self._extra(split, "weight")
         return np.ones(len(getattr(self, split)), np.float32) if weights is None else weights
 

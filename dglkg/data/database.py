@@ -10,7 +10,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
 from dglkg.errors import DglkgError, option
@@ -57,6 +56,9 @@ class Database:
             self._connection.register("batch", batch)
         self.rows(sql)
 
+    def load(self, name: str, table: pa.Table) -> None:
+        self.run(f"CREATE TABLE {name} AS FROM batch", table)
+
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         # DuckDB can miss Ctrl-C until a statement ends, so another thread runs it while this one listens.
         with ThreadPoolExecutor(1) as thread:
@@ -76,17 +78,16 @@ class Database:
     def count(self, source: str) -> int:
         return self.value(f"SELECT count(*) FROM {source}")
 
+    def has_rows(self, source: str) -> bool:
+        return bool(self.rows(f"SELECT 1 FROM {source} LIMIT 1"))
+
+    def columns_of(self, source: str) -> list[str]:
+        return self.column(f"DESCRIBE {source}")
+
     def batches(self, sql: str) -> Iterator[pa.RecordBatch]:
         """The result a batch at a time. Other statements may run between the batches."""
         with closing(self._connection.cursor()) as cursor:
             yield from pa.RecordBatchReader.from_stream(cursor.sql(sql))
-
-    def counts(self, source: str, column: str, size: int) -> np.ndarray:
-        """How many rows of `source` hold each number below `size` in this column."""
-        counts = np.zeros(size, np.int64)
-        for batch in self.batches(f"SELECT {column}, count(*) FROM {source} GROUP BY ALL"):
-            counts[batch[0].to_numpy()] = batch[1].to_numpy()
-        return counts
 
     def number(self, name: str, ids: str, start: int = 0) -> int:
         """Make a table of `id` and `number` for the distinct texts that a query gives, and return its size.

@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dglkg.data import store, updating
+from dglkg.data import store
+from dglkg.data.build import FIRST_VALUE
 from dglkg.data.contents import Contents
 from dglkg.data.from_dgl import read_graph
-from dglkg.data.joining import moved_rows
 from dglkg.data.numbering import ITEM
-from dglkg.data.preparing import inputs_and_options, prepare_in_memory
+from dglkg.data.preparing import changes_to, inputs_and_options, prepare_in_memory
 from dglkg.data.read.reader import Source, refuse_graph
 from dglkg.data.report import Report
-from dglkg.data.splits import SPLITS, TRAIN, VALID, Shares, divide
+from dglkg.data.splits import Census, Shares, by_census, by_date, date_cuts
+from dglkg.data.timeline import NEVER, SPLITS, TEST, TRAIN, VALID, Events, Tally, is_among, pair_keys
 from dglkg.storage import Manifest, PathLike, new_folder, paths_of
+
+_NOT_FACTS = ("ignored", "retired", "forgotten")
 
 
 class Dataset(Contents):
@@ -42,7 +45,7 @@ class Dataset(Contents):
         """Prepare a data set. Each table is a data frame, a file, a folder, a pattern, or a list of those.
 
         Args:
-            interactions: user and item; optionally rating, label, weight, event and timestamp.
+            interactions: user and item; optionally timestamp, rating, label, event, weight, quantity, basket.
             valid: Your own validation interactions.
             test: Your own test interactions.
             triples: head, relation and tail.
@@ -63,7 +66,7 @@ class Dataset(Contents):
             "links": links,
         }
         tables |= {"entities": entities, "items": items, "users": users, "friends": friends}
-        return cls(**prepare_in_memory(*inputs_and_options(None, tables | options))[0])
+        return cls(**prepare_in_memory(*inputs_and_options(None, tables | options)))
 
     @classmethod
     def from_folder(cls, folder: PathLike, **options: Any) -> "Dataset":
@@ -71,7 +74,7 @@ class Dataset(Contents):
 
         It takes the options of `from_tables`, and its tables `users` and `friends`.
         """
-        return cls(**prepare_in_memory(*inputs_and_options(folder, options))[0])
+        return cls(**prepare_in_memory(*inputs_and_options(folder, options)))
 
     @classmethod
     def from_dgl(
@@ -106,43 +109,74 @@ class Dataset(Contents):
         items: Source | None = None,
         triples: Source | None = None,
         forget_users: Any = None,
+        retire_items: Any = None,
         **options: Any,
     ) -> "Dataset":
-        """A new data set with more rows, which are read as the first ones were. Node numbers may change.
+        """A new data set with more rows, as if all had been prepared together. Node numbers may change.
 
         Args:
-            interactions: They join the training split. One that is already held out stays so.
-            items: New items, and more attributes or new names for known ones.
+            interactions: More events. Those that the data set has already taken do not count again.
+            items: New items, and values that replace those of known ones.
             triples: More triples.
-            forget_users: A list or table of users. Their ids, facts and interactions are removed.
+            forget_users: A list or table of users. Their ids, facts and events are removed.
+            retire_items: A list or table of items that are never to be listed again.
             **options: The other tables of `from_tables`, and reading options to replace the remembered ones.
 
         Returns:
             The data set, whose `dropped` and `warnings` are those of this update.
         """
-        tables = {"interactions": interactions, "items": items, "triples": triples}
-        return updating.updated(self, forget_users, tables | options)
+        given = {"interactions": interactions, "items": items, "triples": triples} | options
+        return Dataset(**prepare_in_memory(*changes_to(self, given, forget_users, retire_items)))
 
     @cached_property
     def fingerprint(self) -> str:
         """Identifies everything in the data set that a model learns from."""
-        return store.fingerprint(self._batches, self._sizes, self.extras.get("train", ()), self._description)
+        columns = {"train": list(self._columns("train")), "events": self.log.column_names if self.log else []}
+        return store.fingerprint(self._batches, self._sizes, columns, self._description)
 
     def merged(self, *splits: str) -> "Dataset":
-        """This data set with these splits moved into the training split."""
-        return moved_rows(self, {split: np.full(len(getattr(self, split)), TRAIN) for split in splits})
+        """This data set with these splits moved into training. A return in one then cancels its purchase."""
+        goes_to = np.array(
+            [TRAIN if split in splits else number for number, split in enumerate(SPLITS)] + [NEVER]
+        )
+        events = self.timeline
+        return self._with_events(events.in_splits(goes_to[events["split"]], goes_to[events["undone_in"]]))
+
+    def without_test(self) -> "Dataset":
+        """This data set without the events of its test split."""
+        kept = self.timeline["split"] != TEST
+        return replace(self, log=self.log and self.log.filter(kept))._with_events(self.timeline.where(kept))
 
     def with_validation(self, share: float = 0.1, seed: int = 0) -> "Dataset":
-        """This data set with a share of its training rows moved into the validation split.
-
-        They are chosen in the way that the data set was split: at random, by time, by date or by item.
-        """
-        method = self.reading.get("split_by", "random")
-        return moved_rows(self, {"train": divide(method, self.train, self.times(), Shares(share, 0.0), seed)})
+        """This data set with a share of its training split moved into validation, as it was first split."""
+        method, shares = self.reading.get("split_by") or "random", Shares(share, 0.0)
+        in_training = self.timeline["split"] == TRAIN
+        events, moving = self.timeline.where(in_training), np.zeros(len(in_training), bool)
+        if method == "date":
+            times = np.sort(events["time"][events["liked"]])
+            splits = by_date(date_cuts(len(times), shares, times.item, times.searchsorted), events["time"])
+        else:
+            splits = by_census(method, Census.of([events], self.n_users, self.n_items), shares, seed)(events)
+        moving[in_training] = splits == VALID
+        return self.holding_out_events(moving)
 
     def holding_out(self, rows: np.ndarray) -> "Dataset":
-        """This data set with the training rows that a boolean mask marks moved into the validation split."""
-        return moved_rows(self, {"train": np.where(rows, VALID, TRAIN)})
+        """This data set with the training pairs that a boolean mask marks moved into the validation split."""
+        return self.holding_out_events(is_among(self.timeline.keys, pair_keys(*self.train[rows].T)))
+
+    def holding_out_events(self, marked: np.ndarray) -> "Dataset":
+        """The same for those training events that a mask over the `timeline` marks."""
+        splits = self.timeline["split"]
+        return self._with_events(self.timeline.in_splits(np.where(marked & (splits == TRAIN), VALID, splits)))
+
+    def _with_events(self, events: Events) -> "Dataset":
+        """This data set with the same events in other splits."""
+        pairs, log = dict(zip(SPLITS, events.pairs_by_split(), strict=True)), self.log
+        if log is not None:
+            log = pa.table({name: events.columns.get(name, log[name]) for name in log.column_names})
+        train, valid, test = (each.rows for each in pairs.values())
+        extras = {split: each.extras for split, each in pairs.items() if each.extras}
+        return replace(self, train=train, valid=valid, test=test, extras=extras, log=log)
 
     def without_facts(self) -> "Dataset":
         """This data set with no triples, relations or entities. Users and items keep their numbers."""
@@ -155,11 +189,14 @@ class Dataset(Contents):
             type_names=self.type_names[: ITEM + 1],
             relations=self.relations[:1],
             triples=self.triples[:0],
+            tables={name: each for name, each in self.tables.items() if name in _NOT_FACTS},
+            reading={name: each for name, each in self.reading.items() if name != FIRST_VALUE},
         )
 
     def summary(self) -> dict[str, Any]:
         """What the data set holds, and what was dropped on the way in."""
-        return store.summary(self.catalogue, self.relations, self._sizes, Report(self.dropped, self.warnings))
+        tally, report = Tally().add(self.timeline), Report(self.dropped, self.warnings)
+        return store.summary(self.catalogue, self._description, self._sizes, tally, report)
 
     def __repr__(self) -> str:
         return f"Dataset({self.n_users} users, {self.n_items} items, {len(self.triples)} triples)"
@@ -173,9 +210,11 @@ class Dataset(Contents):
         """Write the files of a DATA folder, as a part of a larger output that has been checked already."""
         folder.mkdir(exist_ok=True)
         for name in store.COLUMNS:
-            if name != "links" or self.links is not None:
-                with store.writer(folder, name, list(self.extras.get(name, ()))) as write:
-                    write(self._columns(name))
+            store.write_all(
+                folder, name, [self._columns(name)], store.schema_of(name, self.extras.get(name, ()))
+            )
+        for name, table in {"events": self.log, **self.tables}.items():
+            store.write_all(folder, name, [] if table is None else [table])
         store.write_manifest(folder, self._description, self.summary())
 
     @classmethod
@@ -195,14 +234,15 @@ class Dataset(Contents):
         """The columns of one of a DATA folder's tables."""
         if name == "nodes":
             return {"id": self.ids, "type": self.types, "name": self.names}
-        if name == "links" and self.links is not None:
-            return self.links
         return {
             **dict(zip(store.COLUMNS[name], getattr(self, name).T, strict=True)),
             **self.extras.get(name, {}),
         }
 
     def _batches(self, name: str, wanted: list[str]) -> Iterator[pa.RecordBatch]:
+        if name == "events" and self.log:
+            yield from self.log.select(wanted).to_batches()
+            return
         columns, types = self._columns(name), store.COLUMNS[name] | store.EXTRAS
         for start in range(0, self._sizes[name], store.ROW_GROUP):
             batch = {

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dglkg.data.derive import Known
+from dglkg.data.build import FIRST_VALUE
 from dglkg.data.graph.facts import after_reserved
 from dglkg.data.graph.triples import MAX_RELATIONS
-from dglkg.data.joining import sorted_rows
 from dglkg.data.numbering import ITEM, USER, id_text
 from dglkg.data.preparing import inputs_and_options, prepare_in_memory
 from dglkg.data.store import TEXT
@@ -54,9 +53,9 @@ def read_graph(
         if graph.num_edges(each)
     ]
     tables = {"interactions": rows or None, "users": pd.DataFrame({"user": ids[user_type]}, dtype=object)}
+    tables["items"] = pd.DataFrame({"item": ids[item_type]}, dtype=object)
     inputs, chosen = inputs_and_options(None, tables | {"missing": ()} | options)
-    catalogue = pd.DataFrame({"item": ids[item_type]}, dtype=object)
-    fields, _ = prepare_in_memory(inputs._replace(known=Known(catalogue, None)), chosen)
+    fields = prepare_in_memory(inputs._replace(is_partial=True), chosen)
 
     # The node number of each node in the graph. A user or item that a filter removed has -1.
     numbers, count = {}, len(fields["types"])
@@ -101,9 +100,9 @@ def read_graph(
         ),
         "type_names": after_reserved(["user", "item"], others, " (entity)"),
         "relations": after_reserved(["interact"], relations, " (fact)"),
-        "triples": sorted_rows(triples[(triples >= 0).all(axis=1)]),
+        "triples": _sorted_rows(triples[(triples >= 0).all(axis=1)]),
         "reading": {
-            name: value for name, value in fields["reading"].items() if name not in ("attributes", "missing")
+            name: value for name, value in fields["reading"].items() if name not in ("missing", FIRST_VALUE)
         }
         | {"from_dgl": True},
         "preview": "",
@@ -178,7 +177,7 @@ def _fact_types(graph: Any, liking: list[EdgeType]) -> tuple[list[EdgeType], lis
         return sorted((each for each in others if each[1] in order), key=lambda each: order[each[1]]), []
 
     def signature(edge_type: EdgeType, step: int) -> tuple[tuple[str, ...], bytes]:
-        pairs = sorted_rows(np.stack(_edges(graph, edge_type)[::step], axis=1))
+        pairs = _sorted_rows(np.stack(_edges(graph, edge_type)[::step], axis=1))
         return edge_type[::2][::step], hashlib.sha256(pairs.tobytes()).digest()
 
     reverses, facts, mirrors = {signature(each, -1) for each in liking}, [], []
@@ -191,3 +190,9 @@ def _fact_types(graph: Any, liking: list[EdgeType]) -> tuple[list[EdgeType], lis
             facts.append(each)
             reverses.add(signature(each, -1))
     return facts, mirrors
+
+
+def _sorted_rows(rows: np.ndarray) -> np.ndarray:
+    """The distinct rows in order, as int32."""
+    rows = rows[np.lexsort(rows.T[::-1])].astype(np.int32, copy=False)
+    return rows[(np.diff(rows, axis=0, prepend=-1) != 0).any(axis=1)]

@@ -1,19 +1,22 @@
 """Read all the tables of one data set, each with the options that concern it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from itertools import product
 
+import pyarrow as pa
+
+from dglkg.data import hints
 from dglkg.data.build import Build
 from dglkg.data.columns import INTERACTIONS, ITEMS, KINDS, UNUSED, USERS, Kind, column_option, plain
 from dglkg.data.database import literal
+from dglkg.data.numbering import GUEST, ITEM, USER
 from dglkg.data.options import Options
 from dglkg.data.preview import table_lines
-from dglkg.data.read import folders, hints
+from dglkg.data.read import folders
 from dglkg.data.read.cells import values_in
-from dglkg.data.read.reader import Source, read_table
+from dglkg.data.read.reader import read_table
 from dglkg.data.read.table import ReadRequest, Table
-from dglkg.data.splits import SPLITS
+from dglkg.data.timeline import SPLITS
 from dglkg.errors import DglkgError, option
 
 _NEEDS = {
@@ -26,10 +29,10 @@ _NEEDS = {
 }
 
 
-def read_inputs(build: Build, folder: Path | None, sources: Mapping[str, Source | None]) -> list[str]:
+def read_inputs(build: Build) -> list[str]:
     """Fill `build.tables` from a benchmark folder and other sources. Returns the lines of their preview."""
-    options, tables = build.options, build.tables
-    given = {name: source for name, source in sources.items() if source is not None}
+    options, tables, folder = build.options, build.tables, build.inputs.folder
+    given = {name: source for name, source in build.inputs.tables.items() if source is not None}
     request = ReadRequest(build.database, INTERACTIONS, options, build.report)
     if folder is not None:
         if others := [name for name in given if name not in ("users", "friends")]:
@@ -51,7 +54,7 @@ def read_inputs(build: Build, folder: Path | None, sources: Mapping[str, Source 
     _check_given({*given, *tables}, options, build.is_addition)
 
     unclaimed = {role: text for role, text in options.columns.items() if "." not in role}
-    for kind in _kinds(options):
+    for kind in _kinds(build):
         named = unclaimed | {
             role: text for role in kind.roles if (text := options.columns.get(f"{kind.name}.{role}"))
         }
@@ -69,18 +72,30 @@ def read_inputs(build: Build, folder: Path | None, sources: Mapping[str, Source 
     if not build.is_addition:
         _check_named_columns(build)
 
-    preview = [
-        line
-        for name, table in tables.items()
-        if name != "catalogue"
-        for line in table_lines(build, name, table)
-    ]
+    preview = [line for name, table in tables.items() for line in table_lines(build, name, table)]
     for name in (*SPLITS, "friends"):
         if name in tables:
             tables[name] = _one_id_a_row(build, tables[name])
+    for name, ids in (("asked_users", build.inputs.forget), ("asked_items", build.inputs.retire)):
+        build.database.load(name, pa.table({"id": pa.array(list(dict.fromkeys(ids)), pa.string())}))
+    _match_old_ids(build)
     if "train" in tables:
         hints.check_unused_columns(tables["train"], options, build.report)
     return preview
+
+
+def _match_old_ids(build: Build) -> None:
+    """Format 2 kept the .0 that pandas puts on whole numbers. Where all stored ids have it, new ones get it."""
+    for node_type, roles in ((USER, ("user", "friend")), (ITEM, ("item",))):
+        has_it = (
+            f"SELECT bool_and(regexp_full_match(id, '[0-9]+[.]0')) FROM old_nodes WHERE type = {node_type}"
+        )
+        if build.database.value(has_it + f" AND NOT starts_with(id, {literal(GUEST)})"):
+            for name, role in product(list(build.tables), roles):
+                if build.tables[name].has(role):
+                    build.rewrite(name, f"""regexp_replace("{role}", '^[0-9]+$', '\\0.0') AS "{role}" """)
+            asked = "asked_users" if node_type == USER else "asked_items"
+            build.database.run(f"UPDATE {asked} SET id = regexp_replace(id, '^[0-9]+$', '\\0.0')")
 
 
 def _flag(name: str) -> str:
@@ -102,21 +117,30 @@ def _check_given(given: set[str], options: Options, is_addition: bool) -> None:
             raise DglkgError(f"{option(asking)} names columns of the {table} table; give {_flag(table)} too")
 
 
-def _kinds(options: Options) -> list[Kind]:
+def _kinds(build: Build) -> list[Kind]:
     """Each kind of table with the columns that the options ask for, in the order of reading."""
-    item_columns = tuple(dict.fromkeys([*filter(None, [options.item_name]), *options.attributes]))
+    options, needs_extra = build.options, not build.is_addition
+    # Older formats may not remember the options, but their facts show which columns there were.
+    of_items, of_users = (
+        asked or [f"{name}:{kind}" if kind else name for name, kind in build.columns[table].items()]
+        for asked, table in ((options.attributes, "items"), (options.user_attributes, "users"))
+    )
+    build.attributes.update(items=of_items, users=of_users)
+    item_columns = tuple(dict.fromkeys([*filter(None, [options.item_name]), *of_items]))
+    optional = () if options.item_name else ITEMS.optional
     changed = [
-        replace(ITEMS, optional=() if options.item_name else ITEMS.optional, extra=item_columns),
-        replace(USERS, extra=tuple(options.user_attributes)),
+        replace(ITEMS, optional=optional, extra=item_columns, needs_extra=needs_extra),
+        replace(USERS, extra=tuple(of_users), needs_extra=needs_extra),
     ]
     return list((KINDS | {kind.name: kind for kind in changed}).values())
 
 
 def _known_ids(build: Build, kind: Kind) -> str | None:
-    role = kind.required[0]
-    having = [build.tables[name] for name in ("train", "catalogue") if name in build.tables]
-    queries = [f'SELECT "{role}" FROM {table.view}' for table in having if kind.id_first and table.has(role)]
-    return " UNION ALL ".join(queries) or None
+    if not kind.id_first:
+        return None
+    role, train = kind.required[0], build.tables.get("train")
+    known = f"SELECT id FROM old_nodes WHERE type = {USER if role == 'user' else ITEM}"
+    return f'{known} UNION ALL SELECT "{role}" FROM {train.view}' if train and train.has(role) else known
 
 
 def _check_named_columns(build: Build) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 USER, ITEM = 0, 1  # node types
 INTERACT = 0  # the stored relation from a user to an item in their history
+GUEST = "(guest) "  # The id of a user who is known only by a basket is this, and then the basket's id.
 FRIEND = "friend"  # The relation that `prepare --friends` makes. It holds both ways, however it is stored.
 
 

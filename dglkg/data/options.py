@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
 from typing import Any
 
 from dglkg.data.columns import KINDS, USUAL_NAMES, column_option
@@ -31,10 +33,10 @@ class Options:
     encoding: str = "utf-8"
     date_format: str | None = None  # such as %d/%m/%Y
     event_weights: Mapping[str, float] = field(default_factory=dict)  # 0 ignores; below 0 cancels
-    min_rating: float | None = None
+    min_rating: float | None = None  # the lowest that is a like; None means the middle of the scale
     min_count: int = 0  # the k of a k-core
-    split: str = "80/10/10"
-    split_by: str = "random"  # or time, date or item
+    split: str = "80/10/10"  # or the dates on which validation and the test start
+    split_by: str | None = None  # one of `METHODS`; None chooses by the data
     seed: int = 0
     memory: str | int | None = None  # such as 2GB, or a number of bytes
 
@@ -47,9 +49,12 @@ class Options:
         return cls(**{name: _FORMS.get(name, lambda same: same)(value) for name, value in given.items()})
 
     def __post_init__(self) -> None:
-        self.shares()
+        if not self.dates():
+            self.shares()
+        elif self.split_by not in (None, "date"):
+            raise DglkgError(f"dates in {option('split')} go only with {option('split_by', 'date')}")
         self.memory_bytes()
-        if self.split_by not in METHODS:
+        if self.split_by not in (None, *METHODS):
             raise DglkgError(f"{option('split_by')} is {self.split_by!r}; give one of {', '.join(METHODS)}")
         if self.seed < 0 or self.min_count < 0:
             raise DglkgError(f"{option('seed')} and {option('min_count')} cannot be negative")
@@ -62,9 +67,14 @@ class Options:
                     f"{column_option(key, heading)} names no role; give one of {', '.join(USUAL_NAMES)}"
                 )
 
-    @property
-    def needs_times(self) -> bool:
-        return self.split_by in ("time", "date")
+    def dates(self) -> list[float] | None:
+        """When validation and the test start, in seconds, if `split` gives that and not shares."""
+        with suppress(ValueError):
+            dates = [datetime.fromisoformat(text.strip()) for text in self.split.split("/")]
+            seconds = [date.replace(tzinfo=date.tzinfo or UTC).timestamp() for date in dates]
+            if len(seconds) == 2 and seconds[0] <= seconds[1]:
+                return seconds
+        return None
 
     def shares(self) -> Shares:
         try:
@@ -74,7 +84,8 @@ class Options:
         total = train + valid + test
         if not (train > 0 and min(valid, test) >= 0 and (math.isclose(total, 100) or math.isclose(total, 1))):
             raise DglkgError(
-                f"{option('split')} is {self.split!r}; give three shares that add up to 100, such as 80/10/10"
+                f"{option('split')} is {self.split!r}; give three shares that add up to 100, such as "
+                "80/10/10, or two dates in order, such as 2024-05-01/2024-06-01"
             )
         return Shares(valid / total, test / total)
 
@@ -107,8 +118,10 @@ def _value_separators(given: str | Sequence[str]) -> tuple[str, ...]:
 def _event_weights(given: str | Mapping[str, float]) -> dict[str, float]:
     pairs = [text.rpartition("=")[::2] for text in _texts(given)] if isinstance(given, str) else given.items()
     try:
+        if isinstance(given, str) and not all("=" in text for text in _texts(given)):
+            raise ValueError
         weights = {str(name).strip(): float(weight) for name, weight in pairs}
-        if all(name and abs(weight) < 1e30 for name, weight in weights.items()):
+        if all(abs(weight) < 1e30 for weight in weights.values()):
             return weights
     except (TypeError, ValueError):
         pass

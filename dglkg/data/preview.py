@@ -11,7 +11,7 @@ def table_lines(build: Build, name: str, table: Table) -> list[str]:
     """Each used column with its role, its heading and its first cells; then the other columns."""
     part, kind = table.parts[0], table.kind
     roles = {role: role for role in kind.roles if role in part.places}
-    for extra in kind.extra:
+    for extra in (each for each in kind.extra if extra_role(kind, each) in part.places):
         is_name = kind.name == "items" and extra == build.options.item_name
         roles[extra_role(kind, extra)] = "name" if is_name else "attribute"
     headings = [heading or f"column {place + 1}" for place, heading in enumerate(part.header)]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from dglkg.data.numbering import ITEM, USER, Catalogue
 from dglkg.data.report import Report
-from dglkg.data.splits import SPLITS
+from dglkg.data.timeline import LEAST_DATE, NEVER, SPLITS, Tally
 from dglkg.errors import DglkgError
 from dglkg.storage import Manifest, checksums
 
@@ -23,9 +23,22 @@ COLUMNS = {
     "nodes": {"id": TEXT, "type": pa.int32(), "name": TEXT},
     "triples": dict.fromkeys(("head", "relation", "tail"), pa.int32()),
     **{split: dict.fromkeys(("user", "item"), pa.int32()) for split in SPLITS},
-    "links": {"item": TEXT, "entity": TEXT},
 }
 EXTRAS = {"weight": pa.float32(), "event": pa.int32(), "time": pa.float64()}  # that the splits may have
+# The columns of the events table that `Events` has. Its others are the log's own, from which these follow.
+TIMELINE = ("user", "item", "split", "time", "liked", "strength", "kind", "undone_in", "undone_at")
+_CELLS = {"id": TEXT, "column": TEXT, "cell": TEXT, "rank": pa.int32()}
+# The tables that are kept by the user's own ids, mainly for updates. One that has no rows has no file.
+KEPT = {
+    "ignored": {"user": TEXT, "item": TEXT, "split": pa.int8(), "source": pa.int32()},
+    "items": _CELLS,
+    "users": _CELLS,
+    "entities": {"id": TEXT, "type": TEXT, "name": TEXT},
+    "links": {"item": TEXT, "entity": TEXT},
+    "friends": {"user": TEXT, "friend": TEXT},
+    "retired": {"item": TEXT},
+    "forgotten": {"digest": TEXT, "until": pa.float64()},
+}
 _COUNTED = ("nodes", "triples", *SPLITS)
 
 # It gives some columns of one of the folder's tables, a batch at a time.
@@ -41,23 +54,44 @@ class Description(NamedTuple):
     reading: Mapping[str, Any]
 
 
+def schema_of(name: str, extras: Iterable[str] = ()) -> pa.Schema:
+    return pa.schema(COLUMNS[name] | {extra: EXTRAS[extra] for extra in extras})
+
+
 @contextmanager
-def writer(
-    folder: Path, name: str, extras: Sequence[str] = ()
-) -> Iterator[Callable[[Mapping[str, Any]], None]]:
-    """Yield a function that appends a batch of columns to one of the folder's tables."""
-    schema = pa.schema(COLUMNS[name] | {extra: EXTRAS[extra] for extra in extras})
-    # For node numbers, differences are smaller than Parquet's default dictionaries and faster to write.
-    encodings = {column.name: "DELTA_BINARY_PACKED" for column in schema if column.type == pa.int32()}
-    path = folder / f"{name}.parquet"
-    with pq.ParquetWriter(path, schema, use_dictionary=["weight"], column_encoding=encodings) as file:
+def writer(folder: Path, name: str, schema: pa.Schema | None = None) -> Iterator[Callable[[Any], None]]:
+    """Yield a function that appends a batch of columns to one of the folder's tables.
 
-        def write(columns: Mapping[str, Any]) -> None:
-            table = pa.table({column: columns[column] for column in schema.names}).cast(schema)
+    With no schema, the first batch gives it, and so a table with no batches has no file.
+    """
+    with ExitStack() as held:
+        files: list[pq.ParquetWriter] = []
+
+        def begin(schema: pa.Schema) -> None:
+            # For node numbers, differences are smaller than Parquet's dictionaries and faster to write.
+            deltas = {column.name: "DELTA_BINARY_PACKED" for column in schema if column.type == pa.int32()}
+            others = [column for column in schema.names if column not in (*deltas, "id", "name", "time")]
+            file = pq.ParquetWriter(
+                folder / f"{name}.parquet", schema, use_dictionary=others, column_encoding=deltas
+            )
+            files.append(held.enter_context(file))
+
+        def write(columns: Any) -> None:
+            table = pa.table(columns)
+            if not files:
+                begin(table.schema)
             if table.num_rows:
-                file.write_table(table, ROW_GROUP)
+                files[0].write_table(table.select(files[0].schema.names).cast(files[0].schema), ROW_GROUP)
 
+        if schema:
+            begin(schema)
         yield write
+
+
+def write_all(folder: Path, name: str, batches: Iterable[Any], schema: pa.Schema | None = None) -> None:
+    with writer(folder, name, schema) as write:
+        for batch in batches:
+            write(batch)
 
 
 def sizes(folder: Path) -> dict[str, int]:
@@ -66,27 +100,50 @@ def sizes(folder: Path) -> dict[str, int]:
 
 
 def summary(
-    catalogue: Catalogue, relations: Sequence[str], sizes: Mapping[str, int], report: Report
+    catalogue: Catalogue,
+    description: Description,
+    sizes: Mapping[str, int],
+    tally: Tally,
+    report: Report,
 ) -> dict[str, Any]:
+    reading = description.reading
+    method = "given" if "valid" in reading.get("given_splits", ()) else reading.get("split_by") or "random"
+    cuts = {split: _date(tally.first_times[split]) for split in SPLITS[1:] if split in tally.first_times}
     return {
         "users": catalogue.first_node,
         "items": catalogue.size,
         "entities": sizes["nodes"] - catalogue.node_range.stop,
-        "relations": len(relations) - 1,
+        "relations": len(description.relations) - 1,
         "triples": sizes["triples"],
         "interactions": {split: sizes[split] for split in SPLITS},
+        "events": tally.likes,
+        "split_by": method,
+        "cuts": {split: date for split, date in cuts.items() if _is_cut(split, reading)},
         "dropped": report.dropped,
         "warnings": report.warnings,
     }
 
 
+def _is_cut(split: str, reading: Mapping[str, Any]) -> bool:
+    given = reading.get("given_splits", ())
+    return reading.get("split_by") == "date" and "valid" not in given and split not in given
+
+
+def _date(seconds: float) -> str:
+    """A time as `--split` takes it. Small numbers are places in an order, and no dates."""
+    if not LEAST_DATE <= abs(seconds) < 1e11:
+        return f"{seconds:g}"
+    return str(np.datetime64(int(seconds), "s")).removesuffix("T00:00:00")
+
+
 def fingerprint(
-    batches: Batches, sizes: Mapping[str, int], extras: Iterable[str], description: Description
+    batches: Batches, sizes: Mapping[str, int], columns: Mapping[str, Sequence[str]], description: Description
 ) -> str:
     """A SHA-256 of everything that a model learns from. Stored runs depend on its exact definition.
 
     It covers the JSON of [ids, type names, relations, sizes], then the numbers of each table row by row,
-    and then any weights, events and times.
+    then any weights, events and times, and last the timeline if it is stored. `columns` has the names of
+    the columns of "train" and "events".
     """
     state, separator = hashlib.sha256(b"[["), ""
     for batch in batches("nodes", ["id"]):
@@ -97,16 +154,19 @@ def fingerprint(
 
     def add_numbers(name: str, columns: list[str]) -> None:
         for batch in batches(name, columns):
-            state.update(np.stack([column.to_numpy() for column in batch.columns], axis=1).tobytes())
+            state.update(np.stack([np.asarray(column) for column in batch.columns], axis=1).tobytes())
 
     add_numbers("nodes", ["type"])
     for name in ("triples", *SPLITS):
         add_numbers(name, list(COLUMNS[name]))
-    if extras := sorted(extras):
+    if extras := sorted(EXTRAS.keys() & columns["train"]):
         state.update(json.dumps([extras, description.event_names]).encode())
         for split in SPLITS:
             for extra in extras:
                 add_numbers(split, [extra])
+    for column in TIMELINE:
+        if column in columns["events"]:
+            add_numbers("events", [column])
     return state.hexdigest()
 
 
@@ -118,7 +178,9 @@ def write_manifest(folder: Path, description: Description, summary: dict[str, An
             for group in range(file.num_row_groups):
                 yield from (each for each in file.read_row_group(group, columns).to_batches() if len(each))
 
-    identity = fingerprint(batches, sizes(folder), _extras_in(folder / "train.parquet"), description)
+    paths = {name: folder / f"{name}.parquet" for name in ("train", "events")}
+    columns = {name: pq.read_schema(path).names if path.exists() else [] for name, path in paths.items()}
+    identity = fingerprint(batches, sizes(folder), columns, description)
     Manifest(
         folder, "data", identity, {"summary": summary, **description._asdict()}, checksums(folder)
     ).write()
@@ -142,14 +204,20 @@ def read(manifest: Manifest, with_triples: bool = True) -> dict[str, Any]:
         "item": catalogue.node_range,
         "event": range(len(event_names)),
     }
+    in_timeline = {"kind": allowed["event"], "split": range(len(SPLITS)), "undone_in": range(NEVER + 1)}
+    in_timeline |= {end: allowed[end] for end in ("user", "item")}
     fields: dict[str, Any] = {"extras": {}, "triples": np.empty((0, 3), np.int32)}
     for name in ("triples", *SPLITS) if with_triples else SPLITS:
-        columns = _read_numbers(manifest.file(f"{name}.parquet"), list(COLUMNS[name]), allowed)
+        table = _read_checked(manifest.file(f"{name}.parquet"), list(COLUMNS[name]), allowed)
+        columns = {key: table[key].to_numpy() for key in table.column_names if key in COLUMNS[name] | EXTRAS}
         fields[name] = np.stack([columns.pop(key) for key in COLUMNS[name]], axis=1).astype(
             np.int32, copy=False
         )
         if columns:
             fields["extras"][name] = columns
+    if "events.parquet" in manifest.files:
+        fields["log"] = _read_checked(manifest.file("events.parquet"), TIMELINE[:3], in_timeline)
+    kept = [name for name in KEPT if f"{name}.parquet" in manifest.files]
     return fields | {
         "ids": nodes["id"].combine_chunks(),
         "names": nodes["name"].combine_chunks(),
@@ -158,24 +226,19 @@ def read(manifest: Manifest, with_triples: bool = True) -> dict[str, Any]:
         "relations": details["relations"],
         "event_names": event_names,
         "reading": details.get("reading", {}),
-        "links": pq.read_table(manifest.file("links.parquet")) if "links.parquet" in manifest.files else None,
+        "tables": {name: pq.read_table(manifest.file(f"{name}.parquet")) for name in kept},
         "dropped": details["summary"]["dropped"],
         "warnings": details["summary"]["warnings"],
     }
 
 
-def _extras_in(path: Path) -> list[str]:
-    return [name for name in pq.read_schema(path).names if name in EXTRAS]
-
-
-def _read_numbers(path: Path, required: list[str], allowed: Mapping[str, range]) -> dict[str, np.ndarray]:
+def _read_checked(path: Path, required: Sequence[str], allowed: Mapping[str, range]) -> pa.Table:
     # Compiled code indexes with these numbers, and a stranger can forge a checksum.
     table = pq.read_table(path)
-    columns = {name: table[name].to_numpy() for name in table.column_names if name in (*required, *EXTRAS)}
-    if not columns.keys() >= set(required) or any(
-        len(column) and not (allowed[name].start <= column.min() and column.max() < allowed[name].stop)
-        for name, column in columns.items()
-        if name in allowed
+    columns = ((table[name].to_numpy(), allowed[name]) for name in table.column_names if name in allowed)
+    if not set(table.column_names) >= set(required) or any(
+        len(column) and not (ends.start <= column.min() and column.max() < ends.stop)
+        for column, ends in columns
     ):
         raise DglkgError(f"{path} is damaged: it holds numbers out of range")
-    return columns
+    return table

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from dglkg.arguments import check_choice
 from dglkg.data.contents import interaction_matrix
 from dglkg.data.dataset import Dataset
-from dglkg.data.splits import SPLITS
+from dglkg.data.timeline import SPLITS
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.metrics import Ranks, ranks_among
 from dglkg.scoring.lists import Lists, batches, cells, has_cells, rows_at_once

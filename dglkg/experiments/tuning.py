@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +72,7 @@ def tune(
     deadline = time.monotonic() + 60 * (minutes or math.inf)
     settings_class, fixed = settings_of(model)
     base, searched = settings_class(**fixed), search_space(settings_class, fixed, space)
-    data = _without_test(as_dataset(data))
+    data = as_dataset(data).without_test()
     if not len(data.valid):
         raise DglkgError(
             f"this data has no validation interactions; prepare it with a {option('split')} that has some"
@@ -99,14 +99,6 @@ def tune(
         search = _Search(experiment, stored, study, base, searched, metric, deadline)
         search.run(trials or (math.inf if minutes else DEFAULT_TRIALS))
         return {"out": str(out), **search.report()}
-
-
-def _without_test(data: Dataset) -> Dataset:
-    extras = {
-        split: {name: values[:0] if split == "test" else values for name, values in columns.items()}
-        for split, columns in data.extras.items()
-    }
-    return replace(data, test=data.test[:0], extras=extras)
 
 
 @contextmanager

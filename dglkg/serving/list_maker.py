@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dglkg.arguments import Ids, id_list, is_one_id
-from dglkg.data.splits import SPLITS
+from dglkg.data.timeline import SPLITS
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.protocols import items_in
 from dglkg.scoring.fallback import WithFallback

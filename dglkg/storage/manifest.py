@@ -14,7 +14,7 @@ from dglkg.storage.atomic import PathLike, atomic_file
 
 FORMAT = 3  # the newest version that we read
 # The version that we write for each kind of folder, where it is not 2.
-FORMAT_OF_KIND = {"run": 3}
+FORMAT_OF_KIND = {"data": 3, "run": 3}
 MANIFEST = "manifest.json"
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import dglkg
-from dglkg.data.splits import SPLITS
+from dglkg.data.timeline import SPLITS
 from dglkg.distributed.group import connect
 from dglkg.paths.sample import finder
 from tests.models import kgat_data

@@ -11,7 +11,7 @@ import pytest
 
 import dglkg
 from dglkg import DglkgError
-from dglkg.data.splits import SPLITS
+from dglkg.data.timeline import SPLITS
 from dglkg.explain.options import ReasonOptions
 from dglkg.explain.reasons import Reasons
 from dglkg.explain.select.values import COMMON, TELLING, UNPREDICTIVE, rate_values

@@ -21,7 +21,7 @@ class Facts:
         build.database.run("""
             CREATE TABLE entities (number INTEGER, id VARCHAR, type INTEGER, name VARCHAR);
             CREATE TABLE facts (head INTEGER, relation INTEGER, tail INTEGER);
-            CREATE TABLE item_names (number INTEGER, name VARCHAR)""")
+            CREATE TABLE names (number INTEGER, name VARCHAR)""")
 
     @property
     def type_names(self) -> list[str]:
@@ -53,11 +53,11 @@ class Facts:
             )
         return count
 
-    def name_items(self, names: str) -> None:
-        """Give a name to each item that has none yet, from a query of (number, name)."""
+    def give_names(self, names: str) -> None:
+        """Give a name to each user or item that has none yet, from a query of (number, name)."""
         self.build.database.run(f"""
-            INSERT INTO item_names SELECT number, min(name) FROM ({names}) AS names(number, name)
-            ANTI JOIN item_names USING (number) WHERE name IS NOT NULL GROUP BY number""")
+            INSERT INTO names SELECT number, min(name) FROM ({names}) AS given(number, name)
+            ANTI JOIN names USING (number) WHERE name IS NOT NULL GROUP BY number""")
 
     def distinct_triples(self) -> Iterator[np.ndarray]:
         """The facts in sorted order without repeats, in batches of rows (head, relation, tail)."""
@@ -79,10 +79,3 @@ def after_reserved(reserved: list[str], names: Iterable[str], mark: str) -> list
                 name += mark
         result.append(name)
     return result
-
-
-def first_texts(view: str, key: str, role: str, unless: str = "('')") -> str:
-    """A query for the `id` and the first `text` that a table gives each, other than the texts in `unless`."""
-    return f"""
-        SELECT "{key}" AS id, arg_min("{role}", row) AS text FROM {view}
-        WHERE "{role}" NOT IN {unless} GROUP BY ALL"""

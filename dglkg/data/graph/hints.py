@@ -2,7 +2,7 @@
 
 import re
 
-from dglkg.data.build import Build
+from dglkg.data.build import Build, part_of
 from dglkg.data.columns import column_option, qualified
 from dglkg.data.graph.facts import Facts
 from dglkg.data.hints import check_lists
@@ -31,10 +31,11 @@ def check_described(build: Build, table: Table, train: Table | None) -> None:
     listed = f'(SELECT DISTINCT "{role}" FROM {table.view})'
     n_listed = database.count(listed)
     warning = (
-        f"{table.origin}: repeated {role}s, which get {'their first name and ' * (role == 'item')}all their "
+        f"{table.origin}: repeated {role}s, which get {'their commonest name and ' * (role == 'item')}all their "
         "attributes"
     )
-    build.report.warn(table.size - n_listed, warning)
+    in_each_file = database.count(f'(SELECT DISTINCT "{role}", {part_of(table)} FROM {table.view})')
+    build.report.warn(table.size - in_each_file, warning)
     if train is None or build.is_addition:
         return
     used = f'(SELECT DISTINCT "{role}" FROM {train.view})'
@@ -55,7 +56,7 @@ def check_triples(facts: Facts, table: Table, entities: str) -> None:
     """Point out ids in the triples that may have been taken for the wrong kind of node."""
     build, items = facts.build, facts.catalogue.node_range
     is_item = f"BETWEEN {items.start} AND {items.stop - 1}"
-    if "links" not in build.tables:
+    if not build.database.has_rows("current_links"):
         mixed = build.database.column(f"""
             SELECT relation FROM facts GROUP BY relation
             HAVING bool_or(tail {is_item}) AND NOT bool_and(tail {is_item}) ORDER BY relation""")

@@ -16,7 +16,7 @@ from dglkg.data.read.headers import Layout
 from dglkg.data.read.reader import read_parts
 from dglkg.data.read.table import ReadRequest, Table, TablePart
 from dglkg.data.read.typed import insert_batches
-from dglkg.data.splits import SPLITS
+from dglkg.data.timeline import SPLITS
 from dglkg.errors import DglkgError, option
 
 # The names that RecBole's benchmark files give to each split.

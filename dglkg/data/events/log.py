@@ -1,0 +1,171 @@
+"""Gather the stored events and the new rows into one log, in which ids are numbers and cells have types."""
+
+from dglkg.data import values
+from dglkg.data.build import Build, part_of
+from dglkg.data.columns import column_option
+from dglkg.data.database import Database, literal
+from dglkg.data.numbering import GUEST
+from dglkg.data.read.table import Table
+from dglkg.data.timeline import SPLITS, TRAIN
+from dglkg.errors import DglkgError, option
+
+AS_GIVEN = ("time", "event", "rating", "label", "weight", "quantity", "basket")  # A log may lack any.
+NEW_ROWS = 1 << 40  # The rows that were given now are numbered from here, after the stored ones.
+OLDER_FORMAT = -1  # the source of events from formats 1 and 2, which kept no ratings, quantities or baskets
+# What an empty cell means. A file that lacks the column has NULL there, which decides nothing.
+_EMPTY = {"rating": "'nan'", "label": "0", "weight": "0", "quantity": "NULL"}
+NEARLY_ALL = 0.9
+
+
+def gather_rows(build: Build) -> None:
+    """Make the view `all_rows`, by the user's own ids. Each file is a `source` with a number of its own."""
+    database, selects, source = build.database, [], 0
+    if build.inputs.previous:
+        selects.append("FROM old_log")
+        source = database.value("SELECT coalesce(max(source), -1) + 1 FROM old_log")
+    else:
+        build.findings["given_splits"] = [split for split in SPLITS[1:] if split in build.tables]
+    for split, name in enumerate(SPLITS):
+        if table := build.tables.get(name):
+            columns = _typed_columns(build, table) | {
+                "row": f"{(split + 1) * NEW_ROWS} + row",
+                "source": f"({source} + {part_of(table)})::INTEGER",
+                "split": f"{split}::TINYINT",
+            }
+            listed = ", ".join(f'{sql} AS "{column}"' for column, sql in columns.items())
+            selects.append(f"SELECT {listed} FROM {table.view}")
+            source += len(table.parts)
+    none = """SELECT '' AS user, '' AS item, 0::BIGINT AS row, 0 AS source, 0::TINYINT AS split,
+        0::TINYINT AS was WHERE false"""
+    database.run(f"CREATE VIEW all_rows AS {' UNION ALL BY NAME '.join([none, *selects])}")
+
+
+def _typed_columns(build: Build, table: Table) -> dict[str, str]:
+    user = '"user"' if table.has("user") else "''"
+    if table.has("basket"):
+        user = f"coalesce(nullif({user}, ''), {literal(GUEST)} || basket)"
+    columns = {"user": user, "item": "item"} | {role: role for role in ("event", "basket") if table.has(role)}
+    for role, empty in _EMPTY.items():
+        if table.has(role) and _holds_numbers(build, table, role):
+            columns[role] = (
+                f"CASE WHEN {role} IS NOT NULL THEN coalesce({values.number(role)}, {empty}) END::DOUBLE"
+            )
+    if table.has("timestamp"):
+        earlier = build.findings.get("found_date_format") or build.remembered("found_date_format")
+        times = values.read_times(build.database, table, build.options.date_format, earlier)
+        build.findings["found_date_format"] = times.date_format or earlier
+        columns["time"] = f"({times.seconds})::DOUBLE"
+    return columns
+
+
+def _holds_numbers(build: Build, table: Table, role: str) -> bool:
+    """A column that is merely called weight may be a parcel's, and one called rating may say PG."""
+    try:
+        values.check_numbers(build.database, table, role)
+    except DglkgError as error:
+        is_asked = role in (*build.options.columns, "label") or (
+            role == "rating" and build.options.min_rating
+        )
+        numbers = f"SELECT avg(({values.number(role)} IS NOT NULL)::INT) FROM {table.view} WHERE {role} != ''"
+        if is_asked or build.database.value(numbers) > 0.5:
+            raise
+        build.report.warnings.append(f"no {role}s were kept, because in {error}")
+        return False
+    return True
+
+
+def make_log(build: Build) -> None:
+    """Make the table `log` from the view `taken_rows`, with the numbers of `all_users` and `all_items`."""
+    database = build.database
+    database.run("""
+        CREATE TABLE log AS SELECT given.* REPLACE (users.number AS user, items.number AS item)
+        FROM taken_rows AS given
+        JOIN all_users AS users ON users.id = given.user JOIN all_items AS items ON items.id = given.item""")
+    columns = database.columns_of("log")
+    if "time" in columns and not database.has_rows(f"log WHERE time IS NOT NULL AND split = {TRAIN}"):
+        database.run("ALTER TABLE log DROP COLUMN time")
+        columns.remove("time")
+    _check_columns(build, columns)
+
+    time = "time" if "time" in columns else "NULL::DOUBLE"
+    cells = ", ".join(["split", *(name for name in AS_GIVEN if name in columns)])
+    repeats = _drop_repeated_files(database, f"source != {OLDER_FORMAT}", cells, time)
+    if database.has_rows(f"log WHERE source = {OLDER_FORMAT}"):
+        repeats += _drop_repeated_files(database, f"source = {OLDER_FORMAT}", time, time)
+    build.report.drop("already_taken", repeats)
+    if "time" in columns and database.has_rows("log WHERE time IS NULL"):
+        _fill_times(build)
+
+
+def _check_columns(build: Build, columns: list[str]) -> None:
+    options, train = build.options, build.tables.get("train")
+    needs = {"rating": ("min_rating", options.min_rating), "event": ("event_weights", options.event_weights)}
+    for role, (asking, value) in needs.items():
+        lacking = [part.origin for part in train.parts if role not in part.places] if train and value else []
+        if lacking and role in columns:
+            warning = f"{lacking[0]} has no {role} column for {option(asking)}, so every row counts"
+            build.report.warnings.append(warning)
+        elif lacking and not build.is_addition:
+            raise DglkgError(
+                f"{option(asking)} needs {'an' if role == 'event' else 'a'} {role} column, and {lacking[0]} "
+                f"has none; name it with {column_option(role)}"
+            )
+
+
+def _drop_repeated_files(database: Database, earlier: str, cells: str, time: str) -> int:
+    """Delete the new rows that only repeat an earlier file, and count them.
+
+    A file repeats another if it has nearly all of that one's rows for the time that both cover, as a log
+    does that has grown, or an export that overlaps the last. Any other equal rows are separate events.
+
+    Args:
+        earlier: A condition on `source`, for the files that may be repeated.
+        cells: SQL for what must be equal besides the user and the item.
+        time: SQL for a row's time.
+    """
+    database.run(f"""
+        CREATE OR REPLACE VIEW keyed AS
+        SELECT rowid AS id, row, source, split, {time} AS time, hash(user, item, {cells}) AS key FROM log;
+        CREATE OR REPLACE TABLE spans AS SELECT source, min(split) AS split, count(*) AS size,
+            min(row) >= {NEW_ROWS} AS is_new, count(time) > 0 AS is_timed,
+            coalesce(min(time), '-inf') AS first, coalesce(max(time), 'inf') AS last
+        FROM keyed GROUP BY source""")
+    rivals = f"""(FROM spans WHERE {earlier}) AS a JOIN spans AS b
+        ON a.source < b.source AND b.is_new AND a.split = b.split AND a.first <= b.last AND b.first <= a.last"""
+    if not database.has_rows(rivals):
+        return 0
+    rows_within = """(
+        SELECT count(*) FROM keyed WHERE keyed.source = {0}.source
+        AND (time IS NULL OR time BETWEEN {1}.first AND {1}.last))"""
+    database.run(f"""
+        CREATE OR REPLACE TABLE copies AS SELECT key, source, count(*) AS n FROM keyed
+        WHERE key IN (SELECT key FROM keyed GROUP BY key HAVING min(source) < max(source)) GROUP BY ALL;
+        CREATE OR REPLACE TABLE suspects AS SELECT a, b, shared FROM {rivals} JOIN (
+            SELECT a.source AS older, b.source AS newer, sum(least(a.n, b.n)) AS shared
+            FROM copies AS a JOIN copies AS b ON a.key = b.key AND a.source < b.source GROUP BY ALL
+        ) ON older = a.source AND newer = b.source
+        -- A row or so in common is chance, as where a log was cut between two equal rows.
+        WHERE shared = least(a.size, b.size) OR shared > greatest(1, least(a.size, b.size) / 1000);
+        CREATE OR REPLACE TABLE repeating AS SELECT a.source AS older, a.is_new, b.source AS newer FROM suspects
+        WHERE shared >= {NEARLY_ALL} * {rows_within.format("a", "b")}
+            OR (a.is_timed AND shared >= {NEARLY_ALL} * {rows_within.format("b", "a")})""")
+    # Stored files have no rows in common any more, so their copies add up. New ones may repeat each other.
+    return database.value("""
+        DELETE FROM log WHERE rowid IN (
+            SELECT id FROM keyed JOIN (
+                SELECT key, newer AS source, greatest(sum(n) FILTER (NOT is_new), max(n)) AS taken
+                FROM copies JOIN repeating ON older = copies.source GROUP BY ALL) USING (key, source)
+            QUALIFY row_number() OVER (PARTITION BY key, source ORDER BY row) <= taken)""")
+
+
+def _fill_times(build: Build) -> None:
+    """A file with no times is as new as the newest before it. Any other row with none is taken to be old."""
+    blank = "log WHERE time IS NULL AND source IN (SELECT source FROM log WHERE time IS NOT NULL)"
+    warning = f"{build.origin('train')}: rows with no time, taken to be as old as the oldest"
+    build.report.warn(build.database.count(f"{blank} AND row >= {NEW_ROWS}"), warning)
+    build.database.run("""
+        ALTER TABLE log ADD COLUMN untimed BOOLEAN DEFAULT false;
+        UPDATE log SET untimed = true, time = coalesce(stamp, (SELECT min(time) FROM log)) FROM (
+            SELECT source, CASE WHEN max(time) IS NULL THEN max(max(time)) OVER (ORDER BY source) END AS stamp
+            FROM log GROUP BY source) AS files
+        WHERE log.time IS NULL AND files.source = log.source""")
