@@ -96,7 +96,7 @@ class ModelConfig(Settings):
     # The model's name in the registry.
     model: ClassVar[str]
     # Settings with a flag of their own on the command line. `--set` reaches the others.
-    flags: ClassVar[tuple[str, ...]] = ("seed", "device", "threads", "refit")
+    flags: ClassVar[tuple[str, ...]] = ("seed", "device", "threads", "refit", "fold_in")
     # These say how long and where a run trains, not what it learns, so a resume may change them.
     resumable_settings: ClassVar[frozenset[str]] = PLACEMENT
     # For a setting that was added after a release: the value that describes runs stored without it.
@@ -114,6 +114,8 @@ class ModelConfig(Settings):
     """Threads for each process. By default the ranks share the host's cores."""
     refit: bool = False
     """Choose on validation, then train again with the validation interactions added."""
+    fold_in: bool = False
+    """Measure on the test split, then refit with every split added. This is the run to serve."""
     debug: bool = False
     """Check every step, and log and time each rank."""
 
@@ -133,6 +135,11 @@ class ModelConfig(Settings):
     def for_update(self, epochs: int | None) -> Self:
         """The settings for continuing from a run that has these, after its data has changed."""
         return self
+
+    @property
+    def refit_splits(self) -> tuple[str, ...]:
+        """The held-out splits that a refit learns from."""
+        return ("valid", "test") if self.fold_in else ("valid",)
 
     @property
     def validation_protocol(self) -> ValidationProtocol:

@@ -76,8 +76,8 @@ def prepare(
     split_by: Annotated[
         Text,
         _keeping(
-            "Hold out all after a date, each user's latest share or last event, random pairs, or whole items. "
-            "By default, a log with times is split in time.",
+            "Hold out all after a date, each user's latest share or last event, random pairs, or whole "
+            "items. By default, a log with times is split in time.",
             "date|time|last|random|item",
         ),
     ] = None,

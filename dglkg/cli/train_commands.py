@@ -123,11 +123,14 @@ def update(
     run: Annotated[Path, Argument(help="The RUN folder to start from. It is never changed.")],
     out: Annotated[Path, Option(help="The RUN folder to write.")],
     interactions: Annotated[list[Path] | None, Option(help="New interactions. Repeatable.")] = None,
-    items: Annotated[list[Path] | None, Option(help="New items and attributes. Repeatable.")] = None,
+    items: Annotated[
+        list[Path] | None, Option(help="New items, or new values of known ones. Repeatable.")
+    ] = None,
     triples: Annotated[list[Path] | None, Option(help="New facts. Repeatable.")] = None,
     users: Annotated[list[Path] | None, Option(help="New facts about users. Repeatable.")] = None,
     friends: Annotated[list[Path] | None, Option(help="New pairs of friends. Repeatable.")] = None,
     forget_users: Annotated[Path | None, Option(help="A list of users to remove.")] = None,
+    retire_items: Annotated[Path | None, Option(help="A list of items never to list again.")] = None,
     fold_in: Annotated[bool, Option("--fold-in", help="Also learn from the held-out splits.")] = False,
     epochs: Annotated[int | None, Option(help="The most epochs. The default is a few.")] = None,
     device: Device = "auto",

@@ -33,6 +33,11 @@ def literals(texts: Any) -> str:
     return f"({', '.join(map(literal, texts))})"
 
 
+def double(number: float) -> str:
+    """A number as SQL, exactly. Written bare, it would be read as a decimal."""
+    return f"'{float(number)!r}'::DOUBLE"
+
+
 def file_literal(path: Path) -> str:
     """A scratch file's path for DuckDB, which would otherwise read it as a pattern."""
     return literal(glob.escape(str(path)))

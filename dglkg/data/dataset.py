@@ -17,7 +17,7 @@ from dglkg.data.numbering import ITEM
 from dglkg.data.preparing import changes_to, inputs_and_options, prepare_in_memory
 from dglkg.data.read.reader import Source, refuse_graph
 from dglkg.data.report import Report
-from dglkg.data.splits import Census, Shares, by_census, by_date, date_cuts
+from dglkg.data.splits import Census, Shares, by_census, latest_by_date
 from dglkg.data.timeline import NEVER, SPLITS, TEST, TRAIN, VALID, Events, Tally, is_among, pair_keys
 from dglkg.storage import Manifest, PathLike, new_folder, paths_of
 
@@ -131,7 +131,7 @@ class Dataset(Contents):
     @cached_property
     def fingerprint(self) -> str:
         """Identifies everything in the data set that a model learns from."""
-        columns = {"train": list(self._columns("train")), "events": self.log.column_names if self.log else []}
+        columns = {"train": list(self._columns("train")), "events": self.log.column_names if self.log else ()}
         return store.fingerprint(self._batches, self._sizes, columns, self._description)
 
     def merged(self, *splits: str) -> "Dataset":
@@ -153,8 +153,7 @@ class Dataset(Contents):
         in_training = self.timeline["split"] == TRAIN
         events, moving = self.timeline.where(in_training), np.zeros(len(in_training), bool)
         if method == "date":
-            times = np.sort(events["time"][events["liked"]])
-            splits = by_date(date_cuts(len(times), shares, times.item, times.searchsorted), events["time"])
+            splits = latest_by_date(events, shares)
         else:
             splits = by_census(method, Census.of([events], self.n_users, self.n_items), shares, seed)(events)
         moving[in_training] = splits == VALID

@@ -8,7 +8,7 @@ import numpy as np
 from dglkg.data import store
 from dglkg.data.build import FIRST_VALUE, Build, Inputs
 from dglkg.data.database import literal, open_database
-from dglkg.data.events import dividing, log, meaning, people
+from dglkg.data.events import log, meaning, people, undoing, writing
 from dglkg.data.graph import hints
 from dglkg.data.graph.attributes import add_attributes
 from dglkg.data.graph.current import NAME, make_current
@@ -39,8 +39,9 @@ def derive(inputs: Inputs, options: Options, out: Path) -> dict[str, Any]:
         people.forget(build)
         log.make_log(build)
         event_names = meaning.judge(build)
+        undoing.undo(build)
         catalogue = people.number_nodes(build)
-        tally = dividing.write_events(build, catalogue, out)
+        tally = writing.write_events(build, catalogue, out)
 
         make_current(build)
         facts = _gather_facts(Facts(build, catalogue))

@@ -85,7 +85,7 @@ def read_inputs(build: Build) -> list[str]:
 
 
 def _match_old_ids(build: Build) -> None:
-    """Format 2 kept the .0 that pandas puts on whole numbers. Where all stored ids have it, new ones get it."""
+    """Format 2 kept the .0 that pandas puts on whole numbers. If all old ids have it, new ones get it."""
     for node_type, roles in ((USER, ("user", "friend")), (ITEM, ("item",))):
         has_it = (
             f"SELECT bool_and(regexp_full_match(id, '[0-9]+[.]0')) FROM old_nodes WHERE type = {node_type}"

@@ -80,8 +80,10 @@ def _restore_log(build: Build, data: Contents) -> None:
     log, ignored = data.log or _log_of_pairs(data), data.tables.get("ignored")
     build.database.run(
         f"""CREATE TABLE old_log AS
-        SELECT users.id AS user, items.id AS item, row, {split} AS split, split AS was, {_as_given(log, split)}
-        FROM batch JOIN old_nodes AS users ON users.number = user JOIN old_nodes AS items ON items.number = item""",
+        SELECT users.id AS user, items.id AS item, row, {split} AS split, split AS was,
+            {_as_given(log, split)}
+        FROM batch JOIN old_nodes AS users ON users.number = user
+        JOIN old_nodes AS items ON items.number = item""",
         log.append_column("row", pa.array(np.arange(len(log)))),
     )
     if ignored:
@@ -129,7 +131,8 @@ def _restore_triples(build: Build, data: Contents) -> None:
         INSERT INTO old_friends SELECT head.id, tail.id FROM old_ends WHERE {is_friendship};
         CREATE TABLE old_triples AS SELECT head.key AS head, tail.key AS tail,
             CASE WHEN relation = 'interact (fact)' THEN 'interact' ELSE relation END AS relation
-        FROM old_ends ANTI JOIN old_links ON item = head.id AND entity = tail.id AND relation = {literal(SAME_AS)}
+        FROM old_ends
+        ANTI JOIN old_links ON item = head.id AND entity = tail.id AND relation = {literal(SAME_AS)}
         WHERE NOT (tail.is_value AND head.type <= {ITEM}) AND NOT ({is_friendship})""")
 
 
@@ -153,4 +156,5 @@ def _read_off_cells(build: Build, data: Contents) -> None:
         build.database.run(f"""
             DELETE FROM old_{table};
             INSERT INTO old_{table} SELECT id, name, cell, 1 FROM old_values WHERE owner = {owner};
-            INSERT INTO old_{table} SELECT id, '', name, 1 FROM old_nodes WHERE type = {owner} AND name IS NOT NULL""")
+            INSERT INTO old_{table} SELECT id, '', name, 1 FROM old_nodes
+            WHERE type = {owner} AND name IS NOT NULL""")

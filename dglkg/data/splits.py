@@ -5,7 +5,7 @@ The events may come in batches of whole users, in order, and get the same splits
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Shares(NamedTuple):
 
 
 class Census(NamedTuple):
-    """What must be known of all the events before the first is divided. Arrays have an entry for each node."""
+    """What must be known of all the events before the first is divided. Each array is by node."""
 
     is_active: np.ndarray  # whether a user has a like in any split
     likes: np.ndarray  # how many each user has in training
@@ -71,7 +71,7 @@ def by_census(
 
 
 def date_cuts(
-    count: int, shares: Shares, time_of: Callable[[int], float], rows_before: Callable[[float], int]
+    count: int, shares: Shares, time_of: Callable[[int], float], rows_before: Callable[[float], Any]
 ) -> list[float]:
     """The last moment of training and of validation, among `count` rows that `time_of` gives in order.
 
@@ -88,6 +88,13 @@ def date_cuts(
 
 def by_date(cuts: list[float], times: np.ndarray) -> np.ndarray:
     return np.searchsorted(cuts, times).astype(np.int8)
+
+
+def latest_by_date(events: Events, shares: Shares) -> np.ndarray:
+    """The splits by date of events that are all in memory."""
+    times = np.sort(events["time"][events["liked"]])
+    cuts = date_cuts(len(times), shares, times.item, times.searchsorted) if len(times) else []
+    return by_date(cuts, events["time"])
 
 
 def as_before(events: Events, earlier: np.ndarray) -> np.ndarray:

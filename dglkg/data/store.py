@@ -165,7 +165,7 @@ def fingerprint(
             for extra in extras:
                 add_numbers(split, [extra])
     for column in TIMELINE:
-        if column in columns["events"]:
+        if column in columns.get("events", ()):
             add_numbers("events", [column])
     return state.hexdigest()
 
@@ -179,7 +179,7 @@ def write_manifest(folder: Path, description: Description, summary: dict[str, An
                 yield from (each for each in file.read_row_group(group, columns).to_batches() if len(each))
 
     paths = {name: folder / f"{name}.parquet" for name in ("train", "events")}
-    columns = {name: pq.read_schema(path).names if path.exists() else [] for name, path in paths.items()}
+    columns = {name: pq.read_schema(path).names for name, path in paths.items() if path.exists()}
     identity = fingerprint(batches, sizes(folder), columns, description)
     Manifest(
         folder, "data", identity, {"summary": summary, **description._asdict()}, checksums(folder)

@@ -191,7 +191,7 @@ class _Search:
 
         try:
             # A refit reports the metrics from before it, so it would only cost time.
-            settings: dict[str, Any] = {**self.base.given, **drawn, "refit": False}
+            settings: dict[str, Any] = {**self.base.given, **drawn, "refit": False, "fold_in": False}
             config = type(self.base)(**settings)
             run = self.experiment.train(name, config, self.data, on_epoch)
             valid = (run.progress.result or {})["valid"]

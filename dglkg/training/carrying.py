@@ -13,6 +13,9 @@ from dglkg.data.numbering import encode_relation
 from dglkg.registry import RowKind
 from dglkg.runs.run import read_run
 from dglkg.runs.shards import NUMBERS, TABLE, read_weights, write_tensors
+from dglkg.scoring.lists import Lists
+from dglkg.scoring.queries import VISITOR, Queries
+from dglkg.scoring.scorer import Scorer
 
 NEW = -1  # in place of an old row's number, for something that the earlier data did not have
 
@@ -61,6 +64,43 @@ def old_numbers(old: Dataset, new: Dataset) -> np.ndarray:
         return pd.MultiIndex.from_frame(nodes.assign(repeat=nodes.groupby(["type", "id"]).cumcount()))
 
     return keys(old).get_indexer(keys(new))
+
+
+class Renumbered(Scorer):
+    """An earlier run's scorer, asked about newer data. It is given each user's history as that has it.
+
+    New users are visitors to it, and it never lists a new item.
+    """
+
+    def __init__(self, earlier: Scorer, data: Dataset, numbers: np.ndarray) -> None:
+        super().__init__(earlier.config, data, {})
+        self.earlier, self.shortlist, old = earlier, earlier.shortlist, earlier.data
+        self.old_users, items = np.append(numbers[: data.n_users], VISITOR), numbers[data.catalogue.rows]
+        kept = np.flatnonzero(items != NEW)
+        self.old_columns = np.where(items == NEW, NEW, old.catalogue.columns(items))
+        self.new_columns = np.full(old.n_items + 1, -1)  # The last is for a list's padding.
+        self.new_columns[self.old_columns[kept]] = kept
+        ones = np.ones(len(kept), np.float32)
+        self.to_old = sp.csr_array((ones, (kept, self.old_columns[kept])), (data.n_items, old.n_items))
+
+    def _asked(self, queries: Queries) -> Queries:
+        users, history = self.old_users[queries.users], (queries.history @ self.to_old).sorted_indices()
+        learned = self.earlier.data.history[np.maximum(users, 0)].sign() * (users != VISITOR)[:, None]
+        return Queries(users, history, sp.csr_array(history - history * learned))
+
+    def knows(self, queries: Queries) -> np.ndarray:
+        return self.earlier.knows(self._asked(queries))
+
+    def top(self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
+        old_columns = self.new_columns[:-1]
+        among = (old_columns >= 0) & (True if allowed is None else allowed[old_columns])
+        found = self.earlier.top(self._asked(queries), (excluded @ self.to_old).sorted_indices(), among, k)
+        return Lists(self.new_columns[found.columns], found.scores)
+
+    def score_pairs(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        scores, old = np.full(len(rows), -np.inf, np.float32), self.old_columns[columns]
+        scores[old != NEW] = self.earlier.score_pairs(self._asked(queries), rows[old != NEW], old[old != NEW])
+        return scores
 
 
 def _places(old: Sequence[str], new: Sequence[str]) -> np.ndarray:

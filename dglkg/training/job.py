@@ -12,16 +12,27 @@ import torch
 from dglkg.config import ModelConfig
 from dglkg.data.dataset import Dataset, data_manifest
 from dglkg.distributed.group import Group
-from dglkg.evaluation.evaluating import validation_metrics
+from dglkg.evaluation.evaluating import Evaluation, validation_metrics
+from dglkg.evaluation.protocols import Task
 from dglkg.registry import Weights, model_spec
 from dglkg.runs.claim import promote
-from dglkg.runs.run import HISTORY, NEXT, SELECTION, WORK, Run, seconds_trained_in, settings_begun_in
+from dglkg.runs.run import (
+    HISTORY,
+    NEXT,
+    SELECTION,
+    WORK,
+    Run,
+    read_run,
+    seconds_trained_in,
+    settings_begun_in,
+)
 from dglkg.runs.shards import write_tensors
 from dglkg.storage import checksum, kind_of, link_folder, remove
 from dglkg.training.carrying import Previous
 from dglkg.training.child import call_in_child
 from dglkg.training.staging import StagingRequest, stage
 
+TEST_KS = (10, 20)
 OnEpoch = Callable[[dict[str, Any]], object]
 
 
@@ -122,6 +133,10 @@ class Job:
         if self.selection and (chosen := self.selection.progress.result):
             # These weights have learned from the validation split, so the metrics are from before the refit.
             result |= {"valid": chosen["valid"], "refit": True}
+            if self.config.fold_in:
+                folder = self.selection.folder
+                with self.group.patiently():
+                    result["test"] = self.group.first(lambda: _test_metrics(folder))
             earlier = self.selection.progress.curves(self.config.model).items()
             self.run.progress.inner_runs |= {f"{name}, before the refit": curves for name, curves in earlier}
         self.run.progress.result = result
@@ -145,8 +160,8 @@ def train_in(
     `parts` is a PARTS folder of the same data.
     """
     if resume and "refit" not in config.given and (begun := settings_begun_in(folder)):
-        config = config.model_copy(update={"refit": begun.refit})
-    refit = config.refit and group.first(lambda: _has_validation(source) or _is_refit(folder))
+        config = config.model_copy(update={"refit": begun.refit, "fold_in": begun.fold_in})
+    refit = config.refit and group.first(lambda: _has_any(source, config.refit_splits) or _is_refit(folder))
     selection = None
     if refit and group.first(lambda: kind_of(folder)):
         stored = Run.open(folder)
@@ -173,9 +188,18 @@ def train_in(
     return job.run
 
 
-def _has_validation(source: Dataset | Path) -> bool:
+def _test_metrics(folder: Path) -> dict[str, float]:
+    """A run's metrics as `evaluate` gives them, or none if it has no test split."""
+    run, data, weights = read_run(folder)
+    if not len(data.test):
+        return {}
+    evaluation = Evaluation(Task.of(data, "test"), TEST_KS)
+    return evaluation.metrics(evaluation.ranks(run.spec.scorer(run.config, data, weights)))
+
+
+def _has_any(source: Dataset | Path, splits: tuple[str, ...]) -> bool:
     summary = source.summary() if isinstance(source, Dataset) else data_manifest(source).details["summary"]
-    return summary["interactions"]["valid"] > 0
+    return any(summary["interactions"][split] for split in splits)
 
 
 def _is_refit(folder: Path) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dglkg.config import ModelConfig, TrainConfig
+from dglkg.data import store
 from dglkg.data.dataset import Dataset, as_dataset, data_manifest
 from dglkg.errors import DglkgError, option
 from dglkg.runs.run import DATA_MANIFEST, WORK, Progress, Run
@@ -38,7 +39,7 @@ class StagingRequest:
     folder: Path
     ranks: int
     resume: bool
-    refit: bool  # train on the validation interactions too
+    refit: bool  # train on the settings' `refit_splits` too
     previous: Previous | None  # the run whose weights an update starts from
 
 
@@ -50,9 +51,14 @@ def stage(request: StagingRequest) -> dict[str, Any]:
     # The source's files can stand for the data only while they hold the same splits.
     stored = request.source if isinstance(request.source, Path) and not request.refit else None
     if request.refit:
-        data = data.merged("valid")
+        data = data.merged(*request.config.refit_splits)
     run = _reopen(request, data) if request.resume and kind_of(folder) else _begin(request, data)
+    if DATA_MANIFEST in run.manifest.files and _is_corrected(data, folder):
+        run.manifest.files = {
+            name: sha for name, sha in run.manifest.files.items() if not name.startswith("data/")
+        }
     if run.progress.result:
+        _store_data(run, data, stored)
         return {}
 
     work, plan = folder / WORK, {}
@@ -68,15 +74,27 @@ def stage(request: StagingRequest) -> dict[str, Any]:
         if needs_start and request.previous and spec.row_kinds and (work / START).exists():
             carry_over(request.previous, data, work / START, spec.row_kinds)
     run.commit({})
-    if DATA_MANIFEST not in run.manifest.files:
-        remove(folder / "data")
-        if stored:
-            files = link_folder(data_manifest(stored), folder / "data", is_private=True)
-        else:
-            data.write(folder / "data")
-            files = checksums(folder / "data")
-        run.commit({f"data/{name}": sha for name, sha in files.items()})
+    _store_data(run, data, stored)
     return plan
+
+
+def _is_corrected(data: Dataset, folder: Path) -> bool:
+    """Whether the run's copy of this data differs in what no fingerprint covers, such as a name."""
+    kept = store.read(data_manifest(folder), with_triples=False)
+    return not data.names.equals(kept["names"]) or data.tables != kept["tables"]
+
+
+def _store_data(run: Run, data: Dataset, stored: Path | None) -> None:
+    if DATA_MANIFEST in run.manifest.files:
+        return
+    run.commit({})  # The manifest must not list files that are being replaced.
+    remove(run.folder / "data")
+    if stored:
+        files = link_folder(data_manifest(stored), run.folder / "data", is_private=True)
+    else:
+        data.write(run.folder / "data")
+        files = checksums(run.folder / "data")
+    run.commit({f"data/{name}": sha for name, sha in files.items()})
 
 
 def _begin(request: StagingRequest, data: Dataset) -> Run:

@@ -24,6 +24,7 @@ def train(
     data: Dataset | PathLike,
     out: PathLike,
     *,
+    fold_in: bool = False,
     resume: bool = False,
     overwrite: bool = False,
     on_epoch: OnEpoch | None = None,
@@ -34,6 +35,7 @@ def train(
         config: The model's settings, such as `KGATConfig()`. Their class says which model it is.
         data: A `Dataset`, or a DATA or PARTS folder.
         out: The RUN folder to write.
+        fold_in: Turn on the setting of that name: measure on the test split, then learn from every split.
         resume: Continue the run in `out`, or start it if there is none. A setting that `config` was
             not given keeps its stored value.
         overwrite: Replace the run in `out`. It stays in place until the new one has a checkpoint.
@@ -41,10 +43,13 @@ def train(
             exception that it raises ends the training, which can be resumed.
 
     Returns:
-        `epochs`, `best_epoch`, `loss`, the served weights' `valid` metrics, `seconds` and `device`.
+        `epochs`, `best_epoch`, `loss`, the served weights' `valid` metrics, `seconds` and `device`. After
+        `fold_in`, `valid` and `test` have the metrics from before it.
     """
     if not (isinstance(config, ModelConfig) and hasattr(config, "model")):
         raise DglkgError("train takes a model's settings first, such as KGATConfig(), and then the data")
+    if fold_in or config.fold_in:
+        config = config.model_copy(update={"refit": True, "fold_in": True})
     source = dataset_or_path(data)
     inputs = paths_of(source, paths_in(config))
     if resume:  # A run may be resumed from its own copy of the data.

@@ -1,6 +1,5 @@
 """`update`: bring a run up to date with new data, without training from the start."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +7,16 @@ import numpy as np
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.read.reader import Source
+from dglkg.data.splits import IN_TIME, Shares, latest_by_date
+from dglkg.data.timeline import TRAIN, VALID, is_among, pair_keys
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.evaluating import Evaluation
 from dglkg.evaluation.protocols import Task
 from dglkg.progress import log
+from dglkg.registry import scorer_on
 from dglkg.runs.run import WORK, Run, StoredModel, read_run, settings_begun_in
 from dglkg.storage import PathLike, atomic_folder, remove
-from dglkg.training.carrying import NEW, Previous, old_numbers
+from dglkg.training.carrying import NEW, Previous, Renumbered, old_numbers
 from dglkg.training.job import train_in
 from dglkg.training.train import snapshot, training_folder
 
@@ -32,6 +34,7 @@ def update(
     users: Source | None = None,
     friends: Source | None = None,
     forget_users: Any = None,
+    retire_items: Any = None,
     fold_in: bool = False,
     epochs: int | None = None,
     device: str = "auto",
@@ -47,11 +50,12 @@ def update(
         run: The RUN folder to start from.
         out: The RUN folder to write.
         interactions: New interactions, which may bring new users and items.
-        items: New items, or new names and attributes.
+        items: New items, or names and attributes that replace the old.
         triples: New facts.
         users: New facts about users.
         friends: New pairs of friends.
         forget_users: Users whose ids, rows, facts and interactions the new run must not hold.
+        retire_items: Items that no list may hold again. Their history still teaches.
         fold_in: Also learn from the validation and test splits, for deployment.
         epochs: The most epochs. The default is a few.
         device: "cpu", "cuda", or "auto" for a GPU if there is one.
@@ -63,15 +67,18 @@ def update(
         The result of `train`, with the old run's validation metrics as `valid_before`, and `data`.
     """
     changes = {"interactions": interactions, "items": items, "triples": triples, "users": users}
-    changes |= {"friends": friends, "forget_users": forget_users}
+    lists = {"forget_users": forget_users, "retire_items": retire_items}
+    # These lists hold ids, where every other list holds paths.
+    inputs = [
+        *changes.values(),
+        friends,
+        *(each for each in lists.values() if not isinstance(each, list | tuple)),
+    ]
+    changes |= {"friends": friends, **lists}
     if not fold_in and all(change is None for change in changes.values()):
         raise DglkgError(
             f"there is nothing to update; give {', '.join(map(option, changes))} or {option('fold_in')}"
         )
-    # A list of users to forget holds ids, and every other list holds paths.
-    inputs = [
-        each for each in changes.values() if each is not forget_users or not isinstance(each, list | tuple)
-    ]
     if resume and (begun := settings_begun_in(Path(out))):
         epochs, threads = epochs or getattr(begun, "epochs", None), threads or begun.threads
         device = begun.device if device == "auto" else device
@@ -83,8 +90,8 @@ def update(
     ):
         source = folder / WORK / "updated"
         with group.patiently():
-            plan = group.first(lambda: _write_new_data(read_run(old), changes, fold_in, source))
-        config = config.changed(refit=plan["refit"])
+            plan = group.first(lambda: _write_new_data(read_run(old), changes, source))
+        config = config.changed(refit=fold_in or plan["refit"], fold_in=fold_in)
         done = train_in(folder, config, source, group, resume, previous=Previous(old))
         group.first(lambda: remove(done.folder / WORK))
     result = done.progress.result or {}
@@ -93,44 +100,45 @@ def update(
     return {**result, "valid_before": plan["valid_before"], "data": plan["summary"]}
 
 
-def _write_new_data(old: StoredModel, changes: dict[str, Any], fold_in: bool, folder: Path) -> dict[str, Any]:
+def _write_new_data(old: StoredModel, changes: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Write the data to train on, and measure the old run on its validation split."""
     data = old.data.updated(**changes)
-    for warning in data.warnings:
-        log.warning(warning)
     summary, numbers = data.summary(), old_numbers(old.data, data)
-    if fold_in:
-        data = data.merged("test")
+    for warning in summary.pop("warnings"):
+        log.warning(warning)
     # With no validation split, some new interactions serve as one, and a refit then learns from them too.
-    refit = fold_in or not len(data.valid)
-    if not len(data.valid):
-        data = data.holding_out(_rows_to_check(old.data, numbers[data.train]))
+    if refit := not len(data.valid):
+        data = _with_new_rows_held_out(data, old.data, numbers)
     remove(folder)
     with atomic_folder(folder) as draft:
         data.write(draft)
-    del summary["warnings"]
-    return {"refit": refit, "summary": summary, "valid_before": _validate(old, numbers[data.valid])}
+    return {"refit": refit, "summary": summary, "valid_before": _validate(old, data, numbers)}
 
 
-def _rows_to_check(old: Dataset, pairs: np.ndarray) -> np.ndarray:
-    """A random share of those pairs, given by their old numbers, that are new but join nodes that are not."""
-    keys, old_keys = (each[:, 0].astype(np.int64) * old.n_nodes + each[:, 1] for each in (pairs, old.train))
-    candidates = (pairs != NEW).all(1) & ~np.isin(keys, old_keys)
-    return candidates & (np.random.default_rng(0).random(len(pairs)) < CHECKED_SHARE)
+def _with_new_rows_held_out(data: Dataset, old: Dataset, numbers: np.ndarray) -> Dataset:
+    """Hold out a share of what the old run has not learned: the latest events, or else random pairs."""
+    if data.reading["split_by"] in IN_TIME and "time" in old.timeline:
+        events, learned = data.timeline, old.timeline["time"][old.timeline["split"] == TRAIN].max()
+        is_new = (events["split"] == TRAIN) & (events["time"] > learned)
+        marked = np.zeros(len(events), bool)
+        marked[is_new] = latest_by_date(events.where(is_new), Shares(CHECKED_SHARE, 0.0)) == VALID
+        return data.holding_out_events(marked)
+    pairs = numbers[data.train]
+    candidates = (pairs != NEW).all(1) & ~is_among(pair_keys(*pairs.T), pair_keys(*old.train.T))
+    return data.holding_out(candidates & (np.random.default_rng(0).random(len(pairs)) < CHECKED_SHARE))
 
 
-def _validate(old: StoredModel, pairs: np.ndarray) -> dict[str, float]:
-    """The old run's metrics on these pairs, given by their old numbers, as its training would report them."""
-    run, data, weights = old
-    if not len(pairs):
+def _validate(old: StoredModel, data: Dataset, numbers: np.ndarray) -> dict[str, float]:
+    """The old run's metrics on the new data's validation split, as its training would report them."""
+    run, reported = old.run, (old.run.progress.result or {}).get("valid")
+    if not len(data.valid):
         return {}
-    if np.array_equal(pairs, data.valid) and run.progress.result and run.progress.result["valid"]:
-        return run.progress.result["valid"]
+    if np.array_equal(numbers[data.valid], old.data.valid) and reported:
+        return reported
     k, negatives, users = run.config.validation_protocol
-    task = Task.of(replace(data, valid=np.unique(pairs, axis=0).astype(np.int32)), "valid", limit=users)
-    evaluation = Evaluation(task, [k], negatives)
-    scorer = run.spec.scorer(run.config.changed(device="cpu"), data, weights)
-    return evaluation.metrics(evaluation.ranks(scorer))
+    evaluation = Evaluation(Task.of(data, "valid", limit=users), [k], negatives)
+    scorer = scorer_on("cpu", run.config, old.data, old.weights).for_validation()
+    return evaluation.metrics(evaluation.ranks(Renumbered(scorer, data, numbers)))
 
 
 def _compare(before: dict[str, float], after: dict[str, float]) -> None:

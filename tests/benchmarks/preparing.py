@@ -1,6 +1,6 @@
 """CPU seconds and peak memory of `dglkg prepare` on generated CSV files.
 
-    python -m tests.benchmarks.preparing FOLDER [--triples N] [--interactions N] [--memory SIZE]
+    python -m tests.benchmarks.preparing FOLDER [--triples N] [--interactions N] [--times] [--memory SIZE]
 
 FOLDER keeps the generated files, so that another version of dglkg can be measured on them.
 """
@@ -48,6 +48,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--triples", type=int, default=26_000_000)
     parser.add_argument("--interactions", type=int, default=8_000_000)
+    parser.add_argument("--times", action="store_true", help="give each interaction a second in two years")
     parser.add_argument("--memory")
     given = parser.parse_args()
 
@@ -62,9 +63,11 @@ def main() -> None:
     entities, items, users = nodes * 7 // 10, nodes // 5, nodes * 3 // 10
     ends = {"head": skewed(entities), "relation": skewed(RELATIONS), "tail": skewed(entities)}
     write_csv(triples, given.triples, ends)
-    write_csv(interactions, given.interactions, {"user": skewed(users), "item": skewed(items)})
+    times = {"timestamp": lambda rows: 1_700_000_000 + random.integers(63_000_000, size=rows)}
+    columns = {"user": skewed(users), "item": skewed(items), **(times if given.times else {})}
+    write_csv(interactions, given.interactions, columns)
 
-    tables = ["--triples", triples, "--interactions", interactions]
+    tables = ["--interactions", interactions, *(["--triples", triples] if given.triples else [])]
     output = ["--out", given.folder / "data", "--overwrite"]
     memory = ["--memory", given.memory] if given.memory else []
     idle = measure("-c", "import duckdb, dglkg.cli, dglkg.data.dataset")

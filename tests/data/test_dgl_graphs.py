@@ -49,6 +49,8 @@ def test_node_types_keep_their_ids_apart_and_reversed_edges_are_left_out(tmp_pat
         ("item:z", "has", "genre:0"),
     }
     assert names(data) == {"0": "Noir"} and data.warnings[-1].endswith("bought-by, rev_has")
+    later = data.updated(frame("user item", ["2z"])).updated(triples=frame("head relation tail", ["yr0"]))
+    assert facts(later) == facts(data) | {("item:y", "r", "genre:0")} and names(later) == names(data)
 
 
 def test_several_edge_types_are_events():

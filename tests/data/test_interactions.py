@@ -38,7 +38,7 @@ def test_awkward_ids_stay_distinct():
 @quick
 @given(
     st.lists(st.tuples(st.integers(0, 5), st.integers(0, 9), st.integers(0, 3)), min_size=1, max_size=60),
-    st.sampled_from(["random", "time", "item"]),
+    st.sampled_from(["random", "time", "last", "date", "item"]),
     st.sampled_from(["80/10/10", "2/49/49", "100/0/0"]),
     st.integers(0, 9),
 )
@@ -51,13 +51,13 @@ def test_splits_never_overlap_and_ignore_row_order(rows, split_by, split, seed):
     assert pairs(data) == wanted
     assert len(data.train) + len(data.valid) + len(data.test) == len(wanted)
     assert data.fingerprint == backwards.fingerprint
-    assert split_by == "item" or set(data.train[:, 0]) == set(range(data.n_users))
+    assert split_by in ("item", "date") or set(data.train[:, 0]) == set(range(data.n_users))
     for name in SPLITS:
         array = getattr(data, name)
         assert array.dtype == np.int32 and array.tolist() == sorted(array.tolist())
 
 
-@pytest.mark.parametrize("split_by", ["random", "time"])
+@pytest.mark.parametrize("split_by", ["random", "time", "last", "date"])
 def test_a_split_made_in_batches_equals_one_made_whole(monkeypatch, split_by):
     random = np.random.default_rng(0)
     rows = frame(
@@ -108,7 +108,7 @@ def test_repeats_overlaps_and_newcomers_are_counted():
     train, test = frame("user item", ["ax", "ax", "ay"]), frame("user item", ["ax", "bz", "bz"])
     data = Dataset.from_tables(train, test=test, split="100/0/0")
     assert (pairs(data, "train"), pairs(data, "test")) == ({("a", "x"), ("a", "y")}, {("b", "z")})
-    assert data.dropped == {"repeated_interactions": 2, "in_two_splits": 1}
+    assert (data.summary()["events"], data.dropped) == ({"train": 3, "valid": 0, "test": 3}, {})
     assert {f"{kind} seen only in validation or test: 1" for kind in ("users", "items")} < set(data.warnings)
 
 
@@ -151,14 +151,13 @@ def test_a_time_split_holds_out_the_latest(times, date_format):
         (["01/02/2024", "03/04/2024"], "row 1.*day-first or month-first.*--date-format"),
         (["2024-01-02", "soon"], "row 2: the timestamp 'soon'"),
         (["1", "soon"], "row 2: the timestamp 'soon'"),
-        (["1", None], "row 2.*empty"),
     ],
 )
-def test_unclear_times_stop_a_time_split_only(times, message):
+def test_unclear_times_are_refused_unless_the_column_is_left_out(times, message):
     rows = frame("user item", ["ua", "ub"]).assign(date=times)
     with pytest.raises(DglkgError, match=message):
-        Dataset.from_tables(rows, split_by="time")
-    assert len(pairs(Dataset.from_tables(rows))) == 2
+        Dataset.from_tables(rows)
+    assert len(pairs(Dataset.from_tables(rows, columns={"timestamp": "none"}))) == 2
 
 
 def test_zero_labels_are_not_interactions():
@@ -172,7 +171,7 @@ def test_zero_labels_are_not_interactions():
     ("min_rating", "kept", "dropped"),
     [
         (None, "abd", {"zero_rating": 1}),
-        (0, "abc", {"no_rating": 1}),
+        (0, "abcd", {}),
         (3.5, "a", {"below_min_rating": 2, "no_rating": 1}),
     ],
 )

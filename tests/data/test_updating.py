@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 from dglkg.data.dataset import SPLITS, Dataset
@@ -61,7 +63,7 @@ def test_held_out_rows_stay_and_a_low_rating_takes_a_row_back():
     )
     assert pairs(later, "train") == pairs(data, "train") - {regretted} | {("0", "new")}
     assert [pairs(later, split) for split in SPLITS[1:]] == [pairs(data, split) for split in SPLITS[1:]]
-    assert later.dropped.items() >= {"already_held_out": 1, "withdrawn": 1}.items()
+    assert later.dropped == {"below_min_rating": 2, "rerated": 1}
     with pytest.raises(DglkgError, match="leave out --seed"):
         data.updated(rows, seed=1)
 
@@ -92,6 +94,76 @@ def test_a_forgotten_user_is_in_no_file(tmp_path):
         assert pairs(later, split) == {pair for pair in pairs(data, split) if pair[0] == "zed"}
     assert "ann" not in (tmp_path / "data" / "manifest.json").read_text()
     assert later.warnings[-1] == "users to forget who are not in the data: 1"
+
+
+def test_an_erasure_lasts_and_one_that_matches_nobody_fails(tmp_path):
+    log = frame(
+        "user item time", [(user, item, 10**9 + item) for user in ("ann", "zed") for item in range(5)]
+    )
+    about = {
+        "users": frame("user town", [("ann", "Hidden")]),
+        "friends": frame("user friend", [("zed", "ann")]),
+    }
+    data = Dataset.from_tables(log, **about, user_attributes="town").updated(forget_users=["ann"])
+    again = reloaded(data, tmp_path / "data").updated(log, **about)
+    assert again.fingerprint == data.fingerprint == again.updated(forget_users=["ann"]).fingerprint
+    assert again.dropped == {"rows_of_forgotten_users": 5, "already_taken": 5}
+    stored = [pd.read_parquet(path).astype(str) for path in (tmp_path / "data").glob("*.parquet")]
+    assert not any(table.isin(["ann", "Hidden"]).any(axis=None) for table in stored)
+
+    grown = pd.concat([log, frame("user item time", [("ann", 1, 10**9 + 9)])])
+    assert pairs(again.updated(grown)) == pairs(data) | {("ann", "1")}
+    with pytest.raises(DglkgError, match="no user to forget.*'anne'"):
+        data.updated(forget_users=["anne"])
+
+
+def test_ids_that_format_2_stored_with_a_point_still_match():
+    data = Dataset.from_tables(frame("user item", ["1a", "2a"]), split="100/0/0")
+    data = replace(data, ids=pa.array(["1.0", "2.0", "a"], data.ids.type), reading={})
+    assert pairs(data.updated(frame("user item", ["2b"]), forget_users=[1])) == {("2.0", "a"), ("2.0", "b")}
+
+
+def test_a_new_row_replaces_the_values_in_its_columns():
+    items = frame("item name genre price", [("a", "Old", "x|y", 1), ("b", "Bee", "y", 2)])
+    data = Dataset.from_tables(frame("user item", ["ua"]), items=items, attributes="genre,price")
+    later = data.updated(items=frame("item genre", [("a", "z"), ("b", "")])).updated(
+        items=frame("item name", [("a", "?"), ("a", "New"), ("a", "New"), ("a", "Damaged")]),
+        retire_items=["b"],
+    )
+    assert facts(later) == {
+        ("item:a", "genre", "genre:z"),
+        ("item:a", "price", "price:1"),
+        ("item:b", "price", "price:2"),
+    }
+    assert names(later).items() >= {"a": "New", "b": "Bee"}.items()
+    assert later.updated(items=items).is_retired.tolist() == [False, True]
+
+
+def test_the_parts_of_a_long_table_add_up():
+    parts = [frame("item tag", ["ax", "ay", "bx"]), frame("item tag", ["az"])]
+    assert len(Dataset.from_tables(frame("user item", ["ua"]), items=parts, attributes="tag").triples) == 4
+
+
+@pytest.mark.parametrize(
+    "stored", sorted(VERSION_1.parents[1].glob("v*/data")), ids=lambda path: path.parent.name
+)
+def test_deriving_a_stored_data_set_again_changes_nothing(stored):
+    data = Dataset.load(stored)
+    again = data.updated().updated()
+    assert sorted(nodes(again)) == sorted(nodes(data))
+    assert (facts(again), names(again)) == (facts(data), names(data))
+    assert [extras(again, split) for split in SPLITS] == [extras(data, split) for split in SPLITS]
+
+
+def test_a_log_that_format_2_took_is_known_when_it_comes_again():
+    data = Dataset.load(VERSION_1.parents[1] / "v2" / "data")
+    rows = [
+        (*pair, event, time) for split in SPLITS for pair, (_, event, time) in extras(data, split).items()
+    ]
+    log = frame("user item event time", rows).assign(rating=5)
+    for _ in range(2):
+        data = data.updated(log)
+        assert sum(data.summary()["events"].values()) == len(log) == data.dropped["already_taken"]
 
 
 def test_version_1_finds_its_attributes_by_its_relations():

@@ -53,7 +53,6 @@ def test_a_pair_has_its_strongest_event_and_its_earliest_time():
         "ignored_event": 2,
         "cancelling_event": 2,
         "cancelled": 2,
-        "repeated_interactions": 2,
     }
     with pytest.raises(DglkgError, match="events 'search'.*does not list"):
         Dataset.from_tables(EVENTS, event_weights={"view": 1, "cart": 1, "buy": 1, "return": 0})
@@ -61,7 +60,7 @@ def test_a_pair_has_its_strongest_event_and_its_earliest_time():
 
 def test_events_without_weights_are_kept_and_pointed_out():
     data = Dataset.from_tables(EVENTS[:3], split="100/0/0")
-    assert data.weights().tolist() == [1] and len(data.event_names) == 3
+    assert data.weights() == pytest.approx([1 + np.log(3)]) and len(data.event_names) == 3
     assert "--event-weights" in data.warnings[0]
 
 
@@ -69,11 +68,10 @@ def test_a_weight_column():
     rows = frame("user item weight", [("u", "a", "2,5"), ("u", "a", 1), ("u", "b", 0), ("v", "a", 7)])
     data = Dataset.from_tables(rows, split="100/0/0")
     assert (data.weights().tolist(), data.dropped["zero_weight"]) == ([2.5, 7], 1)
-    assert Dataset.from_tables(rows, columns={"weight": "none"}, split="100/0/0").weights().tolist() == [
-        1,
-        1,
-        1,
-    ]
+    assert (
+        Dataset.from_tables(rows[1:], columns={"weight": "none"}, split="100/0/0").weights().tolist()
+        == [1] * 3
+    )
     parcels = rows.assign(weight="2 kg")
     assert "no weights were kept" in Dataset.from_tables(parcels).warnings[0]
     with pytest.raises(DglkgError, match="row 1: the weight '2 kg'"):

@@ -36,7 +36,7 @@ def test_data_and_parts_open_whole(folder):
     for path in [folder / "data", *folder.glob("parts*")]:
         data, manifest = dglkg.Dataset.load(path), Manifest.read(path, "data", "parts")
         manifest.verify()
-        assert data.summary() == recorded(folder)["summary"]
+        assert data.summary().items() >= recorded(folder)["summary"].items()
         assert data.fingerprint == manifest.fingerprint
     edges = []
     for part in (Part.load(path, Sizes.of(data)) for path in folder.glob("parts/part-*")):

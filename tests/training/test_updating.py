@@ -142,13 +142,66 @@ def test_an_update_with_no_validation_split_is_measured_on_new_rows_that_it_held
     checked = pd.DataFrame(np.array(held_out[0].ids.to_pylist())[held_out[0].valid], columns=["user", "item"])
     assert 0 < len(checked) == len(checked.merge(late)) < len(late)
 
-    def recall(run):
-        listed = dglkg.load(run).recommend(checked["user"].unique(), 20)
-        return checked.merge(listed, how="left")["rank"].notna().groupby(checked["user"]).mean().mean()
-
     given = dglkg.Dataset.from_tables(
         pd.concat([pairs, checked]).drop_duplicates(keep=False), split="100/0/0"
     )
     dglkg.train(Run.open(tmp_path / "old").config, given, tmp_path / "plain")
-    assert result["valid_before"]["recall@20"] == pytest.approx(recall(tmp_path / "old"))
-    assert result["valid"]["recall@20"] == pytest.approx(recall(tmp_path / "plain"))
+    known = set(pairs.drop(late.index)["item"])
+    histories = pd.concat([pairs, checked]).drop_duplicates(keep=False).groupby("user")["item"].agg(set)
+
+    def recall(model, with_history):
+        listed = pd.concat(
+            model.recommend(user, 20, liked=sorted(histories[user] & known) if with_history else None)
+            for user in checked["user"].unique()
+        )
+        return checked.merge(listed, how="left")["rank"].notna().groupby(checked["user"]).mean().mean()
+
+    assert result["valid_before"]["recall@20"] == pytest.approx(recall(dglkg.load(tmp_path / "old"), True))
+    assert result["valid"]["recall@20"] == pytest.approx(recall(dglkg.load(tmp_path / "plain"), False))
+
+
+def dated_log(users=40, each=12, start=0, seed=0):
+    random = np.random.default_rng(seed)
+    rows = [(f"u{user}", f"i{random.integers(24)}") for user in range(users) for _ in range(each)]
+    return pd.DataFrame(rows, columns=["user", "item"]).assign(
+        time=10**9 + start + random.permutation(len(rows))
+    )
+
+
+@pytest.mark.parametrize("model", ["kgat", "hybrid", "itemknn"])
+def test_a_training_that_folds_in_is_measured_first_and_then_learns_everything(model, tmp_path):
+    data = dglkg.Dataset.from_tables(dated_log())
+    plain = dglkg.train(small(model), data, tmp_path / "plain")
+    folded = dglkg.train(small(model), data, tmp_path / "folded", fold_in=True)
+    assert folded["valid"] == plain["valid"]
+    assert folded["test"] == pytest.approx(dglkg.load(tmp_path / "plain").evaluate()["metrics"])
+    assert dglkg.Dataset.load(tmp_path / "folded").summary()["events"] == {
+        "train": 480,
+        "valid": 0,
+        "test": 0,
+    }
+    assert dglkg.train(small(model), data, tmp_path / "folded", resume=True) == folded
+
+    # The next night is checked on its own latest rows, and then learned whole.
+    night = dated_log(users=45, each=3, start=1000, seed=1).replace("i0", "new")
+    for old in ("folded", "plain"):
+        result = dglkg.update(tmp_path / old, tmp_path / f"after-{old}", interactions=night, epochs=1)
+        assert result["valid_before"].keys() == result["valid"].keys() != set()
+    assert dglkg.Dataset.load(tmp_path / "after-folded").summary()["events"]["train"] == 480 + 135
+
+
+def test_a_resumed_update_takes_a_corrected_name(runs, tmp_path):
+    for name in ("Flim", "Film"):
+        items = pd.DataFrame({"item": ["i1"], "title": [name]})
+        dglkg.update(runs["kgat"], tmp_path / "new", items=items, epochs=1, resume=True)
+    assert dglkg.load(tmp_path / "new").recommend(liked=["i2"], candidates=["i1"])["name"].tolist() == [
+        "Film"
+    ]
+
+
+def test_no_one_row_can_drown_the_others(tmp_path):
+    dglkg.train(dglkg.WalkConfig(), demo_catalogue(), tmp_path / "old")
+    bulk = pd.DataFrame({"user": ["u1"], "item": ["f300"], "weight": [1e6]})
+    result = dglkg.update(tmp_path / "old", tmp_path / "new", interactions=bulk)
+    assert 5 < dglkg.Dataset.load(tmp_path / "new").weights().max() <= 10
+    assert result["valid"]["ndcg@20"] > 0.99 * result["valid_before"]["ndcg@20"]

@@ -1,243 +1,140 @@
-"""Choose how the log is split, and write its events and each split's pairs.
+"""Choose how the database's table `events` is split, at first and in an update."""
 
-Memory holds arrays with an entry for each user or item. The events pass through in batches.
-"""
-
-from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from dglkg.data import splits, store
+from dglkg.data import splits
 from dglkg.data.build import Build
 from dglkg.data.columns import column_option
-from dglkg.data.database import Database
-from dglkg.data.events.log import AS_GIVEN, OLDER_FORMAT
-from dglkg.data.events.meaning import COUNTS
-from dglkg.data.numbering import Catalogue
+from dglkg.data.database import Database, double
 from dglkg.data.splits import IN_TIME, Census, Divide, Shares
-from dglkg.data.timeline import LEAST_DATE, SPLITS, TRAIN, VALID, Events, Tally, whole_users
+from dglkg.data.timeline import LEAST_DATE, TEST, TRAIN, VALID, Events
 from dglkg.errors import DglkgError, option
 
-# A split by date needs users who were there before it and came back after: this share of all who ever came
-# back, or this many.
-RETURNING_SHARE, RETURNING_USERS = 0.2, 1_000
-NEW_ITEM_SHARE = 0.9  # A given test that has this share of its rows on new items is a test of new items.
+# A split by date needs users with events on both sides of it: a fifth of those who ever came back, but no
+# fewer than the first number here, and no more than the second.
+ACROSS_SHARE, ACROSS_USERS = 0.2, (10, 1_000)
+NEW_ITEM_SHARE = 0.9  # A given test with this share of its rows on new items is a test of new items.
 
 
-def write_events(build: Build, catalogue: Catalogue, folder: Path) -> Tally:
-    database = build.database
-    _sort_events(build, folder)
-    columns = database.columns_of("events")
-    census = Census.of((events for events, _ in _batches(database, store.TIMELINE)), *catalogue)
-    divide, cuts = _divider(build, census)
-    has_one_source = f"count(DISTINCT source) = count(DISTINCT split) AND min(source) > {OLDER_FORMAT}"
-    is_in_splits = (
-        {*columns} <= {"user", "item", "time", "split", "was", "source"}
-        and not census.has_repeats
-        and not (folder / "ignored.parquet").exists()
-        and database.value(f"SELECT {has_one_source} FROM events") is not False
-    )
-    present = {
-        "weight": "strength" in columns or census.has_repeats,
-        "event": "kind" in columns,
-        "time": "time" in columns,
-    }
-    schema = store.schema_of("train", [name for name in present if present[name]])
+class Plan(NamedTuple):
+    """How to split the events that no table of the user's holds out. With neither field, none is moved."""
 
-    tally, is_trained, is_liked = Tally(), *np.zeros((2, catalogue.node_range.stop), bool)
-    with ExitStack() as held:
-        write_log, *write_splits = (
-            held.enter_context(store.writer(folder, name, schema if name in SPLITS else None))
-            for name in ("events", *SPLITS)
-        )
-        for events, table in _batches(database, columns):
-            if present["weight"]:
-                events = Events({**events.columns, "strength": np.array(events["strength"])})
-            events = _divided(events, table["was"].fill_null(-1).to_numpy(), divide, cuts)
-            tally.add(events)
-            for number, (pairs, write) in enumerate(zip(events.pairs_by_split(), write_splits, strict=True)):
-                write({"user": pairs.rows[:, 0], "item": pairs.rows[:, 1], **pairs.extras})
-                (is_liked if number else is_trained)[pairs.rows] = True
-            if not is_in_splits:
-                write_log({name: table[name] for name in columns if name != "was"} | dict(events.columns))
-    database.run("DROP TABLE events")
-    _check(build, tally, np.split(is_liked & ~is_trained, [catalogue.first_node]))
-    return tally
+    divide: Divide | None = None
+    cuts: list[float] | None = None  # for a split by date
+
+    def apply(self, events: Events, earlier: np.ndarray) -> Events:
+        """These events in their splits. `earlier` has the split that each had before an update, or -1."""
+        is_free, found = events["split"] == TRAIN, events["split"].copy()
+        undone_in = events["undone_in"]
+        if self.cuts:
+            found[is_free] = splits.by_date(self.cuts, events["time"][is_free])
+            # A return after a cut must not reach back and change what was trained on.
+            undone_in = np.maximum(undone_in, splits.by_date(self.cuts, events["undone_at"]))
+        elif self.divide:
+            found[is_free] = self.divide(free := events.where(is_free))
+            if (earlier >= 0).any():
+                found[is_free] = splits.moved_forward(free, found[is_free], earlier[is_free])
+        elif (earlier > TRAIN).any():
+            found[is_free] = splits.as_before(events, earlier)[is_free]
+        return events.in_splits(found, undone_in)
 
 
-def _sort_events(build: Build, folder: Path) -> None:
-    """Make the table `events`, by node numbers and in order. Rows that count for nothing are only stored."""
-    database = build.database
-    judged = database.columns_of("judged")
-    given = [name for name in ("split", "source", *AS_GIVEN, "untimed") if name in judged]
-    columns = ", ".join(
-        dict.fromkeys(["was", *given, *(name for name in store.TIMELINE[2:] if name in judged)])
-    )
-    order = [
-        "1",
-        *({"time"} & {*given}),
-        "2",
-        *(["row"] if {*given} - {"split", "source", "time"} else ["split"]),
-    ]
-    database.run(f"""
-        CREATE TABLE events AS SELECT users.number AS user, items.number AS item, {columns} FROM judged
-        JOIN users ON users.old = user JOIN items ON items.old = item WHERE {COUNTS} ORDER BY {", ".join(order)}""")
-    if database.count("events") < database.count("log"):
-        ignored = f"""
-            SELECT all_users.id AS user, all_items.id AS item, {", ".join(given)} FROM verdicts
-            JOIN all_users ON all_users.number = user JOIN all_items ON all_items.number = item
-            WHERE NOT ({COUNTS} AND user IN (SELECT old FROM users) AND item IN (SELECT old FROM items))
-            ORDER BY row, 2"""
-        store.write_all(folder, "ignored", database.batches(ignored))
-    database.run("DROP TABLE log; DROP TABLE all_users; DROP TABLE all_items")
-
-
-def _batches(database: Database, wanted: tuple[str, ...] | list[str]) -> Iterator[tuple[Events, pa.Table]]:
-    columns = [name for name in database.columns_of("events") if name in wanted]
-    for table in whole_users(database.batches(f"SELECT {', '.join(columns)} FROM events")):
-        yield Events({name: table[name].to_numpy() for name in store.TIMELINE if name in columns}), table
-
-
-def _divided(events: Events, earlier: np.ndarray, divide: Divide | None, cuts: list[float] | None) -> Events:
-    """The events in their splits. `earlier` has the split that each had before an update, or -1."""
-    is_free, found = events["split"] == TRAIN, events["split"].copy()
-    free, undone_in = events.where(is_free), events["undone_in"]
-    if cuts:
-        found[is_free] = splits.by_date(cuts, free["time"])
-        # A return after a cut must not reach back and change what was trained on.
-        undone_in = np.maximum(undone_in, splits.by_date(cuts, events["undone_at"]))
-    elif divide is None:
-        found[is_free] = splits.as_before(events, earlier)[is_free]
-    elif (earlier < 0).all():
-        found[is_free] = divide(free)
-    else:
-        found[is_free] = splits.moved_forward(free, divide(free), earlier[is_free])
-    return events.in_splits(found, undone_in)
-
-
-def _divider(build: Build, census: Census) -> tuple[Divide | None, list[float] | None]:
-    """How to divide the training table's events, or else the cuts of a split by date. With neither, they stay."""
+def plan_split(build: Build, census: Census) -> Plan:
+    """The plan that the options or the data call for. Its method is remembered."""
     database, options, previous = build.database, build.options, build.inputs.previous
-    columns, given = database.columns_of("events"), build.findings["given_splits"]
+    columns = database.columns_of("events")
     likes = f"events WHERE split = {TRAIN}" + (" AND liked" if "liked" in columns else "")
     method = "date" if options.dates() else options.split_by
+    if "valid" in build.findings["given_splits"] or not database.has_rows(likes):
+        build.findings["split_by"] = "random"
+        return Plan()
     if method in IN_TIME and "time" not in columns:
-        if not previous and "valid" not in given:
+        if not previous:
             raise DglkgError(
-                f"{option('split_by', method)} needs a timestamp column, and {build.origin('train')} has none; "
-                f"name it with {column_option('timestamp')}"
+                f"{option('split_by', method)} needs a timestamp column, and {build.origin('train')} has "
+                f"none; name it with {column_option('timestamp')}"
             )
         method = "random"
-    if previous or "valid" in given or not database.has_rows(likes):
-        method = method or "random"
-    build.findings["split_by"] = method = method or _suitable_method(build, likes)
-    if "valid" in given or not database.has_rows(likes):
-        return None, None
-    if (dates := options.dates()) and not previous:
-        cuts = np.nextafter(dates, -np.inf).tolist()
-        # Updates move the cuts forward, and keep the shares that these dates gave.
-        after = [
-            database.count(f"{likes} AND time > '{cut!r}'::DOUBLE") / database.count(likes) for cut in cuts
-        ]
-        build.findings["split"] = f"{1 - after[0]}/{after[0] - after[1]}/{after[1]}"
-        return None, cuts
+    method = build.findings["split_by"] = method or ("random" if previous else _suitable_method(build, likes))
+    if dates := options.dates():
+        # Updates will move the cuts forward, and keep the shares that these dates gave.
+        train, before_test = (_rows_before(database, likes, date) / database.count(likes) for date in dates)
+        build.findings["split"] = f"{train}/{before_test - train}/{1 - before_test}"
+        return Plan(cuts=np.nextafter(dates, -np.inf).tolist())
 
-    shares = options.shares()._replace(test=0.0) if "test" in given else options.shares()
-    if previous:
-        if method not in IN_TIME or not (previous.is_split_in_time or given):
-            return None, None
-        # A split that was folded into training stays so.
-        shares = Shares(
-            *(share if len(getattr(previous, name)) else 0.0 for name, share in shares._asdict().items())
-        )
+    shares = _shares(build, method)
     if not any(shares):
-        return None, None
-    if method == "date":
-        cuts = _date_cuts(database, likes, shares)
-        for split in (
-            TRAIN,
-            VALID,
-        ):  # No cut moves back, or a model would be measured on what it has learned.
-            latest = database.value(f"SELECT max(time) FROM events WHERE split = {TRAIN} AND was <= {split}")
-            cuts[split] = max(cuts[split], -np.inf if latest is None else latest)
-        return None, cuts
+        return Plan()
+    if method != "date":
+        return Plan(splits.by_census(method, census, shares, options.seed, partial(_on_disk, database)))
+    # No cut moves back, or a run that is updated would be measured on what it has learned.
+    latest = f"SELECT coalesce(max(time), '-inf') FROM events WHERE split = {TRAIN} AND was <= "
+    earliest_cuts = [database.value(f"{latest}{split}") for split in (TRAIN, VALID)]
+    return Plan(cuts=np.maximum(_date_cuts(database, likes, shares), earliest_cuts).tolist())
 
-    def on_disk(size: int) -> np.ndarray:
-        return np.asarray(np.memmap(database.new_file(), np.uint32, "w+", shape=size + 1))[:size]
 
-    return splits.by_census(method, census, shares, options.seed, on_disk), None
+def _shares(build: Build, method: str) -> Shares:
+    """The shares to hold out anew."""
+    (valid, test), previous = build.options.shares(), build.inputs.previous
+    has_given_test = "test" in build.findings["given_splits"]
+    if previous is None:
+        return Shares(valid, 0.0 if has_given_test else test)
+    if method not in IN_TIME or not (previous.is_split_in_time or has_given_test):
+        return Shares(0.0, 0.0)
+    held = np.unique(previous.timeline["split"])  # A split that was folded into training stays so.
+    return Shares(valid if VALID in held else 0.0, test if TEST in held and not has_given_test else 0.0)
 
 
 def _suitable_method(build: Build, likes: str) -> str:
     """The split that is most like the use that a model will be put to."""
     database = build.database
-    if "test" in build.tables:
-        new = f"SELECT avg((item NOT IN (SELECT item FROM {likes}))::INT) FROM events WHERE split > {VALID}"
-        if (database.value(new) or 0) >= NEW_ITEM_SHARE:
-            return "item"
+    is_new = f"SELECT avg((item NOT IN (SELECT item FROM {likes}))::INT) FROM events WHERE split = {TEST}"
+    if "test" in build.tables and (database.value(is_new) or 0) >= NEW_ITEM_SHARE:
+        return "item"
     if "time" not in database.columns_of("events"):
         return "random"
-    [(first, last)] = database.rows(f"SELECT min(time), max(time) FROM {likes}")
+    [(first, last)] = database.rows("SELECT min(time), max(time) FROM events")
     if first == last:
         return "random"
-    shares = build.options.shares()
-    cut = _date_cuts(database, likes, shares if any(shares) else Shares(0.1, 0.0))[TRAIN]
-    [(came_back, across, from_the_start)] = database.rows(f"""
-        SELECT count(*), count(*) FILTER (last > '{cut!r}'::DOUBLE), count(*) FILTER (first = '{first!r}'::DOUBLE)
+    shares = _shares(build, "date")
+    cut = double(_date_cuts(database, likes, shares if any(shares) else Shares(0.1, 0.0))[TRAIN])
+    [(users, came_back, across, from_the_start)] = database.rows(f"""
+        SELECT count(*), count(*) FILTER (first < last), count(*) FILTER (last > {cut}),
+            count(*) FILTER (first = {double(first)})
         FROM (SELECT min(time) AS first, max(time) AS last FROM {likes} GROUP BY user)
-        WHERE first < last AND first <= '{cut!r}'::DOUBLE""")
-    # Times that count from the start for each user say nothing of who came first.
-    is_own_order = last < LEAST_DATE and from_the_start > came_back / 2
-    return (
-        "date" if across >= min(RETURNING_SHARE * came_back, RETURNING_USERS) and not is_own_order else "time"
-    )
+        WHERE first <= {cut}""")
+    if last < LEAST_DATE and from_the_start > users / 2:  # Each user's times count from their own start.
+        return "time"
+    if not came_back:  # Then nobody has a latest event to hold out.
+        return "date" if users >= ACROSS_USERS[0] else "time"
+    return "date" if across >= np.clip(ACROSS_SHARE * came_back, *ACROSS_USERS) else "time"
 
 
 def _date_cuts(database: Database, likes: str, shares: Shares) -> list[float]:
-    def rows_before(time: float) -> int:
-        return database.count(f"{likes} AND time < '{time!r}'::DOUBLE")
+    time_of, rows_before = (partial(function, database, likes) for function in (_time_of, _rows_before))
+    return splits.date_cuts(database.count(likes), shares, time_of, rows_before)
 
-    return splits.date_cuts(database.count(likes), shares, partial(_time_of, database, likes), rows_before)
+
+def _rows_before(database: Database, likes: str, time: float) -> int:
+    return database.count(f"{likes} AND time < {double(time)}")
 
 
 def _time_of(database: Database, likes: str, place: int) -> float:
     """The time at a place in the sorted times. Narrowing a histogram takes a few passes, and no sort."""
     [(low, high)] = database.rows(f"SELECT min(time), max(time) FROM {likes}")
     while low < high:
-        start, stop = (f"'{end!r}'::DOUBLE" for end in (low, high))
-        for low, high, count in database.rows(f"""
-            SELECT min(time), max(time), count(*) FROM {likes} AND time BETWEEN {start} AND {stop}
-            GROUP BY floor((time - {start}) / ({stop} - {start}) * 8192) ORDER BY 1"""):  # noqa: B007
-            if place < count:
-                break
-            place -= count
+        bins = database.rows(f"""
+            SELECT min(time), max(time), count(*) FROM {likes}
+            AND time BETWEEN {double(low)} AND {double(high)}
+            GROUP BY floor((time - {double(low)}) / {double(high - low)} * 8192) ORDER BY 1""")
+        before = np.cumsum([0] + [count for *_, count in bins])
+        chosen = np.searchsorted(before, place, "right") - 1
+        (low, high, _), place = bins[chosen], place - before[chosen]
     return low
 
 
-def _check(build: Build, tally: Tally, only_held_out: list[np.ndarray]) -> None:
-    options, method = build.options, build.findings["split_by"]
-    if build.is_addition or "train" not in build.tables:
-        return
-    if not tally.likes["train"]:
-        why = ", ".join(f"{reason}: {count:,}" for reason, count in build.report.dropped.items())
-        why = "all come after the first date" if any(tally.likes.values()) and options.dates() else why
-        raise DglkgError(
-            f"{build.origin('train')} leaves no interactions to train on ({why or 'it has no rows'}); check "
-            f"the table, {option('min_rating')}, {option('event_weights')} and {option('min_count')}"
-        )
-    if method in IN_TIME and "valid" not in build.tables:
-        for split, wanted in zip(SPLITS[1:], options.dates() or options.shares(), strict=True):
-            if wanted and not tally.likes[split]:
-                build.report.warnings.append(
-                    f"the {split} split is empty, since no event is late enough for it"
-                )
-    # Newcomers are what a split by date or by item is meant to hold.
-    for role, nodes, expected_in in zip(
-        ("users", "items"), only_held_out, (["date"], ["date", "item"]), strict=True
-    ):
-        if method not in expected_in:
-            build.report.warn(nodes.sum(), f"{role} seen only in validation or test")
+def _on_disk(database: Database, size: int) -> np.ndarray:
+    return np.asarray(np.memmap(database.new_file(), np.uint32, "w+", shape=size + 1))[:size]

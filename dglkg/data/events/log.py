@@ -131,7 +131,8 @@ def _drop_repeated_files(database: Database, earlier: str, cells: str, time: str
             coalesce(min(time), '-inf') AS first, coalesce(max(time), 'inf') AS last
         FROM keyed GROUP BY source""")
     rivals = f"""(FROM spans WHERE {earlier}) AS a JOIN spans AS b
-        ON a.source < b.source AND b.is_new AND a.split = b.split AND a.first <= b.last AND b.first <= a.last"""
+        ON a.source < b.source AND b.is_new AND a.split = b.split
+        AND a.first <= b.last AND b.first <= a.last"""
     if not database.has_rows(rivals):
         return 0
     rows_within = """(
@@ -146,7 +147,8 @@ def _drop_repeated_files(database: Database, earlier: str, cells: str, time: str
         ) ON older = a.source AND newer = b.source
         -- A row or so in common is chance, as where a log was cut between two equal rows.
         WHERE shared = least(a.size, b.size) OR shared > greatest(1, least(a.size, b.size) / 1000);
-        CREATE OR REPLACE TABLE repeating AS SELECT a.source AS older, a.is_new, b.source AS newer FROM suspects
+        CREATE OR REPLACE TABLE repeating AS
+        SELECT a.source AS older, a.is_new, b.source AS newer FROM suspects
         WHERE shared >= {NEARLY_ALL} * {rows_within.format("a", "b")}
             OR (a.is_timed AND shared >= {NEARLY_ALL} * {rows_within.format("b", "a")})""")
     # Stored files have no rows in common any more, so their copies add up. New ones may repeat each other.

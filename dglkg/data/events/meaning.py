@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Mapping
 
+import numpy as np
+
 from dglkg.data.build import Build
-from dglkg.data.database import Database, literal
+from dglkg.data.database import Database, double, literal
 from dglkg.data.events.log import NEW_ROWS
-from dglkg.data.timeline import NEVER
 from dglkg.errors import DglkgError, option
 
 MAX_EVENTS = 50  # an event column with more values than this holds something else, such as concerts
@@ -48,16 +49,16 @@ COUNTS = f"verdict < {VERDICT['zero_label']}"
 
 
 def judge(build: Build) -> list[str]:
-    """Make the view `judged`, which adds to each row of `log` its `verdict` and the columns of `Events`.
+    """Make the view `verdicts`, which adds each row's `verdict`, `amount`, `strength` and `kind` to `log`.
 
-    Its `undone_in` is the split of the table that the undoing row came from. Returns the names of the kinds
-    of event, from the weakest to the strongest.
+    Returns the names of the kinds of event, from the weakest to the strongest.
     """
     database, columns = build.database, build.database.columns_of("log")
     weights = _event_weights(build) if "event" in columns else {}
     names = [name or PLAIN_EVENT for name, weight in weights.items() if weight > 0]
     names = [] if names == [PLAIN_EVENT] else list(dict.fromkeys(names))
     derived = {"verdict": _verdict(build, columns, weights)}
+    derived["amount"] = f"({_amount(weights) if 'quantity' in columns else 'NULL'})::DECIMAL(38, 6)"
     factors = [_tamed_weight(database)] if "weight" in columns else []
     if weights and build.options.event_weights:
         factors.append(_by_event({name: max(weight, 0) for name, weight in weights.items()}, 1))
@@ -77,15 +78,11 @@ def judge(build: Build) -> list[str]:
             warning and f"{build.origin('train')}: {warning.format(event_weights=option('event_weights'))}"
         )
         build.report.drop(reason, counts.get(VERDICT[reason], 0), warning)
-    if database.has_rows(f"verdicts WHERE verdict > 0 AND {COUNTS}"):
-        _undo(build, columns, weights)
-    else:
-        database.run("CREATE VIEW judged AS FROM verdicts")
     return names
 
 
 def _event_weights(build: Build) -> dict[str, float]:
-    """Each event's weight, the lightest first. Among equals, the rarer an event, the stronger it is taken to be."""
+    """Each event's weight, the lightest first. Among equals, the rarer is taken to be the stronger."""
     given, origin = build.options.event_weights, build.origin("train")
     found = build.database.column(f"""
         SELECT min(coalesce(event, '')) AS name FROM log GROUP BY lower(coalesce(event, ''))
@@ -102,8 +99,8 @@ def _event_weights(build: Build) -> dict[str, float]:
     if not given and not build.is_addition and (len(found) > 1 + ("" in found) or min(usual.values()) <= 0):
         as_read = ",".join(f"{name}={weight:g}" for name, weight in weights.items())
         build.report.warnings.append(
-            f"{origin}: events were weighed as in {option('event_weights', as_read)}, where 0 ignores one and "
-            "-1 takes back what came before; give that with other numbers to change it"
+            f"{origin}: events were weighed as in {option('event_weights', as_read)}, where 0 ignores "
+            "one and -1 takes back what came before; give that with other numbers to change it"
         )
     return weights
 
@@ -121,9 +118,7 @@ def _usual_weight(name: str) -> float:
 
 def _by_event(numbers: Mapping[str, float], otherwise: float) -> str:
     """SQL for the number that goes with a row's event."""
-    cases = " ".join(
-        f"WHEN lower({literal(name)}) THEN {number!r}::DOUBLE" for name, number in numbers.items()
-    )
+    cases = " ".join(f"WHEN lower({literal(name)}) THEN {double(number)}" for name, number in numbers.items())
     return f"(CASE lower(event) {cases} ELSE {otherwise} END)" if cases else str(otherwise)
 
 
@@ -146,7 +141,7 @@ def _verdict(build: Build, columns: list[str], weights: Mapping[str, float]) -> 
         elif least > 0:
             conditions["no_rating"] = "isnan(rating)" + (" AND coalesce(event, '') = ''" if weights else "")
         conditions["below_min_rating"] = (
-            f"rating < '{_middle_of_scale(build) if least is None else least}'::DOUBLE"
+            f"rating < {double(_middle_of_scale(build) if least is None else least)}"
         )
     if "quantity" in columns:  # A shop that logs views beside purchases may give them a quantity of 0.
         conditions["zero_quantity"] = "quantity = 0" + (" AND coalesce(event, '') = ''" if weights else "")
@@ -158,31 +153,30 @@ def _verdict(build: Build, columns: list[str], weights: Mapping[str, float]) -> 
 
 def _middle_of_scale(build: Build) -> float:
     """The lowest rating that is a like, or 0 if the ratings are counts and no scale."""
-    database, rated = build.database, "log WHERE NOT isnan(rating)"
-    [(count, lowest)] = database.rows(f"SELECT count(*), min(rating) FROM {rated}")
-    # The highest thousandth is passed over, since a stray 99 does not make a scale of 100.
-    tops = database.rows(
-        f"SELECT least(ceil(rating), 101) AS top, count(*) FROM {rated} GROUP BY top ORDER BY top"
+    rated, warnings = "log WHERE NOT isnan(rating)", [] if build.is_addition else build.report.warnings
+    histogram = (
+        f"SELECT round(least(rating, 101), 2) AS value, count(*) FROM {rated} GROUP BY value ORDER BY value"
     )
-    while tops and tops[-1][1] < count // 1000 and len(tops) > 1 and tops[-1][0] > 2 * tops[-2][0]:
-        tops.pop()
-    if not tops or (highest := tops[-1][0]) > SCALE_TOPS[-1]:
+    values, counts = np.array(build.database.rows(histogram)).reshape(-1, 2).T
+    if not len(values):
         return 0
-    top = (
-        highest
-        if count >= WHOLE_SCALE and highest > 2
-        else next(each for each in SCALE_TOPS if each >= highest)
-    )
-    bottom = -top if lowest <= -top / 2 else 0 if top == 1 else 1
+    # A stray 99 does not make a scale of 100.
+    highest = values[values <= 2 * max(_quantile(values, counts, 0.999), 1)].max()
+    top = next((each for each in SCALE_TOPS if each >= highest), math.inf)
+    if counts.sum() >= WHOLE_SCALE and 2 < highest < top < math.inf:
+        top = math.ceil(highest)
+    bottom = -top if values[0] <= -top / 2 else 0 if top == 1 else 1
     middle = (bottom + top) / 2
-    [(upper, at_top, tail, positive)] = database.rows(f"""
-        SELECT count(*) FILTER (rating >= {middle}), count(*) FILTER (rating > {highest - top / 10}),
-            count(*) FILTER (rating > {bottom} AND rating < {middle}), count(*) FILTER (rating > 0) FROM {rated}""")
     # People mostly rate what they like, while counts are mostly small and thin out towards their largest.
-    if upper < positive / 3 and (at_top <= tail or not upper):
+    upper, tail = counts[values >= middle].sum(), counts[(bottom < values) & (values < middle)].sum()
+    if not upper or (upper < counts[values > 0].sum() / 3 and counts[values > 0.9 * highest].sum() <= tail):
+        warnings.append(
+            f"{build.origin('train')}: the ratings look like counts and not like a scale, so each above 0 is "
+            f"a like; if low ones are not, give {option('min_rating')}"
+        )
         return 0
-    if not build.is_addition and lowest < middle:
-        build.report.warnings.append(
+    if values[0] < middle:
+        warnings.append(
             f"{build.origin('train')}: ratings under {middle:g}, the middle of a scale from {bottom:g} to "
             f"{top:g}, are seen but not liked; {option('min_rating', 0)} counts them all"
         )
@@ -194,58 +188,17 @@ def _tamed_weight(database: Database) -> str:
     sizes = database.rows("""
         SELECT round(log2(coalesce(weight, 1))) AS size, count(*) FROM log WHERE coalesce(weight, 1) > 0
         GROUP BY size ORDER BY size""")
-    half, typical = sum(count for _, count in sizes) / 2, 0.0
-    for typical, count in sizes:  # noqa: B007
-        if (half := half - count) <= 0:
-            break
-    knee = f"'{TYPICAL_TIMES * math.pow(2, typical)!r}'::DOUBLE"
+    knee = double(TYPICAL_TIMES * 2 ** _quantile(*np.array(sizes or [(0, 1)]).T, 0.5))
     return f"(CASE WHEN weight > {knee} THEN {knee} * (2 - {knee} / weight) ELSE coalesce(weight, 1) END)"
 
 
-def _undo(build: Build, columns: list[str], weights: Mapping[str, float]) -> None:
-    """Find the row that takes each like back, if any does.
+def _quantile(values: np.ndarray, counts: np.ndarray, share: float) -> float:
+    return float(values[np.searchsorted(np.cumsum(counts), share * counts.sum())])
 
-    Each pair has a balance, which a purchase raises and a return lowers, and which never falls below zero.
-    The likes so far are undone when it reaches zero. A low rating, a dislike, or a return with no quantity
-    empties it at once, and a low rating also holds against later events until there is a better one.
-    """
-    time = "time" if "time" in columns else "0::DOUBLE"
-    quantity = "least(abs(quantity), 1e12)" if "quantity" in columns else "NULL"
-    quantity = f"CASE WHEN {'quantity' if 'quantity' in columns else 'NULL'} != 0 THEN {quantity} END"
-    # Putting two in a cart buys none, and a dislike is not of so many pieces.
+
+def _amount(weights: Mapping[str, float]) -> str:
+    """SQL for how many pieces a row buys or returns. A cart buys none, and a dislike is of all."""
     unmeasured = {
         name: 0 for name in weights if _BROWSING.search(_words(name)) or _DISLIKE.search(_words(name))
     }
-    amount = (
-        f"(CASE WHEN {_by_event(unmeasured, 1)} = 1 AND NOT {IS_LOW} THEN {quantity} END)::DECIMAL(38, 6)"
-    )
-    is_rated = "coalesce(NOT isnan(rating), false)" if "rating" in columns else "false"
-    build.database.run(f"""
-        CREATE TABLE undone AS
-        WITH contested AS (
-            SELECT user, item FROM verdicts
-            SEMI JOIN (FROM verdicts WHERE verdict > 0 AND {COUNTS}) USING (user, item) WHERE verdict = 0),
-        steps AS (
-            SELECT id, user, item, verdict, row, {is_rated} AS is_rated,
-                {{'row': row, 'split': split, 'time': {time}, 'is_low': {IS_LOW}}} AS this,
-                row_number() OVER pair AS place,
-                sum(CASE WHEN verdict = 0 THEN coalesce({amount}, 0) ELSE -coalesce({amount}, 1000000000000000000) END)
-                    OVER pair AS total
-            FROM verdicts SEMI JOIN contested USING (user, item) WHERE {COUNTS}
-            WINDOW pair AS (
-                PARTITION BY user, item ORDER BY {time}, verdict > 0 AND NOT {IS_LOW}, row ROWS UNBOUNDED PRECEDING)),
-        balances AS (
-            SELECT *, verdict > 0 AND total <= least(0, min(total) OVER pair) AS empties,
-                last_value(CASE WHEN is_rated THEN this END IGNORE NULLS) OVER pair AS last_rated
-            FROM steps WINDOW pair AS (PARTITION BY user, item ORDER BY place))
-        SELECT id, row, CASE WHEN last_rated.is_low THEN last_rated ELSE
-            last_value(CASE WHEN empties THEN this END IGNORE NULLS) OVER (PARTITION BY user, item ORDER BY place DESC)
-            END AS undoing
-        FROM balances QUALIFY verdict = 0 AND undoing IS NOT NULL;
-
-        CREATE VIEW judged AS SELECT verdicts.*, verdict = 0 AS liked,
-            coalesce(undoing.split, {NEVER})::TINYINT AS undone_in, coalesce(undoing.time, 'inf') AS undone_at
-        FROM verdicts LEFT JOIN undone USING (id)""")
-    for reason, is_low in (("rerated", "undoing.is_low"), ("cancelled", "NOT undoing.is_low")):
-        new = f"undone WHERE {is_low} AND greatest(row, undoing.row) >= {NEW_ROWS}"
-        build.report.drop(reason, build.database.count(new))
+    return f"CASE WHEN quantity != 0 AND {_by_event(unmeasured, 1)} = 1 THEN least(abs(quantity), 1e12) END"

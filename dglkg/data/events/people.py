@@ -7,92 +7,83 @@ from dglkg.data.events.meaning import COUNTS
 from dglkg.data.numbering import GUEST, ITEM, USER, Catalogue
 from dglkg.errors import DglkgError
 
+_LISTING = {USER: [("users", "user"), ("friends", "user"), ("friends", "friend")], ITEM: [("items", "item")]}
 
-def listed_ids(build: Build, role: str) -> str:
-    """A query for the users or items that belong to the data set even if they have no events."""
-    columns = (
-        [("items", "item")]
-        if role == "item"
-        else [("users", "user"), ("friends", "user"), ("friends", "friend")]
-    )
-    given = [
-        f'SELECT "{column}" FROM {build.tables[name].view}'
-        for name, column in columns
-        if name in build.tables
-    ]
-    return " UNION ALL ".join(
-        [f"SELECT id FROM old_nodes WHERE type = {USER if role == 'user' else ITEM}", *given]
-    )
+
+def _listed(build: Build, node_type: int) -> str:
+    """A query for the `id` of the users or items that belong to the data set even with no events."""
+    views = {name: table.view for name, table in build.tables.items()}
+    given = [f'SELECT "{role}" FROM {views[name]}' for name, role in _LISTING[node_type] if name in views]
+    return " UNION ALL ".join([f"SELECT id FROM old_nodes WHERE type = {node_type}", *given])
 
 
 def forget(build: Build) -> None:
-    """Make the view `taken_rows` from `all_rows`, and number all the ids as `all_users` and `all_items`.
+    """Make `taken_rows` from `all_rows`, list who is `gone`, and number `all_users` and `all_items`.
 
     Of a forgotten user, the table `forgotten` keeps a digest of the id, and the latest time in the log then.
     Only rows that are newer than that count, so old files can be given again.
     """
     database = build.database
-    users = f"SELECT user AS id FROM all_rows UNION ALL {listed_ids(build, 'user')}"
-    database.run(
-        "CREATE TABLE forgotten AS FROM old_forgotten; CREATE TABLE erased (id VARCHAR, until DOUBLE)"
-    )
     time = "time" if "time" in database.columns_of("all_rows") else "NULL::DOUBLE"
+    mentioned = f"{_listed(build, USER)} UNION SELECT user FROM all_rows"
+    database.run("CREATE TABLE forgotten AS FROM old_forgotten")
     if build.inputs.forget:
-        matches = database.count(f"asked_users WHERE id IN ({users})")
-        unknown = database.column(f"""
-            FROM asked_users WHERE id NOT IN ({users}) AND sha256(id) NOT IN (SELECT digest FROM forgotten)""")
-        if len(unknown) == database.count("asked_users"):
-            raise DglkgError(
-                f"no user to forget is in the data, not even {unknown[0]!r}; write the ids as the log has them"
-            )
-        build.report.warn(len(unknown), "users to forget who are not in the data")
-        build.report.drop("forgotten_users", matches)
+        database.run(f"CREATE TABLE found AS FROM asked_users WHERE id IN ({mentioned})")
+        _check_found(build)
         database.run(f"""
-            DELETE FROM forgotten WHERE digest IN (SELECT sha256(id) FROM asked_users WHERE id IN ({users}));
+            DELETE FROM forgotten WHERE digest IN (SELECT sha256(id) FROM found);
             INSERT INTO forgotten SELECT sha256(id), (SELECT max({time}) FROM all_rows) FROM asked_users
             WHERE sha256(id) NOT IN (SELECT digest FROM forgotten)""")
-    is_erased = f"user IN (SELECT id FROM erased) AND ({time} > (SELECT until FROM erased WHERE id = user)) IS NOT TRUE"
     if database.has_rows("forgotten"):
+        erased_rows = f"erased ON id = user AND ({time} > until) IS NOT TRUE"
         database.run(f"""
-            INSERT INTO erased SELECT id, until FROM (SELECT DISTINCT id FROM ({users}))
-            JOIN forgotten ON digest = sha256(id)""")
-        build.report.drop(
-            "rows_of_forgotten_users", database.count(f"all_rows WHERE row >= {NEW_ROWS} AND {is_erased}")
-        )
+            CREATE TABLE erased AS SELECT id, until FROM ({mentioned}) JOIN forgotten ON digest = sha256(id);
+            CREATE VIEW taken_rows AS FROM all_rows ANTI JOIN {erased_rows};
+            CREATE TABLE gone AS SELECT id FROM erased ANTI JOIN taken_rows ON id = user""")
+        refused = database.count(f"all_rows SEMI JOIN {erased_rows} WHERE row >= {NEW_ROWS}")
+        build.report.drop("rows_of_forgotten_users", refused)
     else:
-        is_erased = "false"
-    database.run(f"""
-        CREATE VIEW taken_rows AS FROM all_rows WHERE NOT ({is_erased});
-        CREATE TABLE gone AS SELECT id FROM erased WHERE id NOT IN (SELECT user FROM taken_rows)""")
-    listed = f"FROM ({listed_ids(build, 'user')}) WHERE id NOT IN (FROM gone)"
+        database.run("CREATE VIEW taken_rows AS FROM all_rows; CREATE TABLE gone (id VARCHAR)")
+    listed = f"FROM ({_listed(build, USER)}) ANTI JOIN gone USING (id)"
     database.number("all_users", f"SELECT user FROM taken_rows UNION ALL {listed}")
-    database.number("all_items", f"SELECT item FROM all_rows UNION ALL {listed_ids(build, 'item')}")
+    database.number("all_items", f"SELECT item FROM all_rows UNION ALL {_listed(build, ITEM)}")
+
+
+def _check_found(build: Build) -> None:
+    """An erasure that matches nobody has failed, unless it was done before."""
+    unknown = build.database.column("""
+        FROM asked_users ANTI JOIN found USING (id) ANTI JOIN forgotten ON digest = sha256(id) ORDER BY id""")
+    if len(unknown) == build.database.count("asked_users"):
+        raise DglkgError(
+            f"no user to forget is in the data (the first is {unknown[0]!r}); write their ids as the log does"
+        )
+    build.report.warn(len(unknown), "users to forget who are not in the data")
+    build.report.drop("forgotten_users", build.database.count("found"))
 
 
 def number_nodes(build: Build) -> Catalogue:
-    """Make the tables `users` and `items`, of the `id`, the `old` number and the node `number` of those kept."""
-    database = build.database
+    """Make the tables `users` and `items`, of the `id`, `old` number and node `number` of those that stay."""
     if build.options.min_count > 1:
         _find_core(build)
         users, items = "number IN (SELECT user FROM core)", "number IN (SELECT item FROM core)"
     else:
         # A user who liked nothing is still known, so that what they disliked is not offered to them.
-        users = f"""number IN (SELECT user FROM verdicts WHERE verdict = 0) OR id IN ({listed_ids(build, "user")})
+        users = f"""number IN (SELECT user FROM verdicts WHERE verdict = 0) OR id IN ({_listed(build, USER)})
             OR (number IN (SELECT user FROM verdicts WHERE verdict > 0 AND {COUNTS})
                 AND NOT starts_with(id, {literal(GUEST)}))"""
         items = "true"
-    sizes = []
-    for name, kept, reason in (
-        ("users", users, "users_left_with_nothing"),
-        ("items", items, "items_below_min_count"),
-    ):
-        database.run(f"""
-            CREATE TABLE {name} AS SELECT id, number AS old,
-                ({sum(sizes)} - 1 + row_number() OVER (ORDER BY number))::INTEGER AS number
-            FROM all_{name} WHERE {kept}""")
-        sizes.append(database.count(name))
-        build.report_on("train").drop(reason, database.count(f"all_{name}") - sizes[-1])
-    return Catalogue(*sizes)
+    n_users = _keep(build, "users", users, 0, "users_left_with_nothing")
+    return Catalogue(n_users, _keep(build, "items", items, n_users, "items_below_min_count"))
+
+
+def _keep(build: Build, name: str, condition: str, start: int, reason: str) -> int:
+    build.database.run(f"""
+        CREATE TABLE {name} AS
+        SELECT id, number AS old, ({start} - 1 + row_number() OVER (ORDER BY number))::INTEGER AS number
+        FROM all_{name} WHERE {condition}""")
+    kept = build.database.count(name)
+    build.report_on("train").drop(reason, build.database.count(f"all_{name}") - kept)
+    return kept
 
 
 def _find_core(build: Build) -> None:

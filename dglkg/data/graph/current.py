@@ -63,8 +63,8 @@ def _replace_cells(build: Build, name: str, column: str, role: str) -> None:
         cell = f"CASE WHEN {cell} != '' THEN to_json(string_split({cell}, ' '))::VARCHAR ELSE {cell} END"
     database.run(f"""
         CREATE OR REPLACE TABLE given AS
-        SELECT "{table.kind.required[0]}" AS id, {cell} AS cell, {part_of(table)} AS part, row FROM {table.view}
-        WHERE {f"cell NOT IN {_NO_NAME}" if column == NAME else "cell IS NOT NULL"}""")
+        SELECT "{table.kind.required[0]}" AS id, {cell} AS cell, {part_of(table)} AS part, row
+        FROM {table.view} WHERE {f"cell NOT IN {_NO_NAME}" if column == NAME else "cell IS NOT NULL"}""")
     # A later file replaces an earlier one, unless they are parts of one long table of ids and values.
     has_several = "SELECT (count(DISTINCT cell) > 1)::INT AS several FROM given GROUP BY id, part"
     is_list = (
@@ -79,7 +79,7 @@ def _replace_cells(build: Build, name: str, column: str, role: str) -> None:
 
 
 def _current_entities(build: Build, has_rdf: bool) -> None:
-    """A later file's type or name wins, and within a file the first. An RDF file's labels come after those."""
+    """A later file's type or name wins, and within a file the first. RDF labels come after those."""
     sources = ["SELECT id, type, name, 1::BIGINT AS age, rowid AS row FROM old_entities"]
     if has_rdf:
         sources.append(f"SELECT id, NULL, name, 0, rank FROM {LABELS}")

@@ -30,10 +30,7 @@ def check_described(build: Build, table: Table, train: Table | None) -> None:
     database, role = build.database, table.kind.required[0]
     listed = f'(SELECT DISTINCT "{role}" FROM {table.view})'
     n_listed = database.count(listed)
-    warning = (
-        f"{table.origin}: repeated {role}s, which get {'their commonest name and ' * (role == 'item')}all their "
-        "attributes"
-    )
+    warning = f"{table.origin}: repeated {role}s, which get all their attributes"
     in_each_file = database.count(f'(SELECT DISTINCT "{role}", {part_of(table)} FROM {table.view})')
     build.report.warn(table.size - in_each_file, warning)
     if train is None or build.is_addition:

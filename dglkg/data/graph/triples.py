@@ -53,9 +53,9 @@ def add_triples(facts: Facts) -> str:
             database.value(f"SELECT arg_min(id, number) FROM {name}") for name in (entities, "items")
         )
         build.report.warnings.append(
-            f"no head or tail in {build.origin('triples')} (such as {mentioned!r}) is an item (such as {item!r}); use "
-            f"the items' ids there, or tie items to entities with {option('links')}, a table of item and "
-            "entity"
+            f"no head or tail in {build.origin('triples')} (such as {mentioned!r}) is an item (such as "
+            f"{item!r}); use the items' ids there, or tie items to entities with {option('links')}, a table "
+            "of item and entity"
         )
     return entities
 
@@ -82,7 +82,8 @@ def _link_items(facts: Facts) -> None:
         "links_to_unknown_items", unknown, f"{origin}: links to items that are not in the catalogue, left out"
     )
     database.run("""
-        CREATE TABLE item_entities AS SELECT entity AS id, number, count(*) OVER (PARTITION BY entity) AS sharing
+        CREATE TABLE item_entities AS
+        SELECT entity AS id, number, count(*) OVER (PARTITION BY entity) AS sharing
         FROM current_links JOIN items ON items.id = item;
         CREATE VIEW linked AS SELECT id, number FROM item_entities WHERE sharing = 1;
         CREATE VIEW shared AS SELECT id, number FROM item_entities WHERE sharing > 1""")
@@ -94,7 +95,8 @@ def _add_entities(facts: Facts, entities: str, relation_words: list[str], first_
     """An entity with no stated type takes the name of the relation that most often points at it."""
     build, database, labels = facts.build, facts.build.database, ["entity", *relation_words]
     database.run(f"""
-        CREATE TABLE stated_types AS SELECT type, {len(labels) - 1} + rank() OVER (ORDER BY min(rowid)) AS label
+        CREATE TABLE stated_types AS
+        SELECT type, {len(labels) - 1} + rank() OVER (ORDER BY min(rowid)) AS label
         FROM current_entities WHERE type IS NOT NULL GROUP BY type""")
     _check_count(database.count("stated_types"), "types", build.origin("entities"))
     labels += database.column("SELECT type FROM stated_types ORDER BY label")

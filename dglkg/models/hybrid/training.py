@@ -157,7 +157,7 @@ def _keep_rankers(
 def _train_models(job: Job, configs: dict[str, ModelConfig], given: dict[str, Run]) -> dict[str, Run]:
     runs: dict[str, Run] = {}
     for name, config in configs.items():
-        changes = _placement(job) | {"refit": False}
+        changes = _placement(job) | {"refit": False, "fold_in": False}
         if getattr(config, "init", None) and name not in given:
             # It starts from the hybrid's own KGAT, which has seen the same interactions as it will.
             changes["init"] = runs["kgat"].folder.resolve()

@@ -1,6 +1,7 @@
 """KPRN's starting weights."""
 
 import math
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -51,11 +52,9 @@ def _embeddings_of_run(folder: Path, data: Dataset, dim: int) -> Tensor:
     init, name = read_run(folder), f"{option('init')} {folder}"
     if TABLE not in init.weights:
         raise DglkgError(f"{name} is a {init.run.config.model} run, with no embeddings; give a KGAT run")
-    # A refit trains on the other run's data with its validation split added.
-    if (
-        data.fingerprint != init.data.fingerprint
-        and data.fingerprint != init.data.merged("valid").fingerprint
-    ):
+    # A refit trains on the other run's data with held-out splits added.
+    refits = (init.data.merged(*splits) for splits in (["valid"], ["valid", "test"]))
+    if not any(data.fingerprint == each.fingerprint for each in chain([init.data], refits)):
         raise DglkgError(f"{name} was trained on other data; train both models on the same DATA")
     table = torch.from_numpy(init.weights[TABLE])
     ends = normalize(table[: data.n_users + data.n_items])
