@@ -188,7 +188,8 @@ def _tamed_weight(database: Database) -> str:
     sizes = database.rows("""
         SELECT round(log2(coalesce(weight, 1))) AS size, count(*) FROM log WHERE coalesce(weight, 1) > 0
         GROUP BY size ORDER BY size""")
-    knee = double(TYPICAL_TIMES * 2 ** _quantile(*np.array(sizes or [(0, 1)]).T, 0.5))
+    powers, counts = np.array(sizes or [(0, 1)]).T
+    knee = double(TYPICAL_TIMES * 2 ** _quantile(powers, counts, 0.5))
     return f"(CASE WHEN weight > {knee} THEN {knee} * (2 - {knee} / weight) ELSE coalesce(weight, 1) END)"
 
 

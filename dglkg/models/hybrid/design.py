@@ -47,7 +47,8 @@ class Design:
 
 def folds_of(data: Dataset, users: np.ndarray) -> np.ndarray:
     """Each user's fold. It follows from their id, which an update does not change."""
-    return np.array([zlib.crc32(user.encode()) % FOLDS for user in data.ids.take(users).to_pylist()], int)
+    ids = data.ids.take(np.maximum(users, 0))  # No ranker has seen a visitor, so any fold will do.
+    return np.array([zlib.crc32(user.encode()) % FOLDS for user in ids.to_pylist()], int)
 
 
 def twin(ranker: str, fold: int) -> str:
