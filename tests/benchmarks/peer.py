@@ -42,7 +42,9 @@ if __name__ == "__main__":
     }
     with tempfile.TemporaryDirectory() as folder:
         data, run = f"{folder}/data", f"{folder}/run"
-        _, preparing = command("-m", "dglkg", "prepare", chosen.folder, "--out", data, "--json")
+        _, preparing = command(
+            "-m", "dglkg", "prepare", chosen.folder, "--min-rating", 0, "--out", data, "--json"
+        )
         for epochs in range(1, 100):  # each a whole command from the start; validation says when it is enough
             flags = [
                 "--epochs",

@@ -91,7 +91,8 @@ def _shares(build: Build, method: str) -> Shares:
 def _suitable_method(build: Build, likes: str) -> str:
     """The split that is most like the use that a model will be put to."""
     database = build.database
-    is_new = f"SELECT avg((item NOT IN (SELECT item FROM {likes}))::INT) FROM events WHERE split = {TEST}"
+    is_new = f"""
+        SELECT avg((item NOT IN (SELECT DISTINCT item FROM {likes}))::INT) FROM events WHERE split = {TEST}"""
     if "test" in build.tables and (database.value(is_new) or 0) >= NEW_ITEM_SHARE:
         return "item"
     if "time" not in database.columns_of("events"):

@@ -162,7 +162,7 @@ def _drop_repeated_files(database: Database, earlier: str, cells: str, time: str
 
 def _fill_times(build: Build) -> None:
     """A file with no times is as new as the newest before it. Any other row with none is taken to be old."""
-    blank = "log WHERE time IS NULL AND source IN (SELECT source FROM log WHERE time IS NOT NULL)"
+    blank = "log WHERE time IS NULL AND source IN (SELECT DISTINCT source FROM log WHERE time IS NOT NULL)"
     warning = f"{build.origin('train')}: rows with no time, taken to be as old as the oldest"
     build.report.warn(build.database.count(f"{blank} AND row >= {NEW_ROWS}"), warning)
     build.database.run("""

@@ -65,11 +65,12 @@ def number_nodes(build: Build) -> Catalogue:
     """Make the tables `users` and `items`, of the `id`, `old` number and node `number` of those that stay."""
     if build.options.min_count > 1:
         _find_core(build)
-        users, items = "number IN (SELECT user FROM core)", "number IN (SELECT item FROM core)"
+        users, items = (f"number IN (SELECT DISTINCT {end} FROM core)" for end in ("user", "item"))
     else:
         # A user who liked nothing is still known, so that what they disliked is not offered to them.
-        users = f"""number IN (SELECT user FROM verdicts WHERE verdict = 0) OR id IN ({_listed(build, USER)})
-            OR (number IN (SELECT user FROM verdicts WHERE verdict > 0 AND {COUNTS})
+        users = f"""number IN (SELECT DISTINCT user FROM verdicts WHERE verdict = 0)
+            OR id IN ({_listed(build, USER)})
+            OR (number IN (SELECT DISTINCT user FROM verdicts WHERE verdict > 0 AND {COUNTS})
                 AND NOT starts_with(id, {literal(GUEST)}))"""
         items = "true"
     n_users = _keep(build, "users", users, 0, "users_left_with_nothing")
