@@ -14,6 +14,8 @@ from dglkg.errors import DglkgError
 
 Split = Annotated[str, Option(help="test or valid.")]
 ListLengths = Annotated[str, Option(help="List lengths, separated by commas.")]
+Next = Annotated[bool, Option("--next", help="Predict each event from all of its user's earlier ones.")]
+IncludeSeen = Annotated[bool, Option("--include-seen", help="List seen items too, and count repeats.")]
 Negatives = Annotated[int | None, Option(help="Rank against this many unseen items, not all.")]
 Sample = Annotated[int | None, Option(help="Evaluate this many users, not all.")]
 NewItems = Annotated[
@@ -35,6 +37,8 @@ def evaluate(
     ] = None,
     split: Split = "test",
     k: ListLengths = "10,20",
+    next: Next = False,
+    include_seen: IncludeSeen = False,
     negatives: Negatives = None,
     baselines: Annotated[bool, Option("--baselines", help="Also popularity and the three-hop walk.")] = False,
     new_items: NewItems = None,
@@ -51,14 +55,14 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a run, or another tool's lists, on held-out interactions."""
-    options = passed_on(locals(), "lists", "explanations", "encoding", *LOADING_FLAGS)
+    options = passed_on(locals(), "lists", "next", "explanations", "encoding", *LOADING_FLAGS)
     if lists is None:
         model = dglkg.load(
             run, rerank_depth=rerank_depth, device=device, threads=threads, across_ranks=has_several_ranks()
         )
-        result = model.evaluate(explanations=explanations, **options)
-    elif explanations or rerank_depth:
-        raise DglkgError("--explanations and --rerank-depth need a model, not --lists")
+        result = model.evaluate(next=next, explanations=explanations, **options)
+    elif next or explanations or rerank_depth:
+        raise DglkgError("--next, --explanations and --rerank-depth need a model, not --lists")
     else:
         result = dglkg.evaluate_lists(run, lists, encoding=encoding, **options)
     if as_json:
@@ -73,10 +77,11 @@ def print_evaluation(result: dict[str, Any]) -> None:
     rows = [[name, *(each[name] for each in columns.values())] for name in result["metrics"]]
     print_table(["", *columns], rows)
     # Groups say something only where the held-out interactions are divided among them.
+    total = sum(result["groups"][f"users_{have}_history"]["interactions"] for have in ("with", "without"))
     groups = {
         f"{name.replace('_', ' ')} ({group['interactions']:,})": group["metrics"]
         for name, group in result["groups"].items()
-        if 0 < group["interactions"] < result["interactions"]
+        if 0 < group["interactions"] < (total if name.startswith("users") else result["interactions"])
     }
     if groups:
         names = [name for name in result["metrics"] if name.startswith(("recall", "ndcg"))]
@@ -93,6 +98,8 @@ def compare(
     out: Out,
     seeds: Annotated[int, Option(help="Runs of each model.")] = 3,
     k: ListLengths = "10,20",
+    next: Next = False,
+    include_seen: IncludeSeen = False,
     negatives: Negatives = None,
     split: Split = "test",
     sample: Sample = None,
@@ -149,6 +156,8 @@ def tune(
     ] = None,
     minutes: Annotated[float | None, Option(help="Stop after this time.")] = None,
     space: Annotated[Path | None, Option(help="A TOML file in place of the model's search space.")] = None,
+    next: Next = False,
+    include_seen: IncludeSeen = False,
     prune: Annotated[bool, Option("--prune/--no-prune", help="End trials early that fall behind.")] = True,
     file: File = None,
     assignments: Set = None,

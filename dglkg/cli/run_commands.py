@@ -35,9 +35,10 @@ def recommend(
     run: Run,
     user: Annotated[list[str] | None, Option(help="A user's id. Repeatable.")] = None,
     users: Annotated[Path | None, Option(help="A list of users.")] = None,
-    all_users: Annotated[bool, Option("--all-users", help="Every user in the data.")] = False,
+    all_users: Annotated[bool, Option("--all-users", help="Every user but the guests.")] = False,
     liked: Annotated[
-        list[str] | None, Option(help='The items of a visit: a,b,"c, with a comma".', metavar="ID,...")
+        list[str] | None,
+        Option(help='The items of a visit, oldest first: a,b,"c, with a comma".', metavar="ID,..."),
     ] = None,
     k: Annotated[int, Option(help="Items for each user.")] = 10,
     candidates: Candidates = None,
@@ -54,6 +55,7 @@ def recommend(
         Option(help="At most N items in a list share a value. Repeatable.", metavar="RELATION=N"),
     ] = None,
     include_seen: Annotated[bool, Option("--include-seen", help="Allow items that the user has.")] = False,
+    only_seen: Annotated[bool, Option("--only-seen", help="Only items that the user has liked.")] = False,
     skip_unknown: SkipUnknown = False,
     explain: Annotated[bool, Option("--explain", help="Give the reasons.")] = False,
     paths: PathCount = 3,

@@ -13,7 +13,6 @@ from dglkg.evaluation.protocols import SampledNegatives, Task
 from dglkg.registry import model_spec
 from dglkg.scoring.fallback import WithFallback
 from dglkg.scoring.lists import Lists, batches, cells, rows_at_once, stack_lists, tracked_batches
-from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 
 # Lists are this much longer than k, so that a tie across the k-th place counts against a held-out item.
@@ -31,11 +30,10 @@ def _as_served(scorer: Scorer, task: Task) -> WithFallback:
 
 
 def served_lists(scorer: Scorer, task: Task, k: int) -> Lists:
-    """At least the k best items for each of the task's users, leaving out those of their earlier splits."""
+    """At least the k best items for each of the task's rows."""
     served, found = _as_served(scorer, task), []
     for batch in tracked_batches(len(task.users), scorer.batch_size, "ranking"):
-        users = task.users[batch]
-        found.append(served.top(Queries.of_users(task.data, users), task.earlier[users], task.allowed, k))
+        found.append(served.top(task.queries(batch), task.excluded(batch), task.allowed, k))
     return stack_lists(found)
 
 
@@ -61,23 +59,34 @@ class Evaluation:
         self.task, self.ks, self.negatives, self.authors_ndcg = task, ks, negatives, authors_ndcg
         self.sample = SampledNegatives(task, negatives, seed) if negatives else None
         self.depth = max(*ks, AUTHORS_DEPTH if authors_ndcg else 0)
+        self.rows, self.columns = cells(task.held)
+        self.counts = task.counts[self.rows]
 
     def describe(self, scorer: Scorer | None = None) -> dict[str, Any]:
         """The protocol in words, what it measures on, and the length of the scorer's shortlist."""
-        protocol = f"{self.negatives} sampled negatives" if self.sample else "full ranking"
-        if self.task.allowed is not None:
-            protocol += ", new items only"
-        described: dict[str, Any] = {"protocol": protocol}
+        task = self.task
+        parts = {
+            f"{self.negatives} sampled negatives" if self.sample else "full ranking": True,
+            "next event": task.next,
+            "with seen items": task.include_seen,
+            "new items only": task.allowed is not None,
+        }
+        described: dict[str, Any] = {"protocol": ", ".join(words for words, holds in parts.items() if holds)}
         if scorer and scorer.shortlist and not self.sample:
             described["shortlist"] = max(scorer.shortlist, self.depth)
-        return described | {"users": len(self.task.users), "interactions": int(self.task.held.nnz)}
+        return described | self._sizes(self.counts)
+
+    def _sizes(self, chosen: np.ndarray) -> dict[str, int]:
+        return {
+            "users": len(np.unique(self.task.users[self.rows[chosen]])),
+            "interactions": int(chosen.sum()),
+        }
 
     def ranks(self, scorer: Scorer) -> Ranks:
         """Where the scorer, as it is served, ranks each held-out item."""
         if self.sample:
-            users, items = self.sample.pairs
-            columns = self.task.data.catalogue.columns(items)
-            return self.sample.ranks(_as_served(scorer, self.task).score_pairs(users, columns))
+            served = _as_served(scorer, self.task)
+            return self.sample.ranks(served.score_pairs(self.task.queries, *self.sample.cells))
         return self.task.ranks(self._lists(scorer))
 
     def measure(self, scorer: Scorer, baselines: bool = False) -> tuple[dict[str, Any], pd.DataFrame]:
@@ -87,7 +96,7 @@ class Evaluation:
             ranks, beyond_accuracy = self.ranks(scorer), {}
         else:
             lists = self._lists(scorer)
-            ranks, beyond_accuracy = task.ranks(lists), list_metrics(task, lists, self.ks)
+            ranks, beyond_accuracy = task.ranks(lists), list_metrics(task, lists.rows(task.counts), self.ks)
         result = {
             **self.describe(scorer),
             "metrics": self.metrics(ranks),
@@ -97,43 +106,42 @@ class Evaluation:
         }
         if earlier := scorer.earlier_stages():
             result["stages"] = {**self._metrics_of(earlier), scorer.name: result["metrics"]}
-        ids = task.data.ids.take(task.users).to_pandas()
-        return result | scorer.details(), pd.DataFrame({"user": ids, **self._per_user(ranks)})
+        return result | scorer.details(), self._per_user(ranks)
 
     def _lists(self, scorer: Scorer) -> Lists:
         return served_lists(scorer, self.task, self.depth + (0 if scorer.shortlist else TIE_MARGIN))
 
     def metrics(self, found: Ranks) -> dict[str, float]:
-        return ranking_metrics(*found, self.ks, self.authors_ndcg)
+        return ranking_metrics(*found.where(self.counts), self.ks, self.authors_ndcg)
 
     def _metrics_of(self, scorers: dict[str, Scorer]) -> dict[str, dict[str, float]]:
         return {name: self.metrics(self.ranks(each)) for name, each in scorers.items()}
 
     def _groups(self, found: Ranks) -> dict[str, dict[str, Any]]:
         """The metrics for the held-out interactions of users, and of items, with and without a history."""
-        history, (rows, columns) = self.task.data.history, cells(self.task.held)
-        user_has = np.diff(history.indptr)[self.task.users[rows]] > 0
-        item_has = np.bincount(history.indices, minlength=history.shape[1])[columns] > 0
+        history, user_has = self.task.data.history, self.task.has_history[self.rows]
+        item_has = np.bincount(history.indices, minlength=history.shape[1])[self.columns] > 0
         members = {
             "users_with_history": user_has,
             "users_without_history": ~user_has,
-            "items_with_history": item_has,
-            "items_without_history": ~item_has,
+            "items_with_history": item_has & self.counts,
+            "items_without_history": ~item_has & self.counts,
         }
         groups = {}
         for name, chosen in members.items():
-            metrics = self.metrics(Ranks(found.cases[chosen], found.ranks[chosen])) if chosen.any() else {}
-            users = len(np.unique(rows[chosen]))
-            groups[name] = {"users": users, "interactions": int(chosen.sum()), "metrics": metrics}
+            metrics = (
+                ranking_metrics(*found.where(chosen), self.ks, self.authors_ndcg) if chosen.any() else {}
+            )
+            groups[name] = {**self._sizes(chosen), "metrics": metrics}
         return groups
 
-    def _per_user(self, found: Ranks) -> dict[str, np.ndarray]:
-        """Each metric for each of the task's users. Under sampled negatives, the mean over their cases."""
-        by_case = metrics_by_case(found, self.ks, self.authors_ndcg)
-        if not self.sample:
-            return by_case
-        rows = self.sample.rows
-        return {name: np.bincount(rows, values) / np.bincount(rows) for name, values in by_case.items()}
+    def _per_user(self, found: Ranks) -> pd.DataFrame:
+        """Each user's id, and the mean of each metric over their cases."""
+        found, users = found.where(self.counts), self.task.users[self.rows[self.counts]]
+        by_case = pd.DataFrame(metrics_by_case(found, self.ks, self.authors_ndcg))
+        means = by_case.groupby(users[np.unique(found.cases, return_index=True)[1]]).mean()
+        means.insert(0, "user", self.task.data.ids.take(means.index.to_numpy()).to_pylist())
+        return means.reset_index(drop=True)
 
 
 def _baselines(task: Task) -> dict[str, Scorer]:

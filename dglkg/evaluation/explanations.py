@@ -26,7 +26,7 @@ def measure_explanations(scorer: Scorer, task: Task, k: int, seed: int) -> dict[
     chooses the pairs that are probed, and the random paths that they are compared with.
     """
     reasons, explainer, count = Reasons(task.data), scorer.explainer, EXPLAINED_PATHS
-    queries, tops = Queries.of_users(task.data, task.users), served_lists(scorer, task, k).best(k).columns
+    queries, tops = task.queries(slice(None)), served_lists(scorer, task, k).best(k).columns
     known = np.flatnonzero(scorer.knows(queries)).tolist()
     random, total = np.random.default_rng(seed), int((tops[known] >= 0).sum())
     probed = set(random.permutation(total)[:FAITHFULNESS_PAIRS].tolist())

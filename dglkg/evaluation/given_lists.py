@@ -28,6 +28,7 @@ def evaluate_lists(
     k: int | str | Sequence[int] = (10, 20),
     *,
     negatives: int | None = None,
+    include_seen: bool = False,
     baselines: bool = False,
     new_items: bool | None = None,
     authors_ndcg: bool = False,
@@ -53,7 +54,7 @@ def evaluate_lists(
     at_least_one(negatives=negatives, sample=sample)
     if per_user is not None:
         check_table(per_user, overwrite, (data, lists))
-    task = Task.of(data, split, new_items, sample)
+    task = Task.of(data, split, new_items, sample, include_seen=include_seen)
     scorer, warnings = _scorer_of(read_lists(lists, encoding), data)
     if missing := int((np.diff(scorer.places.indptr)[task.users] == 0).sum()):
         warnings.append(f"users with held-out items and no list, who score 0: {missing:,}")

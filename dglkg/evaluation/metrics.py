@@ -12,8 +12,11 @@ AUTHORS_DEPTH = 100
 class Ranks(NamedTuple):
     """One entry for each held-out item. Metrics are computed for each case, and then averaged."""
 
-    cases: np.ndarray  # its user under full ranking; under sampled negatives, each item is its own case
+    cases: np.ndarray  # its user under full ranking; under sampled negatives or `next`, a number of its own
     ranks: np.ndarray  # from 1, or infinite if the item was not listed
+
+    def where(self, chosen: np.ndarray) -> "Ranks":
+        return Ranks(self.cases[chosen], self.ranks[chosen])
 
 
 def metrics_by_case(found: Ranks, ks: Sequence[int], authors_ndcg: bool = False) -> dict[str, np.ndarray]:

@@ -1,101 +1,185 @@
 """What is held out, and what it is ranked against."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
 from dglkg.arguments import check_choice
-from dglkg.data.contents import interaction_matrix
 from dglkg.data.dataset import Dataset
-from dglkg.data.timeline import SPLITS
+from dglkg.data.timeline import SPLITS, TEST, is_among, pair_keys, starts_of_runs
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.metrics import Ranks, ranks_among
+from dglkg.scoring.history import History, RunningHistory
 from dglkg.scoring.lists import Lists, batches, cells, has_cells, rows_at_once
-
-
-def pair_matrix(data: Dataset, pairs: np.ndarray) -> sp.csr_array:
-    """[users, items], with a 1 for each of these (user, item) pairs of node numbers."""
-    return interaction_matrix(pairs, np.ones(len(pairs), np.float32), data.catalogue)
-
-
-def items_in(data: Dataset, splits: Sequence[str]) -> sp.csr_array:
-    """[users, items], with a 1 for each item that a user has in one of these splits."""
-    return pair_matrix(data, np.concatenate([getattr(data, split) for split in splits]))
+from dglkg.scoring.queries import Queries
 
 
 @dataclass(frozen=True)
 class Task:
-    """The held-out items of one split. Results for them are always in the order of `cells(held)`."""
+    """The held-out items of one split. Results for them are always in the order of `cells(held)`.
+
+    A row is one list to make: for a user, or under `next` for one moment of a user.
+    """
 
     data: Dataset
     split: str
-    users: np.ndarray  # those who are evaluated, in ascending order
-    held: sp.csr_array  # a row for each of `users`
-    earlier: sp.csr_array  # a row for every user in the data: their items in the earlier splits
+    next: bool
+    include_seen: bool
+    history: History | RunningHistory
+    askers: np.ndarray  # each row as `history` takes it
+    users: np.ndarray  # each row's user, in ascending order
+    held: sp.csr_array  # [rows, items]. Under `next` it has an entry for each event, even for equal ones.
     allowed: np.ndarray | None  # a mask of the items that compete, or None for all
 
     @classmethod
-    def of(cls, data: Dataset, split: str, new_items: bool | None = None, limit: int | None = None) -> "Task":
+    def of(
+        cls,
+        data: Dataset,
+        split: str,
+        new_items: bool | None = None,
+        limit: int | None = None,
+        *,
+        next: bool = False,
+        include_seen: bool = False,
+        all_events: bool = True,
+    ) -> "Task":
         """The task for a fixed sample of up to `limit` users.
 
         With `new_items`, only the held-out items that have no training interaction count, and they compete
         among themselves. That is the default when all held-out items are such, as in a split by item.
+        `all_events` is the run's `serves_all_events`.
         """
         check_choice("split", split, SPLITS[1:])
-        pairs, allowed = getattr(data, split), None
-        if not len(pairs):
+        number, allowed = SPLITS.index(split), None
+        history: History | RunningHistory
+        if next:
+            history = RunningHistory(data)
+            askers, users, items = _held_out_events(data, number, include_seen).T
+        else:
+            # In any other split, validation events are not the past of the test's.
+            is_past = number == TEST and all_events and data.is_split_in_time
+            history = History(data, number - 1, train_only=not is_past)
+            askers, users, items = _held_out_pairs(history, number, include_seen).T[[0, 0, 1]]
+        if not len(items):
             cause = " (a refit moves them into training)" if split == "valid" else ""
             raise DglkgError(
                 f"this data has no {split} interactions; try the other {option('split')}, or prepare it with "
                 f"some{cause}"
             )
-        is_new = ~np.isin(pairs[:, 1], data.train[:, 1])
+        is_new, kept = ~np.isin(items, data.train[:, 1]), np.ones(len(items), bool)
         if is_new.all() if new_items is None else new_items:
             if not is_new.any():
                 raise DglkgError(
                     f"every {split} item has training interactions; prepare with {option('split_by', 'item')}"
                 )
-            pairs, allowed = pairs[is_new], np.zeros(data.n_items, bool)
-            allowed[data.catalogue.columns(pairs[:, 1])] = True
-        users = np.sort(np.random.default_rng(0).permutation(np.unique(pairs[:, 0]))[:limit])
-        earlier = items_in(data, SPLITS[: SPLITS.index(split)])
-        return cls(data, split, users, pair_matrix(data, pairs)[users], earlier, allowed)
+            kept, allowed = is_new, np.zeros(data.n_items, bool)
+            allowed[data.catalogue.columns(items[is_new])] = True
+        measured = np.unique(users[kept & history.is_known(askers) if next else kept])
+        if not len(measured):
+            raise DglkgError(f"no {split} event follows a like by its user; leave out {option('next', True)}")
+        if limit is not None:
+            kept &= np.isin(users, np.random.default_rng(0).permutation(measured)[:limit])
+        askers, firsts = np.unique(askers[kept], return_index=True)
+        columns = data.catalogue.columns(items[kept])
+        entries = np.ones(len(columns), np.float32), columns, np.append(firsts, len(columns))
+        held = sp.csr_array(entries, (len(askers), data.n_items))
+        return cls(data, split, next, include_seen, history, askers, users[kept][firsts], held, allowed)
+
+    def queries(self, rows: np.ndarray | slice) -> Queries:
+        return self.history.queries(self.askers[rows])
+
+    def excluded(self, rows: slice) -> sp.csr_array:
+        """The items that these rows' lists leave out."""
+        askers = self.askers[rows]
+        return (
+            sp.csr_array((len(askers), self.data.n_items)) if self.include_seen else self.history.seen(askers)
+        )
+
+    def nodes(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The node numbers of the users and of the items of these cells."""
+        return self.users[rows], self.data.catalogue.nodes(columns)
+
+    @cached_property
+    def has_history(self) -> np.ndarray:
+        return self.history.is_known(self.askers)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """Which rows the main figures are about. A user's first event is the next of nothing."""
+        return self.has_history if self.next else np.ones(len(self.users), bool)
 
     def ranks(self, lists: Lists) -> Ranks:
-        """Where each held-out item ranks in its user's list. One that is not in the list is never ranked."""
-        hits = has_cells(self.held, np.arange(len(lists.columns))[:, None], lists.columns)
-        (rows, columns), hit_rows, width = cells(self.held), hits.nonzero()[0], self.data.n_items
+        """Where each held-out item ranks in its row's list. One that is not in the list is never ranked."""
+        (rows, columns), width = cells(self.held), self.data.n_items
+        if self.next:  # Each event is a case, with which the others of its moment compete.
+            lists, rows = lists.rows(rows), np.arange(len(rows))
+            hits = lists.columns == columns[:, None]
+        else:
+            hits = has_cells(self.held, np.arange(len(lists.columns))[:, None], lists.columns)
+        hit_rows = hits.nonzero()[0]
         places = np.searchsorted(rows * width + columns, hit_rows * width + lists.columns[hits])
         ranks = np.full(len(rows), np.inf)
         ranks[places] = ranks_among(hit_rows, lists.scores[hits], np.where(hits, -np.inf, lists.scores))
         return Ranks(rows, ranks)
 
 
-class SampledNegatives:
-    """Each held-out interaction against `count` distinct items that its user has in no split.
+def _held_out_pairs(history: History, split: int, include_seen: bool) -> np.ndarray:
+    """The sorted (user, item) to predict from this history."""
+    data = history.data
+    if include_seen and data.log is not None:
+        pairs = data.timeline.where(data.timeline.stands & (data.timeline["split"] == split)).pairs().rows
+    else:
+        pairs = getattr(data, SPLITS[split])
+    # A guest with no history would measure only the popular items, once for every basket.
+    wanted = ~data.is_guest[pairs[:, 0]] | history.is_known(pairs[:, 0])
+    if not include_seen:
+        wanted &= ~is_among(pair_keys(*pairs.T), pair_keys(*history.unliked.T))
+    return pairs[wanted] if wanted.any() else pairs  # Training must be able to validate on any split.
 
-    The negatives are drawn once for each user, from the seed and the data alone, so every model meets the
+
+def _held_out_events(data: Dataset, split: int, include_seen: bool) -> np.ndarray:
+    """The sorted (moment, user, item) of each like to predict from the events before it."""
+    if data.times() is None:
+        raise DglkgError(f"{option('next', True)} needs the events' times; prepare a log that has them")
+    if not data.is_split_in_time:
+        raise DglkgError(
+            f"{option('next', True)} needs a split in time, and here training has seen events that follow "
+            f"held-out ones; prepare with {option('split_by', 'date')} or {option('split_by', 'last')}"
+        )
+    events = data.timeline
+    is_first = starts_of_runs(events["user"], events["time"])
+    moments = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
+    wanted = events.stands & (events["split"] == split)
+    if not include_seen:
+        _, firsts, pairs = np.unique(events.keys, return_index=True, return_inverse=True)
+        wanted &= moments[firsts[pairs]] == moments
+    return np.stack([column[wanted] for column in (moments, events["user"], events["item"])], 1)
+
+
+class SampledNegatives:
+    """Each held-out interaction against `count` distinct items that its user has seen in no split.
+
+    The negatives are drawn once for each row, from the seed and the data alone, so every model meets the
     same ones. Score `pairs`, and give the scores to `ranks`.
     """
 
     def __init__(self, task: Task, count: int, seed: int) -> None:
         data = task.data
         pool = np.arange(data.n_items) if task.allowed is None else np.flatnonzero(task.allowed)
-        had = items_in(data, SPLITS)[:, pool]
+        had = History(data, TEST).seen(task.users)[:, pool]
         had.sort_indices()
         negatives, random = np.full((len(task.users), min(count, len(pool))), -1), np.random.default_rng(seed)
-        for row, user in zip(negatives, task.users, strict=True):
-            taken = had.indices[had.indptr[user] : had.indptr[user + 1]]
+        for row, taken in zip(negatives, np.split(had.indices, had.indptr[1:-1]), strict=True):
             free = random.choice(len(pool) - len(taken), min(count, len(pool) - len(taken)), replace=False)
             # The n-th free place in the pool is n plus the number of taken places before it.
             row[: len(free)] = pool[free + np.searchsorted(taken - np.arange(len(taken)), free, "right")]
         self.drawn = negatives >= 0
         self.rows, columns = cells(task.held)
-        users = task.users[np.concatenate([self.rows, self.drawn.nonzero()[0]])]
-        # The node numbers of the users and of the items: the held-out pairs, then the negative ones.
-        self.pairs = users, data.catalogue.nodes(np.concatenate([columns, negatives[self.drawn]]))
+        # The task's rows and the item columns to score: the held-out pairs, then the negative ones.
+        self.cells = np.append(self.rows, self.drawn.nonzero()[0]), np.append(columns, negatives[self.drawn])
+        self.pairs = task.nodes(*self.cells)
 
     def ranks(self, scores: np.ndarray) -> Ranks:
         own, negatives = scores[: len(self.rows)], np.full(self.drawn.shape, -np.inf)

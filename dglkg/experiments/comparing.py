@@ -37,6 +37,8 @@ def compare(
     *,
     seeds: int = 3,
     k: int | str | Sequence[int] = (10, 20),
+    next: bool = False,
+    include_seen: bool = False,
     negatives: int | None = None,
     split: str = "test",
     sample: int | None = None,
@@ -55,6 +57,8 @@ def compare(
         out: The folder for the runs, each user's metrics, and the table in four formats.
         seeds: Runs of each model. A model that makes no random choice has one.
         k: One list length or several.
+        next: As in `Recommender.evaluate`.
+        include_seen: As in `Recommender.evaluate`.
         negatives: Rank each held-out item against this many unseen items, the same for every model.
         split: "test" or "valid".
         sample: Evaluate a fixed sample of this many users.
@@ -86,11 +90,14 @@ def compare(
     @cache
     def evaluation(refit: bool) -> Evaluation:
         """As in `evaluate`, a refit's users have their validation items in their histories."""
-        task = Task.of(data.merged("valid") if refit else data, split, new_items, sample)
+        protocol = {"next": next, "include_seen": include_seen}
+        task = Task.of(data.merged("valid") if refit else data, split, new_items, sample, **protocol)
         return Evaluation(task, ks, negatives)
 
     request = {
         "protocol": {"split": split, **evaluation(False).describe()},
+        # The results of older versions had no validation events in their histories.
+        "history": split == "test" and len(data.valid) > 0 and data.is_split_in_time,
         "k": ks,
         "seeds": int(seeds),
         "models": {
@@ -121,6 +128,8 @@ def _differences(manifest: Manifest, request: dict[str, Any]) -> list[str]:
     }
     kept = {label: settings for label, settings in stored["models"].items() if label in finished}
     changed = [name for name in ("protocol", "k") if stored[name] != request[name]]
+    if finished and stored.get("history", False) != request["history"]:
+        changed.append("histories")
     if stored["seeds"] > request["seeds"]:
         changed.append(f"seeds ({stored['seeds']})")
     if not kept.keys() <= wanted.keys():

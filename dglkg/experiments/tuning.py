@@ -20,6 +20,8 @@ from dglkg.arguments import at_least_one
 from dglkg.config import ModelConfig, SearchSpace
 from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError, option
+from dglkg.evaluation.evaluating import Evaluation
+from dglkg.evaluation.protocols import Task
 from dglkg.experiments.entries import settings_of, stored_values
 from dglkg.experiments.folder import Experiment, open_experiment
 from dglkg.experiments.spaces import as_toml, draw, search_space
@@ -42,6 +44,8 @@ def tune(
     trials: int | None = None,
     minutes: float | None = None,
     space: Mapping[str, Any] | PathLike | None = None,
+    next: bool = False,
+    include_seen: bool = False,
     prune: bool = True,
     resume: bool = True,
     overwrite: bool = False,
@@ -58,7 +62,10 @@ def tune(
             first trial always finishes.
         space: A dictionary or a TOML file in place of the model's search space. For each setting it has a
             list of choices, or a range such as {"low": 0.001, "high": 0.1, "log": True}.
-        prune: End a trial early when it is behind the median of the finished ones at the same epoch.
+        next: Judge the trials as `Recommender.evaluate` does with this option.
+        include_seen: The same.
+        prune: End a trial early when it is behind the median of the finished ones at the same epoch. Epochs
+            are not measured under `next` or `include_seen`, so with those every trial finishes.
         resume: Continue the study in `out`, if there is one.
         overwrite: Replace the study in `out`.
 
@@ -77,16 +84,21 @@ def tune(
         raise DglkgError(
             f"this data has no validation interactions; prepare it with a {option('split')} that has some"
         )
-    request = json.loads(
-        json.dumps({"model": base.model, "settings": stored_values(base), "space": searched})
-    )
+    (k, negatives, users), evaluation = base.validation_protocol, None
+    if next or include_seen:
+        task = Task.of(data, "valid", limit=users or None, next=next, include_seen=include_seen)
+        evaluation, prune = Evaluation(task, [k], negatives), False
+    request = {"model": base.model, "settings": stored_values(base), "space": searched}
+    request = json.loads(json.dumps(request | {"protocol": evaluation and evaluation.describe()}))
     with (
         open_experiment(
             Path(out),
             "study",
             data,
             request,
-            differences=lambda stored: [name for name in request if stored.details[name] != request[name]],
+            differences=lambda stored: [
+                name for name in request if stored.details.get(name) != request[name]
+            ],
             resume=resume,
             overwrite=overwrite,
             inputs=(data, space, paths_in(base)),
@@ -95,8 +107,7 @@ def tune(
         _quiet_optuna(),
     ):
         stored, study = experiment.store("data", data), _open_study(experiment, base.model, prune)
-        metric = f"ndcg@{base.validation_protocol.k}"
-        search = _Search(experiment, stored, study, base, searched, metric, deadline)
+        search = _Search(experiment, stored, study, base, searched, f"ndcg@{k}", deadline, evaluation)
         search.run(trials or (math.inf if minutes else DEFAULT_TRIALS))
         return {"out": str(out), **search.report()}
 
@@ -154,6 +165,7 @@ class _Search:
     space: SearchSpace
     metric: str
     deadline: float
+    evaluation: Evaluation | None  # of a finished trial, in place of the validation that its training did
 
     @property
     def ended(self) -> list[FrozenTrial]:
@@ -195,6 +207,9 @@ class _Search:
             config = type(self.base)(**settings)
             run = self.experiment.train(name, config, self.data, on_epoch)
             valid = (run.progress.result or {})["valid"]
+            if self.evaluation:
+                scorer = run.spec.scorer(run.config, self.evaluation.task.data, run.weights())
+                valid = self.evaluation.metrics(self.evaluation.ranks(scorer))
             if self.metric not in valid:
                 raise DglkgError(f"with these settings {config.model} does not measure {self.metric}")
         except _OutOfTime:

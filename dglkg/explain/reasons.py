@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dglkg.data.dataset import Dataset
-from dglkg.data.numbering import INTERACT, decode_relation
+from dglkg.data.numbering import INTERACT, LIKES, decode_relation
 from dglkg.explain.options import ReasonOptions
 from dglkg.explain.records import Reason
 from dglkg.explain.select.choosing import choose
@@ -86,19 +86,23 @@ class Reasons:
             return Shown([], candidates, candidates, explainer)
         people, first_named = self.people, 0 if options.show_users else self.data.n_users
         paths, weights, evidence = people.merge(candidates, explainer.support(query, candidates), first_named)
+        liked = self.data.catalogue.nodes(query.history.indices)
 
         @cache
         def counted(row: int) -> CountedPath:
             return people.counted(paths, row, None if options.show_users else options.min_people)
 
-        def keeps_privacy(row: int) -> bool:
+        def may_show(row: int) -> bool:
+            # The model's graph still has the likes that a later event took back.
+            if paths.relations[row, 0] == LIKES and paths.nodes[row, 1] not in liked:
+                return False
             if options.show_users:
                 return True
             return counted(row).rests_on(options.min_people) and people.aliases.isdisjoint(counted(row).nodes)
 
         total = 1.0 if explainer.weights_are_shares else max(float(weights.sum()), SMALLEST_WEIGHT)
         by_sentence: dict[str, tuple[int, Reason]] = {}
-        for row in choose(paths, evidence, keeps_privacy, self.values, first_named, options):
+        for row in choose(paths, evidence, may_show, self.values, first_named, options):
             reason = self._reason(counted(row), float(weights[row]), total, options.phrases)
             # Different nodes can have the same name, such as two editions of a book.
             by_sentence.setdefault(reason.sentence, (row, reason))

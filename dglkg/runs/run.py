@@ -40,6 +40,8 @@ class Progress:
     # The `history` and `best_epoch` of each run that this one was made from, such as a hybrid's KGAT.
     inner_runs: dict[str, dict[str, Any]] = field(default_factory=dict)
     structure: dict[str, dict[str, Any]] = field(default_factory=dict)  # the weights that are not arrays
+    # Whether held-out events are history, where they have times. Runs of older versions keep their scores.
+    serves_all_events: bool = False
 
     @property
     def seconds(self) -> float:

@@ -1,5 +1,6 @@
 """Popularity, and its use for the queries that a model knows nothing about."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,8 @@ from dglkg.data.dataset import Dataset
 from dglkg.scoring.lists import Lists, batches, stack_lists
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
+
+QUERIES_AT_ONCE = 4_096
 
 
 class PopularityScorer(Scorer):
@@ -56,14 +59,18 @@ class WithFallback:
                 order.append(rows[batch])
         return stack_lists(found).rows(np.concatenate(order).argsort())
 
-    def score_pairs(self, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The scores of pairs of a known user and an item column, given in any order."""
-        order, scores = np.argsort(users, kind="stable"), np.empty(len(users), np.float32)
-        distinct, rows = np.unique(users[order], return_inverse=True)
-        queries = Queries.of_users(self.data, distinct)
-        known = self.scorer.knows(queries)
-        for scorer, chosen in ((self.scorer, known), (self.popularity, ~known)):
-            if chosen.any():
-                pairs, new_rows = order[chosen[rows]], (np.cumsum(chosen) - 1)[rows[chosen[rows]]]
-                scores[pairs] = scorer.score_pairs(queries[chosen], new_rows, columns[pairs])
+    def score_pairs(
+        self, queries_of: Callable[[np.ndarray], Queries], askers: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        """The scores of pairs of an asker and an item column, in any order. `queries_of` takes askers."""
+        order, scores = np.argsort(askers, kind="stable"), np.empty(len(askers), np.float32)
+        distinct, places = np.unique(askers[order], return_inverse=True)
+        for batch in batches(len(distinct), QUERIES_AT_ONCE):
+            span = slice(*np.searchsorted(places, [batch.start, batch.stop]))
+            queries, rows = queries_of(distinct[batch]), places[span] - batch.start
+            known = self.scorer.knows(queries)
+            for scorer, chosen in ((self.scorer, known), (self.popularity, ~known)):
+                if chosen.any():
+                    pairs, new_rows = order[span][chosen[rows]], (np.cumsum(chosen) - 1)[rows[chosen[rows]]]
+                    scores[pairs] = scorer.score_pairs(queries[chosen], new_rows, columns[pairs])
         return scores

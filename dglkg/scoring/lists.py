@@ -21,6 +21,14 @@ class Lists(NamedTuple):
     def empty(cls, queries: int, length: int) -> "Lists":
         return cls(np.full((queries, length), -1), np.full((queries, length), -np.inf, np.float32))
 
+    @classmethod
+    def of_cells(cls, matrix: sp.csr_array) -> "Lists":
+        """Each row's stored entries, with no scores yet."""
+        lengths = np.diff(matrix.indptr)
+        lists = cls.empty(len(lengths), lengths.max(initial=0))
+        lists.columns[np.arange(lists.columns.shape[1]) < lengths[:, None]] = matrix.indices
+        return lists
+
     def rows(self, rows: np.ndarray | slice) -> "Lists":
         return Lists(self.columns[rows], self.scores[rows])
 

@@ -18,31 +18,32 @@ class Queries:
     users: np.ndarray
     """Each query's user as a row of `Dataset.history`, or -1 for a visitor."""
     history: sp.csr_array
-    """All the items to go by, with their weights: the user's training interactions, and the visit's."""
+    """All the items to go by, with their weights: what the user likes, and the items of the request."""
     visit: sp.csr_array
-    """Only the items that came with the request and are not in the user's training interactions."""
+    """Only those that training did not see for this user: their later likes, and the request's."""
 
     @classmethod
     def of_users(cls, data: Dataset, users: np.ndarray) -> "Queries":
-        """A query for each of these known users."""
+        """A query for each of these known users, as training saw them."""
         history = take_rows(data.history, users)
         return cls(np.asarray(users, np.int64), history, sp.csr_array(history.shape, dtype=np.float32))
 
     @classmethod
-    def of_visit(cls, data: Dataset, columns: np.ndarray, user: int = VISITOR) -> "Queries":
-        """One query, for a visitor or a known user who has just liked the items in these columns."""
-        if user == VISITOR:
-            visit = item_row(columns, data.n_items)
-            return cls(np.array([VISITOR]), visit, visit)
-        stored = take_rows(data.history, np.array([user]))
-        visit = item_row(np.setdiff1d(columns, stored.indices), data.n_items)
-        return cls(np.array([user]), stored + visit, visit)
+    def of_visit(cls, data: Dataset, columns: np.ndarray) -> "Queries":
+        """One query, for a visitor who has liked the items in these columns."""
+        visit = item_row(columns, data.n_items)
+        return cls(np.array([VISITOR]), visit, visit)
 
     @classmethod
     def of_items(cls, data: Dataset, columns: np.ndarray) -> "Queries":
         """For each of these items, a visitor who liked it and nothing else."""
         visit = one_item_each(columns, data.n_items)
         return cls(np.full(len(columns), VISITOR), visit, visit)
+
+    def adding(self, columns: np.ndarray) -> "Queries":
+        """This one query, after its user has also liked the items in these columns."""
+        new = item_row(np.setdiff1d(columns, self.history.indices), self.history.shape[1])
+        return Queries(self.users, self.history + new, self.visit + new)
 
     def __len__(self) -> int:
         return len(self.users)

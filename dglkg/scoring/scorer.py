@@ -124,8 +124,8 @@ class Scorer:
         """What finds the paths behind this model's scores, if it has any."""
         return None
 
-    def export(self, folder: Path) -> dict[str, Any]:
-        """Write the model's vectors into the folder, and return a summary of them."""
+    def export(self, folder: Path, users: Queries) -> dict[str, Any]:
+        """Write the vectors of the items and of these users into the folder, and return a summary of them."""
         raise DglkgError(
             f"the scores of {self.name} are not inner products of vectors; export a KGAT run or a hybrid one"
         )

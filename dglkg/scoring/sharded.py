@@ -12,21 +12,20 @@ import torch
 from torch import Tensor
 
 from dglkg.data.dataset import Dataset
-from dglkg.data.output import write_parquet
 from dglkg.distributed.group import Group
-from dglkg.scoring.lists import Lists, batches
+from dglkg.scoring.lists import Lists
 from dglkg.scoring.queries import Queries
-from dglkg.scoring.vectors import VectorScorer, nearest, vector_table
-
-VECTORS_AT_ONCE = 2**15
+from dglkg.scoring.vectors import VectorScorer, nearest
+from dglkg.scoring.visitors import VisitorMap
 
 
 class Shard(NamedTuple):
     """What one rank has computed from its part of the graph."""
 
     nodes: Tensor  # the numbers of its users, then of its items, in ascending order
-    vectors: Tensor  # [nodes, width]
-    known: Tensor  # for each of `nodes`, whether the model has anything to go by
+    vectors: Tensor  # a row for each of `nodes`
+    width: int  # of a vector without its column for popularity
+    has_facts: Tensor  # for each of `nodes`, whether the model goes by any facts of it
     # Further tables to export, by file name. Every rank must draw all their pieces, and gets the same.
     tables: dict[str, Callable[[], Iterator[pa.Table]]]
 
@@ -41,16 +40,17 @@ class ShardedScorer(VectorScorer):
         self.users, self.user_vectors = shard.nodes[is_user], shard.vectors[is_user]
         order = torch.cat(group.gather(shard.nodes[~is_user])).argsort()
         self.item_vectors = torch.cat(group.gather(shard.vectors[~is_user]))[order]
-        self.known = np.zeros(data.n_users, bool)
-        self.known[torch.cat(group.gather(shard.nodes[is_user & shard.known])).cpu().numpy()] = True
+        has_facts = np.zeros(data.n_users, bool)
+        has_facts[torch.cat(group.gather(shard.nodes[is_user & shard.has_facts])).cpu().numpy()] = True
+        self.visitors = VisitorMap(self, has_facts, shard.width)
 
     def knows(self, queries: Queries) -> np.ndarray:
-        return self.known[queries.users]
+        return self.visitors.knows(queries)
 
-    def query_vectors(self, queries: Queries) -> Tensor:
-        return self._fetch(queries.users)
+    def visit_vectors(self, queries: Queries) -> Tensor:
+        return self.visitors(queries, self.trained_vectors(queries.users))
 
-    def _fetch(self, users: np.ndarray) -> Tensor:
+    def trained_vectors(self, users: np.ndarray) -> Tensor:
         """These users' vectors, on every rank. Each fills in its own and leaves zeros for the others."""
         wanted = torch.from_numpy(users).to(self.users.device)
         is_own = torch.isin(wanted, self.users)
@@ -65,18 +65,14 @@ class ShardedScorer(VectorScorer):
         own = nearest(vectors[share], self.item_vectors, excluded[share], allowed, k)
         return Lists(*(torch.cat(group.gather(torch.from_numpy(grid))).numpy() for grid in own))
 
-    def export(self, folder: Path) -> dict[str, Any]:
+    def export(self, folder: Path, users: Queries) -> dict[str, Any]:
+        for name, pieces in self.tables.items():
+            self.write(pieces(), folder / name)
+        return super().export(folder, users)
+
+    def write(self, pieces: Iterator[pa.Table], path: Path) -> None:
         """Rank 0 writes each file, a piece at a time."""
-        data, users = self.data, np.arange(self.data.n_users)
-        user_pieces = (
-            vector_table("user", data, users[batch], self._fetch(users[batch]))
-            for batch in batches(len(users), VECTORS_AT_ONCE)
-        )
-        items = iter([vector_table("item", data, np.array(data.catalogue.node_range), self.item_vectors)])
-        others = {name: pieces() for name, pieces in self.tables.items()}
-        for name, pieces in {"users.parquet": user_pieces, "items.parquet": items, **others}.items():
-            if self.group.rank == 0:
-                write_parquet(pieces, folder / name)
-            else:
-                deque(pieces, maxlen=0)  # Drawing a piece is what sends this rank's rows.
-        return {"users": data.n_users, "items": data.n_items, "dimensions": self.item_vectors.shape[1]}
+        if self.group.rank == 0:
+            super().write(pieces, path)
+        else:
+            deque(pieces, maxlen=0)  # Drawing a piece is what sends this rank's rows.

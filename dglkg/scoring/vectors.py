@@ -1,18 +1,19 @@
 """The scorer of any model whose score is the inner product of a query's vector and an item's."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from dglkg.data.dataset import Dataset
+from dglkg.data.output import write_parquet
 from dglkg.scoring.lists import Lists, batches, rows_at_once
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scan import Scan
@@ -20,6 +21,7 @@ from dglkg.scoring.scorer import Scorer
 from dglkg.scoring.top import best_of
 
 PAIRS_AT_ONCE = 2**14
+VECTORS_AT_ONCE = 2**15
 # With fewer queries than this, a matrix product waits for memory instead of computing.
 LEAST_BATCH = 256
 
@@ -34,12 +36,14 @@ class VectorScorer(Scorer):
         """Vectors, as [queries, width], for queries that come with items that training did not see."""
         raise NotImplementedError
 
+    def trained_vectors(self, users: np.ndarray) -> Tensor:
+        return self.user_vectors[torch.from_numpy(users).to(self.user_vectors.device)]
+
     def query_vectors(self, queries: Queries) -> Tensor:
-        device, stored = self.user_vectors.device, queries.is_stored
-        vectors = self.user_vectors[torch.from_numpy(queries.users).to(device)]
+        vectors, stored = self.trained_vectors(queries.users), queries.is_stored
         if not stored.all():
             visits = self.visit_vectors(queries[~stored] if stored.any() else queries)
-            vectors[torch.from_numpy(~stored).to(device)] = visits
+            vectors[torch.from_numpy(~stored).to(vectors.device)] = visits
         return vectors
 
     @property
@@ -78,14 +82,19 @@ class VectorScorer(Scorer):
         directions = self.item_directions
         return nearest(directions[torch.from_numpy(columns)], directions, excluded, allowed, k)
 
-    def export(self, folder: Path) -> dict[str, Any]:
+    def export(self, folder: Path, users: Queries) -> dict[str, Any]:
         data = self.data
-        for kind, nodes, vectors in (
-            ("user", range(data.n_users), self.user_vectors),
-            ("item", data.catalogue.node_range, self.item_vectors),
-        ):
-            pq.write_table(vector_table(kind, data, np.array(nodes), vectors), folder / f"{kind}s.parquet")
-        return {"users": data.n_users, "items": data.n_items, "dimensions": self.item_vectors.shape[1]}
+        user_pieces = (
+            vector_table("user", data, users.users[batch], self.query_vectors(users[batch]))
+            for batch in batches(len(users), VECTORS_AT_ONCE)
+        )
+        self.write(user_pieces, folder / "users.parquet")
+        items = vector_table("item", data, np.array(data.catalogue.node_range), self.item_vectors)
+        self.write(iter([items]), folder / "items.parquet")
+        return {"users": len(users), "items": data.n_items, "dimensions": self.item_vectors.shape[1]}
+
+    def write(self, pieces: Iterator[pa.Table], path: Path) -> None:
+        write_parquet(pieces, path)
 
 
 def vector_table(kind: str, data: Dataset, nodes: np.ndarray, vectors: Tensor) -> pa.Table:

@@ -20,8 +20,8 @@ from dglkg.scoring.sharded import ShardedScorer
 from dglkg.serving.recommender import Recommender
 from dglkg.storage import PathLike, paths_of
 
-# These options need the facts, or a vector for someone new.
-NEED_THE_WHOLE_GRAPH = ("liked", "where", "max_per", "explain", "explanations", "baselines")
+# These options need the facts.
+NEED_THE_WHOLE_GRAPH = ("where", "max_per", "explain", "explanations", "baselines")
 
 
 def load(
@@ -73,8 +73,6 @@ class RecommenderAcrossRanks(Recommender):
 
     def recommend_in_batches(self, *arguments: Any, **options: Any) -> Iterator[pd.DataFrame]:
         _refuse_options(options)
-        if options.get("skip_unknown"):  # It may turn an unknown user into someone new.
-            _refuse(option("skip_unknown"))
         return super().recommend_in_batches(*arguments, **options)
 
     def evaluate(self, *arguments: Any, **options: Any) -> dict[str, Any]:
@@ -98,7 +96,7 @@ class RecommenderAcrossRanks(Recommender):
 
 def _refuse_options(options: dict[str, Any]) -> None:
     for name in NEED_THE_WHOLE_GRAPH:
-        if (value := options.get(name)) is not None and value is not False and (name == "liked" or value):
+        if options.get(name):
             _refuse(option(name))
 
 

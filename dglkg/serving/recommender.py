@@ -21,7 +21,6 @@ from dglkg.explain.records import Explanation
 from dglkg.progress import log
 from dglkg.reports.pages import explanation_page, report_page
 from dglkg.runs.run import Run
-from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 from dglkg.serving.explaining import Explaining
 from dglkg.serving.list_maker import ListMaker
@@ -37,7 +36,8 @@ class Recommender:
 
     def __init__(self, run: Run, scorer: Scorer, sources: tuple[Path, ...], group: Group = ALONE) -> None:
         self._run, self._scorer, self._data, self._sources = run, scorer, scorer.data, sources
-        self._list_maker, self._item_values = ListMaker(scorer), ItemValues(scorer.data)
+        self._all_events = run.progress.serves_all_events
+        self._list_maker, self._item_values = ListMaker(scorer, self._all_events), ItemValues(scorer.data)
         self._explaining, self._group = Explaining(scorer), group
 
     def recommend(
@@ -51,6 +51,7 @@ class Recommender:
         where: Mapping[str, Ids] | None = None,
         max_per: Mapping[str, int] | None = None,
         include_seen: bool = False,
+        only_seen: bool = False,
         skip_unknown: bool = False,
         explain: bool = False,
         paths: int = 3,
@@ -63,16 +64,17 @@ class Recommender:
         """The k best items for each user.
 
         Args:
-            users: One id or several. With neither this nor `liked`, every user in the data.
+            users: One id or several. With neither this nor `liked`, every user but the guests.
             k: The length of each list.
             liked: The items of a visit: someone new, or with one id in `users`, that user's latest items.
-                Someone new with no items gets popular ones.
+                They are in order, oldest first, and may repeat. Someone new with no items gets popular ones.
             candidates: The only items to choose from.
             exclude: Items to leave out.
             where: Values that an item must have, by relation, such as {"Genre": ["Comedy", "Drama"]}. It
                 needs one of the values of each relation. A value is given by its id or its name.
             max_per: The most items in a list that share a value, by relation, such as {"Director": 2}.
-            include_seen: Allow items that the user has already.
+            include_seen: Allow items that the user has had, liked or not.
+            only_seen: List only items that the user has liked and not taken back, and those in `liked`.
             skip_unknown: Go on without ids and values that are not in the data, and list them in the
                 result's `attrs["unknown"]`. An unknown user in a list of users gets no rows. One who is
                 given alone, or with `liked`, is served as someone new.
@@ -102,6 +104,7 @@ class Recommender:
         where: Mapping[str, Ids] | None = None,
         max_per: Mapping[str, int] | None = None,
         include_seen: bool = False,
+        only_seen: bool = False,
         skip_unknown: bool = False,
         explain: bool = False,
         paths: int = 3,
@@ -117,7 +120,7 @@ class Recommender:
         lookup, fallbacks = Lookup(self._data, skip_unknown), 0
         rules = Rules.of(self._item_values, lookup, candidates, exclude, where, max_per)
         for queries in self._list_maker.queries(lookup, users, liked):
-            lists = self._list_maker.best(queries, rules, k, include_seen)
+            lists = self._list_maker.best(queries, rules, k, include_seen, only_seen)
             is_fallback = ~self._scorer.knows(queries)
             fallbacks += int(is_fallback.sum())
             columns = list_columns(self._data, "user", queries.user_ids(self._data), lists)
@@ -161,7 +164,7 @@ class Recommender:
         users, has_user = lookup.find(USER, frame["user"])
         nodes, has_item = lookup.find(ITEM, frame["item"])
         columns = self._data.catalogue.columns(nodes[has_user[has_item]])
-        scores = self._list_maker.served.score_pairs(users[has_item[has_user]], columns)
+        scores = self._list_maker.scores(users[has_item[has_user]], columns)
         known = frame[has_user & has_item].reset_index(drop=True)
         return table({"user": known["user"], "item": known["item"], "score": scores.astype(float)}, lookup)
 
@@ -186,7 +189,7 @@ class Recommender:
         options = self._explaining.options(paths, show_users, hide_relations, max_hops, min_people, phrases)
         data = self._data
         users, columns = data.numbers(USER, [user]), data.catalogue.columns(data.numbers(ITEM, [item]))
-        query, scores = Queries.of_users(data, users), self._list_maker.served.score_pairs(users, columns)
+        query, scores = self._list_maker.history.queries(users), self._list_maker.scores(users, columns)
         explanation = self._explaining.explain(query, columns, scores, options)[0]
         if html is not None:
             with new_file(html, overwrite, (self._sources, phrases)) as draft:
@@ -198,6 +201,8 @@ class Recommender:
         split: str = "test",
         k: int | str | Sequence[int] = (10, 20),
         *,
+        next: bool = False,
+        include_seen: bool = False,
         negatives: int | None = None,
         baselines: bool = False,
         new_items: bool | None = None,
@@ -213,6 +218,8 @@ class Recommender:
         Args:
             split: "test" or "valid".
             k: One list length or several.
+            next: Predict each held-out event from all of its user's earlier events, held out or not.
+            include_seen: Let the lists hold items that the user has had. A repeat is then a hit.
             negatives: Rank each held-out item against this many unseen items, not the whole catalogue.
             baselines: Also measure popularity and the walk.
             new_items: Whether to rank only items with no training interaction. By default, only if all
@@ -231,11 +238,12 @@ class Recommender:
         at_least_one(negatives=negatives, sample=sample)
         if per_user is not None:
             check_table(per_user, overwrite, self._sources)
-        task = Task.of(self._data, split, new_items, sample)
+        protocol = {"next": next, "include_seen": include_seen, "all_events": self._all_events}
+        task = Task.of(self._data, split, new_items, sample, **protocol)
         evaluation = Evaluation(task, ks, negatives, seed, authors_ndcg)
         result, of_users = evaluation.measure(self._scorer, baselines)
         if explanations:
-            task = Task.of(self._data, split, new_items, min(len(task.users), EXPLAINED_USERS))
+            task = Task.of(self._data, split, new_items, min(result["users"], EXPLAINED_USERS), **protocol)
             result["explanations"] = measure_explanations(self._scorer, task, min(ks), seed)
         if per_user is not None:
             write_table([of_users], per_user, overwrite)
@@ -249,7 +257,9 @@ class Recommender:
         with ExitStack() as held:
             output = new_folder(out, "export", overwrite, self._sources)
             draft = Path(self._group.first(lambda: str(held.enter_context(output))))
-            summary = self._scorer.export(draft)
+            summary = self._scorer.export(
+                draft, self._list_maker.history.queries(np.arange(self._data.n_users))
+            )
             if self._group.rank == 0:
                 Manifest(draft, "export", self._run.manifest.fingerprint, summary, checksums(draft)).write()
         return summary

@@ -21,7 +21,7 @@ def tf_idf(data, task):
     weighted = has * (np.log((1 + data.n_items) / (1 + has.sum(0))) + 1)
     unit = (weighted / np.maximum(np.sqrt(weighted.power(2).sum(1)), 1e-12)[:, None]).tocsr()
     scores = data.history[task.users] @ (unit @ unit.T).toarray().astype(np.float32)
-    return ranking_metrics(*task.ranks(best_of(scores, task.earlier[task.users], task.allowed, 20)), [20])
+    return ranking_metrics(*task.ranks(best_of(scores, task.excluded(slice(None)), task.allowed, 20)), [20])
 
 
 if __name__ == "__main__":

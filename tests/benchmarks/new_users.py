@@ -16,7 +16,7 @@ from tests.benchmarks.common import options, show
 
 
 def ndcg(scorer, task, queries):
-    lists = scorer.top(queries, task.earlier[task.users], task.allowed, 20).best(20)
+    lists = scorer.top(queries, task.excluded(slice(None)), task.allowed, 20).best(20)
     return ranking_metrics(*task.ranks(lists), [20])["ndcg@20"]
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import dglkg
 from dglkg.cli import main
+from tests.evaluation import events
 from tests.models.kgat_data import social
 from tests.support import finish, small, torchrun
 
@@ -18,22 +19,31 @@ COMMANDS = [
     "export run --out vectors --json",
     "evaluate run --k 5 --per-user users.csv --json",
     "evaluate run --k 5 --negatives 10 --json",
+    "evaluate timed --k 5 --json",
+    "evaluate timed --k 5 --next --include-seen --json",
+    "recommend timed --all-users --k 5 --out later.parquet --json",
+    "recommend timed --user u0 --liked i1,i2 --only-seen --out again.parquet --json",
+    "recommend timed --liked i1,i2 --out visitor.parquet --json",
+    "export timed --out later --json",
 ]
 
 
 def test_three_ranks_recommend_export_and_evaluate_as_one_process_does(cli, tmp_path):
     dglkg.train(small("kgat"), social(), "run")
     Path("ranks").mkdir()
-    Path("ranks/run").symlink_to(tmp_path / "run")
+    dglkg.train(small("kgat"), events.prepared(events.log()), "timed")
+    for name in ("run", "timed"):
+        Path("ranks", name).symlink_to(tmp_path / name)
     out, errors = finish(torchrun(3, __file__, cwd=tmp_path / "ranks"))
     together, alone = list(map(json.loads, out.splitlines())), [cli(*line.split()) for line in COMMANDS]
     assert len(together) == len(alone) and "--explain needs the whole graph" in errors
-    for ours, theirs in zip(together[2:], alone[2:], strict=True):
+    for ours, theirs in zip(together[2:6], alone[2:6], strict=True):
         assert ours["metrics"] == pytest.approx(theirs["metrics"])
     assert Path("ranks/users.csv").read_text() == Path("users.csv").read_text()
 
     edge = ["head", "head_type", "relation", "inverse", "tail", "tail_type"]
-    for name in ("top", "vectors/users", "vectors/items", "vectors/attention"):
+    lists = "top", "later", "again", "visitor"
+    for name in (*lists, "later/users", "vectors/users", "vectors/items", "vectors/attention"):
         ours, theirs = (pd.read_parquet(f"{folder}/{name}.parquet") for folder in ("ranks", "."))
         if "vector" in ours:
             np.testing.assert_allclose(

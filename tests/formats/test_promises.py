@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 import dglkg
@@ -12,7 +13,7 @@ from dglkg.graph.part import Part, Sizes
 from dglkg.registry import BUILT_IN, model_spec
 from dglkg.storage import Manifest, kind_of
 from tests.formats.record import HERE, NEW_ROWS, answers, surface
-from tests.support import ROOT, history, hops
+from tests.support import ROOT, history, hops, small
 
 CHANGELOG = ROOT / "CHANGELOG.md"  # The first column of its tables lists what was removed.
 OTHERS_FLAGS = {"--help"}
@@ -65,6 +66,19 @@ def test_a_run_resumes(run, tmp_path):
 def test_a_run_with_a_past_can_be_updated(run, tmp_path):
     dglkg.update(run, tmp_path / "run", interactions=NEW_ROWS.assign(user="newer"), epochs=1)
     assert not dglkg.load(tmp_path / "run").recommend("newer", 3)["fallback"].any()
+
+
+@pytest.mark.parametrize("model", ["itemknn", "kgat"])
+def test_held_out_events_are_history_only_for_a_run_that_began_with_this_version(model, tmp_path):
+    stored, data = HERE / "v2" / model, dglkg.Dataset.load(HERE / "v2/data")
+    resumed = shutil.copytree(stored, tmp_path / "resumed")
+    dglkg.train(model_spec(model).config(), HERE / "v2/data", resumed, resume=True)
+    dglkg.train(small(model), data, tmp_path / "new")
+    for run, goes_by_training in ((stored, True), (resumed, True), (tmp_path / "new", False)):
+        loaded = dglkg.load(run)
+        of_training = loaded._scorer.scores(dglkg.Queries.of_users(data, np.array([0])))[0]
+        served = loaded.score([("u0", item) for item in data.ids[data.catalogue.rows].to_pylist()])["score"]
+        assert np.allclose(served, of_training, atol=1e-5) == goes_by_training
 
 
 def test_every_model_has_a_stored_run():

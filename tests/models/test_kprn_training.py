@@ -106,7 +106,7 @@ def test_a_mixed_batch_of_queries_scores_as_each_does_alone(data):
     alone = [
         Queries.of_visit(data, np.array([1, 2])),
         Queries.of_users(data, np.array([3])),
-        Queries.of_visit(data, np.arange(8), user=3),
+        Queries.of_users(data, np.array([3])).adding(np.arange(8)),
         Queries.of_visit(data, np.array([5])),
     ]
     stacked = (sp.vstack([getattr(each, name) for each in alone], "csr") for name in ("history", "visit"))

@@ -87,7 +87,7 @@ def test_the_recent_history_halves_every_five_items_and_a_visit_is_the_newest(da
     visit = np.flatnonzero(liked[0] == 0)[:1]
     recent = np.zeros((1, data.n_items))
     recent[0, own], recent[0, visit] = liked[0, own] * 0.5 ** (np.arange(len(own))[::-1] / 5), 1
-    found = counted(data, "recent, users", Queries.of_visit(data, visit, 0))
+    found = counted(data, "recent, users", Queries.of_users(data, np.array([0])).adding(visit))
     np.testing.assert_allclose(found, formula(recent, liked.T, liked, 0.5, 1, 0.25), 1e-4)
 
 

@@ -69,9 +69,12 @@ class Candidates:
     ) -> np.ndarray:
         """(queries, depth) item columns, padded with -1, from the sources that have a weight."""
         proposals = [self.propose(name, reach, depth, excluded, allowed) for name in weights]
+        # No count proposes the user's own items, so they propose themselves wherever they may be listed.
+        own = reach.history if allowed is None else reach.history.scaled(allowed)
+        proposals.append(strongest(excluding(own, SparseRows.of(excluded)), depth))
         rows = np.concatenate([each.rows for each in proposals])
         columns = np.concatenate([each.columns for each in proposals])
-        weighted = zip(weights.values(), proposals, strict=True)
+        weighted = zip([*weights.values(), 1.0], proposals, strict=True)
         votes = np.concatenate([weight / (RANK_OFFSET + each.places) for weight, each in weighted])
         order, offsets = np.argsort(rows, kind="stable"), np.sum([each.offsets for each in proposals], 0)
         ballots = SparseRows(offsets, columns[order], votes[order].astype(np.float32), self._identity.width)

@@ -118,7 +118,7 @@ def _fallback(data: Dataset, counts: PathCounts) -> str | None:
     """The kind of recent popularity that is best for users of whom nothing is known, or None for the plain
     kind. Where validation has few such users, all of its users decide."""
     users = data.valid[:, 0]
-    unknown = ~counts.knows(Queries.of_users(data, np.arange(data.n_users)))[users]
+    unknown = ~counts.knows(Queries.of_users(data, np.arange(data.n_users)))[users] & ~data.is_guest[users]
     if len(np.unique(users[unknown])) >= LEAST_UNKNOWN_USERS:
         data = replace(data, valid=data.valid[unknown])
     ndcgs = {}

@@ -130,8 +130,8 @@ class HybridScorer(Scorer):
     def explainer(self) -> "HybridExplainer":
         return HybridExplainer(self.evidence, self.rankers[RANKER])
 
-    def export(self, folder: Path) -> dict[str, Any]:
-        return self.models["kgat"].export(folder)
+    def export(self, folder: Path, users: Queries) -> dict[str, Any]:
+        return self.models["kgat"].export(folder, users)
 
     def earlier_stages(self) -> dict[str, Scorer]:
         return {"kgat": self.models["kgat"]}

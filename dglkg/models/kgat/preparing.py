@@ -13,6 +13,7 @@ from dglkg.models.kgat.start import weights_for_update
 from dglkg.partitioning import write_parts
 from dglkg.resources import usable_cores
 from dglkg.runs.shards import write_tensors
+from dglkg.scoring.lists import cells
 from dglkg.storage import Manifest, atomic_folder, link_folder
 from dglkg.training.staging import Staging
 from dglkg.training.starting_weights import write_start
@@ -64,7 +65,6 @@ def _given_parts(staging: Staging) -> Manifest | None:
 def _validation_sample(data: Dataset, size: int) -> dict[str, np.ndarray]:
     task = Task.of(data, "valid", limit=size)
     columns = np.arange(data.n_items) if task.allowed is None else np.flatnonzero(task.allowed)
-    return {
-        "pairs": data.valid[np.isin(data.valid[:, 0], task.users)],
-        "items": data.catalogue.nodes(columns),
-    }
+    matrices = {"pairs": task.held, "seen": task.excluded(slice(None))}
+    sample = {name: np.stack(task.nodes(*cells(matrix)), 1) for name, matrix in matrices.items()}
+    return sample | {"items": data.catalogue.nodes(columns)}

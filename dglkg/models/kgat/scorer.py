@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import normalize
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.output import write_parquet
@@ -20,11 +20,11 @@ from dglkg.models.kgat.local_graph import LocalGraph
 from dglkg.models.kgat.network import KGAT
 from dglkg.models.kgat.propagation import Propagation
 from dglkg.models.kgat.settings import KGATConfig
-from dglkg.models.kgat.visitors import VisitorMap, row_sums
 from dglkg.registry import Weights
 from dglkg.runs.shards import load_into
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.vectors import VectorScorer
+from dglkg.scoring.visitors import VisitorMap
 
 
 class KGATScorer(VectorScorer):
@@ -40,24 +40,15 @@ class KGATScorer(VectorScorer):
         self.user_vectors, self.item_vectors = vectors.split([data.n_users, data.n_items])
         self.width = config.dim + sum(config.layers)  # of a vector without its column for popularity
 
-        self.visitors = VisitorMap(self.user_vectors, self.item_vectors, data.history, self.width)
         facts = self.propagation.facts
         has_facts = facts.has_facts[: data.n_users].cpu().numpy() if facts else np.zeros(data.n_users, bool)
-        # How much each user's trained vector rests on, counted in interactions. Facts count as one more.
-        # The last entry is for visitors, whose number is -1.
-        self.evidence = np.append(data.history.sum(1) + has_facts, 0).astype(np.float32)
+        self.visitors = VisitorMap(self, has_facts, self.width)
 
     def knows(self, queries: Queries) -> np.ndarray:
-        return queries.has_history | (self.evidence[queries.users] > 0)
+        return self.visitors.knows(queries)
 
     def visit_vectors(self, queries: Queries) -> Tensor:
-        """A visitor's vector comes from their items. A known user's moves towards it by the visit's share."""
-        vectors, evidence = self.visitors(queries.visit), self.evidence[queries.users]
-        if evidence.any():
-            shares = torch.from_numpy(evidence / (evidence + row_sums(queries.visit)).clip(1e-6)).to(vectors)
-            trained = normalize(self.user_vectors[torch.from_numpy(queries.users), : self.width])
-            vectors = normalize(vectors.lerp(trained, shares[:, None]))
-        return pad(vectors * self.visitors.length, (0, int(self.config.popularity)), value=1.0)
+        return self.visitors(queries, self.trained_vectors(queries.users))
 
     @cached_property
     def item_directions(self) -> Tensor:
@@ -68,7 +59,7 @@ class KGATScorer(VectorScorer):
     def explainer(self) -> KGATExplainer:
         return KGATExplainer(self.data, self.edges, self.propagation)
 
-    def export(self, folder: Path) -> dict[str, Any]:
+    def export(self, folder: Path, users: Queries) -> dict[str, Any]:
         """The vectors, and the attention on every edge."""
         write_parquet(attention_tables(self.data, self.propagation), folder / ATTENTION)
-        return super().export(folder) | {"edges": len(self.edges.heads)}
+        return super().export(folder, users) | {"edges": len(self.edges.heads)}

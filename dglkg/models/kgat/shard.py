@@ -36,10 +36,9 @@ def load_shard(run: Run, data: Dataset, group: Group) -> Shard:
     propagation.refresh()
     nodes = graph.owned[: graph.n_scored]
     vectors = propagation(torch.arange(graph.n_scored, device=group.device))
-    known = graph.has_history[nodes]
-    if propagation.facts:
-        known = known | propagation.facts.has_facts[nodes]
-    return Shard(nodes, vectors, known, {ATTENTION: partial(attention_tables, data, propagation)})
+    has_facts = propagation.facts.has_facts[nodes] if propagation.facts else torch.zeros_like(nodes).bool()
+    width = config.dim + sum(config.layers)
+    return Shard(nodes, vectors, width, has_facts, {ATTENTION: partial(attention_tables, data, propagation)})
 
 
 def _own_part(run: Run, data: Dataset, group: Group) -> LocalGraph:

@@ -48,7 +48,7 @@ def _make_trainer(job: Job, sizes: Sizes) -> "KGATTrainer":
     trainer = KGATTrainer(job.config, graph)
     if (job.work / VALIDATION).exists():
         sample = load((job.work / VALIDATION).read_bytes())
-        trainer.validation = Validation(sample["pairs"], sample["items"], trainer.propagation)
+        trainer.validation = Validation(sample["pairs"], sample["seen"], sample["items"], trainer.propagation)
     if job.run.progress.last is None and not (job.work / START).exists():  # Only an update has that file.
         set_starting_weights(trainer.propagation)
     return trainer

@@ -5,7 +5,6 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from dglkg.data.numbering import LIKED_BY
 from dglkg.evaluation.metrics import ranking_metrics, ranks_among
 from dglkg.models.kgat.propagation import Propagation
 from dglkg.scoring.lists import batches, cells, rows_at_once
@@ -15,8 +14,10 @@ K = 20
 
 
 class Validation:
-    def __init__(self, pairs: np.ndarray, candidates: np.ndarray, propagation: Propagation) -> None:
-        """`pairs` holds the held-out (user, item) in order, and `candidates` the items to rank, as nodes."""
+    def __init__(
+        self, pairs: np.ndarray, seen: np.ndarray, candidates: np.ndarray, propagation: Propagation
+    ) -> None:
+        """As nodes: the held-out (user, item) in order, those to leave out, and the items to rank."""
         graph = propagation.graph
         self.propagation, self.group = propagation, graph.group
         users, self.user_of_pair = np.unique(pairs[:, 0], return_inverse=True)
@@ -29,11 +30,7 @@ class Validation:
             places = np.searchsorted(users, user[ours]), np.searchsorted(items, item[ours])
             return sp.csr_array((np.ones(ours.sum(), bool), places), shape=(len(users), len(items)))
 
-        liked_by = graph.relations == LIKED_BY
-        self.seen = matrix(
-            *(graph.numbers[end[liked_by]].cpu().numpy() for end in (graph.tails, graph.heads))
-        )
-        self.held = matrix(*pairs.T)
+        self.seen, self.held = matrix(*seen.T), matrix(*pairs.T)
         self.is_our_pair = torch.from_numpy(np.isin(pairs[:, 1], items))
 
     @torch.no_grad()

@@ -50,4 +50,5 @@ class Recency:
 
     def recent_history(self, queries: Queries) -> sp.csr_array:
         """Queries × items: the history with its older items discounted. A visit's items are the newest."""
-        return self._recent[queries.users] + queries.visit
+        # A training item leaves the history when a later event takes it back.
+        return self._recent[queries.users].multiply(queries.history.sign()) + queries.visit

@@ -43,13 +43,14 @@ class WithReasons(RequestBody):
 
 class RecommendRequest(WithReasons):
     user: Annotated[Id, Field(description="A user of the data. Leave it out for a visitor.")] | None = None
-    liked: Annotated[list[Id], ids(limits.LIKED, "The items of this visit.")] | None = None
+    liked: Annotated[list[Id], ids(limits.LIKED, "The items of this visit, oldest first.")] | None = None
     k: ListLength = 10
     exclude: Annotated[list[Id], ids(limits.LISTED_ITEMS, "Items to leave out.")] | None = None
     candidates: Candidates | None = None
     where: Annotated[dict[Relation, Wanted], Field(max_length=limits.RULE_RELATIONS)] | None = None
     max_per: Annotated[dict[Relation, PositiveInt], Field(max_length=limits.RULE_RELATIONS)] | None = None
     include_seen: bool = False
+    only_seen: bool = False
     explain: bool = False
     skip_unknown: bool = True
 

@@ -61,6 +61,7 @@ class ServedRun:
             rows = self.recommend(schemas.RecommendRequest(**who, k=3, explain=True))["recommendations"]
             if not np.isfinite([row["score"] for row in rows]).all():
                 raise DglkgError(f"{self.identity['run']} gives scores that are not numbers; train it again")
+        self.recommend(schemas.RecommendRequest(user=user, only_seen=True))
         self.similar(schemas.SimilarRequest(items=item))
         with suppress(DglkgError):  # The index of all facts is built even if no item has this relation.
             self.recommend(schemas.RecommendRequest(max_per={data.relations[-1]: 1}))
