@@ -136,7 +136,7 @@ class Recommender:
                 columns["reason"] = pd.Series([each.text for each in found], dtype=object)
                 columns["paths"] = pd.Series([each.to_dict()["paths"] for each in found], dtype=object)
             yield table(columns, lookup)
-        if fallbacks and liked is None:
+        if fallbacks and liked is None and not only_seen:
             log.warning(f"{fallbacks:,} users have no history; they get popular items, marked `fallback`")
 
     def similar(

@@ -39,7 +39,8 @@ def client(served):
 def test_answers_equal_pythons_and_name_no_other_user(runs, name):
     client, model = client_of(ServedRun(runs[name], Wording())), dglkg.load(runs[name], threads=1)
     rules = {"k": 4, "exclude": ["i2"], "where": {"r0": ["e0", "e1", "e3"]}, "max_per": {"r1": 1}}
-    for user, body in (("u3", {}), (None, {"liked": ["i1", "i5"]}), ("u3", {"liked": ["i22"], **rules})):
+    bodies = {}, {"only_seen": True}, {"liked": ["i22"], **rules}
+    for user, body in ((None, {"liked": ["i1", "i5", "i1"]}), *(("u3", body) for body in bodies)):
         wanted = model.recommend(user, **body).to_dict("records")
         answer = client.post("/recommend", json={"user": user, **body}).json()
         assert wanted and answer == {"recommendations": wanted, "unknown": []}
