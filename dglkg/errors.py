@@ -1,5 +1,6 @@
 """The errors that dglkg raises, and the words for options in their messages."""
 
+import shlex
 from contextvars import ContextVar
 
 # The command line sets this, so that a message names a flag where its reader typed one.
@@ -18,5 +19,5 @@ def option(name: str, value: object = None) -> str:
     """An option as the caller would type it: `--split-by item` in a shell, `split_by='item'` in Python."""
     if on_command_line.get():
         flag = "--" + name.replace("_", "-")
-        return flag if value is None or value is True else f"{flag} {value}"
+        return flag if value is None or value is True else f"{flag} {shlex.quote(str(value))}"
     return name if value is None else f"{name}={value!r}"

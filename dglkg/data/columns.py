@@ -4,10 +4,20 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dglkg.errors import DglkgError, on_command_line
+from dglkg.data.time_columns import are_times, time_columns
+from dglkg.errors import DglkgError, on_command_line, option
 
 UNUSED = "none"  # names no column: the role is left out
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+# Beside an event column, these hold the ratings of the events that are ratings.
+EVENT_VALUES = ("eventvalue", "actionvalue", "value")
+_MAY_BE_THE_USER = re.compile(
+    r"user|cust|client|kunde|account|member|buyer|shopper|purchaser|visitor|viewer|profile|person|e?mail|login"
+)
+
+
+class NoSuchColumn(DglkgError):
+    """A table lacks a column that its kind needs."""
 
 
 def _id_names(own: str, *others: str) -> list[tuple[str, ...]]:
@@ -27,8 +37,23 @@ USUAL_NAMES: dict[str, list[tuple[str, ...]]] = {
     "rank": [("rank",), ("position",)],
     "score": [("score",), ("prediction",)],
     "weight": [("weight",)],
-    "quantity": [("quantity",), ("qty",)],
-    "basket": [*_id_names("basket", "order", "invoice", "transaction", "session"), ("invoiceno",)],
+    "quantity": [
+        ("quantity",),
+        ("qty", "menge"),
+        tuple(
+            form
+            for amount in ("quantity", "qty")
+            for of in ("lineitem", "line", "item", "product", "order", "ordered", "purchased", "sold")
+            for form in (of + amount, amount + of)
+        ),
+        ("units", "unitssold"),
+    ],
+    "basket": [
+        tuple(name + ending for ending in endings)
+        for name in ("basket", "order", "invoice", "receipt", "transaction", "cart", "session", "visit")
+        for endings in (("id",), ("number", "no", "nr", "num", "#", "ref", "reference"), ("",))
+        if (name, endings) not in (("cart", ("",)), ("visit", ("",)))
+    ],
     "event": [
         ("event", "eventtype", "eventname"),
         ("action", "actiontype", "behavior", "behaviour", "behaviortype", "interactiontype"),
@@ -37,6 +62,7 @@ USUAL_NAMES: dict[str, list[tuple[str, ...]]] = {
         *((name,) for name in ("timestamp", "datetime", "date", "time")),
         ("eventtime", "unixreviewtime", "createdat", "ts"),
     ],
+    "clock": [],  # the time of day, where the timestamp column has only the date
     "head": [*_id_names("head", "subject", "source"), ("entityhead", "headentity")],
     "relation": _id_names("relation", "predicate"),
     "tail": [*_id_names("tail", "object", "target"), ("entitytail", "tailentity")],
@@ -70,7 +96,7 @@ INTERACTIONS = Kind(
     "interactions",
     ("user", "item"),
     ("rating", "timestamp", "label"),
-    ("weight", "event", "quantity", "basket"),
+    ("weight", "event", "quantity", "basket", "clock"),
 )
 TRIPLES = Kind("triples", ("head", "relation", "tail"))
 ITEMS = Kind("items", ("item",), ("name",), id_first=True)
@@ -82,8 +108,8 @@ KINDS = {kind.name: kind for kind in (INTERACTIONS, TRIPLES, ITEMS, LINKS, ENTIT
 
 
 def plain(heading: str) -> str:
-    """A heading without its letter case, spaces, underscores, hyphens or `:type` suffix."""
-    return re.sub(r"[\s_-]", "", heading.partition(":")[0]).casefold()
+    """A heading without its letter case, spaces, underscores, hyphens, dots or `:type` suffix."""
+    return re.sub(r"[\s_.-]", "", heading.partition(":")[0]).casefold()
 
 
 def is_id(heading: str) -> bool:
@@ -102,7 +128,9 @@ def extra_role(kind: Kind, extra: str) -> str:
 
 def column_option(role: str, heading: str = "HEADING") -> str:
     """The option that names a column, as the caller would type it."""
-    return f"--column {role}={heading}" if on_command_line.get() else f"columns={ {role: heading}!r}"
+    return (
+        option("column", f"{role}={heading}") if on_command_line.get() else option("columns", {role: heading})
+    )
 
 
 def qualified(kind: Kind, role: str) -> str:
@@ -146,9 +174,12 @@ def find_columns(
     }
     found = dict(by_position)
     for role in dict.fromkeys([*chosen, *kind.roles]):
-        if role in found or (chosen.get(role) == UNUSED and role not in kind.required):
+        may_go = role not in kind.required or (role == "user" and "basket" in kind.roles)
+        if role in found or (chosen.get(role) == UNUSED and may_go):
             continue
         places = _candidates(kind, role, chosen.get(role), header)
+        if not places and not is_header and role in chosen:  # perhaps a field, which only the cells show
+            places = _candidates(kind, role, chosen[role].partition(".")[0], header)
         if role in kind.lenient and role not in chosen:
             places = [place for place in places if place not in found.values()]
         if len(places) == 1:
@@ -164,8 +195,12 @@ def find_columns(
         elif places and first_column(header) not in places and role in kind.required:
             found[role] = places[0]
 
-    absent = [role for role in kind.required if role not in found]
     free = [place for place in range(len(header)) if place not in found.values()]
+    # Baskets do without users, unless the users seem to be there under an unusual heading.
+    if "user" not in found and named.get("user") != UNUSED:
+        if "user" in named or any(_MAY_BE_THE_USER.search(plain(header[place])) for place in free):
+            found.pop("basket", None)
+    absent = _absent_ids(kind, found)
     if absent and kind.id_first and (first := first_column(header)) in free:
         if is_header or len(found) > len(by_position) or is_id(header[first]):
             found[absent[0]] = first
@@ -174,14 +209,82 @@ def find_columns(
     return found
 
 
-def columns_in_order(kind: Kind, width: int, named: Mapping[str, str]) -> dict[str, int]:
-    """The places of the columns in a table with no header."""
+def places_of(
+    kind: Kind,
+    header: Sequence[str],
+    sample: Sequence[Sequence[str]],
+    n_fields: int,
+    named: Mapping[str, str],
+    origin: str,
+) -> dict[str, int]:
+    """The place of each role, by the headings and the first cells. The last `n_fields` are records' fields."""
+    fields = range(len(header) - n_fields, len(header))
+    found = find_columns(kind, header, named, origin)
+
+    def among(places: Sequence[int], role: str, heading: str | None) -> list[int]:
+        """The fields whose own name fits a role."""
+        names = [header[place].rpartition(".")[2] for place in places]
+        return [places[at] for at in _candidates(kind, role, heading, names)]
+
+    for role in kind.required:
+        if role not in found and named.get(role) != UNUSED:
+            fitting = among(fields, role, named.get(role))
+            found |= {role: fitting[0]} if len(fitting) == 1 else {}
+        elif role in found and (
+            inner := [at for at in fields if _record_of(header[at]) == header[found[role]]]
+        ):
+            # A record is no id, though one of its fields may be.
+            fitting = among(inner, role, "id") or among(inner, role, "name")
+            if not fitting:
+                raise DglkgError(
+                    f"{origin}: column {header[found[role]]!r} holds records; name the field that is the "
+                    f"{role}, as in {column_option(qualified(kind, role), header[inner[0]])}"
+                )
+            found[role] = fitting[0]
+    if missing_columns(kind, found):
+        raise no_such_column(kind, header, found, origin)
+
+    # The other fields of an id's record are columns too, unless it only describes the user or the item.
+    records = {_record_of(header[found[role]]) for role in kind.required if found.get(role, -1) in fields}
+    if not kind.id_first:
+        records = {record for record in records if not (is_usual(record, "user") or is_usual(record, "item"))}
+    beside = [place for place in fields if _record_of(header[place]) in records]
+    for role in kind.roles:
+        if role not in found and named.get(role) != UNUSED:
+            fitting = among([place for place in beside if place not in found.values()], role, named.get(role))
+            found |= {role: fitting[0]} if len(fitting) == 1 else {}
+
+    free = [place for place in (*range(fields.start), *beside) if place not in found.values()]
+    if "event" in found and "rating" not in found and "rating" not in named:
+        values = [place for place in free if plain(header[place].rpartition(".")[2]) in EVENT_VALUES]
+        found |= {"rating": values[0]} if values else {}
+    if "timestamp" in kind.roles and named.get("timestamp") != UNUSED:
+        times = time_columns(header, sample, free, found.get("timestamp"), "timestamp" in named)
+        found |= {role: place for role, place in times.items() if role == "timestamp" or role not in named}
+    return found
+
+
+def _record_of(field: str) -> str:
+    return field.rpartition(".")[0]
+
+
+def columns_in_order(
+    kind: Kind, width: int, named: Mapping[str, str], sample: Sequence[Sequence[str]] = ()
+) -> dict[str, int]:
+    """The places of the columns in a table with no header, of which these are the first cells."""
     found = positions(kind, [""] * width, named)
     # Once a required column has been moved, the usual order says nothing about the optional ones.
     moved = any(found.get(role, place) != place for place, role in enumerate(kind.required))
     free = [place for place in range(width) if place not in found.values()]
-    found |= zip([role for role in kind.required if role not in found], free, strict=False)
-    for place, role in enumerate(() if moved else kind.optional, len(kind.required)):
+    found |= zip(_absent_ids(kind, found), free, strict=False)
+    optional = () if moved else kind.optional
+    if "rating" in optional and "rating" not in found and len(sample) > 2:
+        # The usual order holds only if the third column can be ratings.
+        if are_times(sample[2]):
+            optional = ("timestamp",)
+        elif not any(re.match(r"[+-]?[.,]?\d", cell) for cell in sample[2]) and any(sample[2]):
+            optional = ()
+    for place, role in enumerate(optional, len(kind.required)):
         if place < width and place not in found.values() and role not in found and named.get(role) != UNUSED:
             found[role] = place
     return found
@@ -190,7 +293,43 @@ def columns_in_order(kind: Kind, width: int, named: Mapping[str, str]) -> dict[s
 def missing_columns(kind: Kind, found: Mapping[str, int]) -> list[str]:
     """The extra columns and the required roles that were not found."""
     absent = [extra for extra in kind.extra if kind.needs_extra and extra_role(kind, extra) not in found]
-    return absent + [role for role in kind.required if role not in found]
+    return absent + _absent_ids(kind, found)
+
+
+def no_such_column(
+    kind: Kind, header: Sequence[str], found: Mapping[str, int], origin: str, advice: str = ""
+) -> NoSuchColumn:
+    """The error for a table that lacks a column. `advice` is for a text file that may have no header."""
+    absent = missing_columns(kind, found)[0]
+    seen = ", ".join(repr(heading[:40]) for heading in header[:12])
+    if absent in kind.extra:
+        absent = column_and_type(absent, header)[0]
+        options = option("user_attributes")
+        if kind.name == "items":
+            options = f"{option('item_name')} and {option('attributes')}"
+        remedy = f"give headings or positions in {options}"
+    elif kind.is_query:
+        remedy = f"its header must name {' and '.join(kind.required)}"
+    else:
+        role = qualified(kind, absent)
+        remedy = f"name it with {column_option(role)}, or by its position, as in {column_option(role, '1')}"
+    return NoSuchColumn(f"{origin} has no {absent!r} column (its first row reads {seen}); {remedy}{advice}")
+
+
+def read_by_position(kind: Kind, origin: str, places: Mapping[str, int], width: int) -> str:
+    """The warning that says how a table with no header was read."""
+    roles = {place: role if role in kind.roles else "attribute" for role, place in places.items()}
+    read_as = ", ".join(roles.get(place, "(not used)") for place in range(min(width, 12)))
+    return (
+        f"{origin} has no header; its columns were read as {read_as}; if that is wrong, name them by "
+        f"position, as in {column_option(qualified(kind, kind.required[-1]), 'N')}"
+    )
+
+
+def _absent_ids(kind: Kind, found: Mapping[str, int]) -> list[str]:
+    return [
+        role for role in kind.required if role not in found and not (role == "user" and "basket" in found)
+    ]
 
 
 def _chosen(kind: Kind, header: Sequence[str], named: Mapping[str, str]) -> dict[str, str]:

@@ -117,10 +117,12 @@ class Database:
 
 
 @contextmanager
-def open_database(memory: int | None = None, near: Path | None = None) -> Iterator[Database]:
+def open_database(
+    memory: int | None = None, near: Path | None = None, reads_files: bool = False
+) -> Iterator[Database]:
     """A new database that uses about `memory` bytes, with its scratch folder inside `near` if that is given.
 
-    It can open no file outside its scratch folder, and so no address on a network either.
+    It can open no address on a network, and no file outside its scratch folder unless it `reads_files`.
     """
     import duckdb  # only preparing data and reading files need it
 
@@ -134,13 +136,14 @@ def open_database(memory: int | None = None, near: Path | None = None) -> Iterat
         settings["memory_limit"] = f"{int(memory * DATABASE_SHARE)}B"
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=near) as folder:
         scratch = Path(folder).resolve()
+        allowed = [literal(scratch.anchor)] if reads_files else [literal(folder), file_literal(scratch)]
         settings["temp_directory"] = str(scratch / "spill")
         try:
             with closing(duckdb.connect(config=settings)) as connection:
                 connection.execute(f"""
                     SET enable_progress_bar = false;
                     SET GLOBAL TimeZone = 'UTC';
-                    SET allowed_directories = {"[" + literal(folder) + ", " + file_literal(scratch) + "]"};
+                    SET allowed_directories = [{", ".join(allowed)}];
                     SET enable_external_access = false""")
                 yield Database(connection, scratch)
         except (duckdb.OutOfMemoryException, duckdb.IOException) as error:

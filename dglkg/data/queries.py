@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from dglkg.data.columns import Kind, find_columns, missing_columns, plain
+from dglkg.data.columns import Kind, find_columns, missing_columns, no_such_column, plain
 from dglkg.data.database import open_database
 from dglkg.data.numbering import id_text
 from dglkg.data.options import Options
 from dglkg.data.read.reader import read_table
-from dglkg.data.read.table import ReadRequest, no_such_column
+from dglkg.data.read.table import ReadRequest
 from dglkg.data.read.typed import as_text, with_named_index
 from dglkg.data.report import Report
 from dglkg.errors import DglkgError
@@ -76,7 +76,7 @@ def _read(source: pd.DataFrame | PathLike, roles: tuple[str, ...], encoding: str
     heading = table.parts[0].heading(roles[0])
     if (
         len(roles) == 1
-        and table.parts[0].line_of
+        and table.parts[0].is_text
         and not plain(heading).endswith("id")
         and plain(heading) not in ("", *roles)
     ):

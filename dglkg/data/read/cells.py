@@ -10,12 +10,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from dglkg.data.numbering import id_text
 
 MISSING = (
     *("\\N", "NULL", "null", "Null", "None", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT"),
     *("-", "--", "?", "(null)", "(none)", "(no genres listed)"),
 )
+WHOLE = "-?[0-9]+[.]0"  # a whole number, as pandas saves it in a column with gaps
 _NAME_KEYS = ("name", "label", "title", "value", "id")  # the field that stands for a record, the best first
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060"))
 _STARTS_A_LIST = re.compile(r"""[\[{]|(c|array)?\(['"\[]""")
@@ -28,6 +31,21 @@ def values_in(cell: str, separators: Sequence[str]) -> list[str]:
     if values is None:
         values = re.split("|".join(map(re.escape, separators)), cell) if separators else [cell]
     return [text for value in values if (text := value.strip())]
+
+
+def cell_text(cell: Any) -> str:
+    """Any Python value as the text of a cell."""
+    if isinstance(cell, list | tuple | dict | set | np.ndarray):
+        return json.dumps(cell, ensure_ascii=False, default=_for_json)
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return "" if cell is None else id_text(cell)
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return list(value) if isinstance(value, set) else str(value)
 
 
 def comparable(value: str) -> str:

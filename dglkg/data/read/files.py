@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -55,7 +56,7 @@ def format_of(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in UNPACKERS else path).suffix.lower()
 
 
-def check_unpacked(path: Path, packed: int, unpacked: int) -> None:
+def check_unpacked(path: Path | str, packed: int, unpacked: int) -> None:
     if unpacked > FREE_BYTES + MAX_RATIO * packed:
         raise DglkgError(
             f"{path} unpacks to more than {MAX_RATIO} times its size, which is the limit; "
@@ -123,20 +124,11 @@ def is_parquet(file: io.BufferedReader) -> bool:
     return start[:4] == b"PAR1" and not start[4:].decode("latin-1").isprintable()
 
 
-def text_blocks(file: io.BufferedReader, path: Path, encoding: str) -> Iterator[str]:
-    """The text of a file in blocks of whole lines, each of which ends in a line feed."""
-    not_text = DglkgError(
-        f"{path} is not {encoding} text; save it as UTF-8, or name its encoding with {option('encoding')} "
-        "(such as cp1252 or utf-16)"
-    )
+def plain_copy(file: io.BufferedReader, path: Path, encoding: str, copy: Path) -> Path:
+    """Copy a file's text as UTF-8, with a line feed at the end of every line. All text is read from a copy."""
+    other_encoding = f"name its encoding with {option('encoding')} (such as cp1252 or utf-16)"
     try:
-        text = io.TextIOWrapper(file, encoding)
-    except LookupError:
-        raise DglkgError(
-            f"{option('encoding')} {encoding!r} is unknown; give one such as cp1252 or utf-16"
-        ) from None
-    try:
-        with text:
+        with io.TextIOWrapper(file, encoding) as text, copy.open("w", encoding="utf-8", newline="") as out:
             while block := text.read(BLOCK):
                 rest = text.readline(MAX_LINE)
                 if len(block) - block.rfind("\n") + len(rest) > MAX_LINE:
@@ -144,9 +136,27 @@ def text_blocks(file: io.BufferedReader, path: Path, encoding: str) -> Iterator[
                         f"{path} has a line of more than {MAX_LINE:,} characters, which is the limit; "
                         "give a table with one row on each line"
                     )
-                block = (block + rest).replace("\ufeff", "")
-                if "\0" in block:
-                    raise not_text
-                yield block if block.endswith("\n") else block + "\n"
+                block, nul, _ = (block + rest).replace("\ufeff", "").partition("\0")
+                if nul:
+                    out.flush()
+                    line = sum(each.count("\n") for each in chain(text_blocks(copy), [block])) + 1
+                    raise DglkgError(
+                        f"{path}, line {line} holds a NUL character; remove it, or {other_encoding}"
+                    )
+                out.write(block if block.endswith("\n") else block + "\n")
+    except LookupError:
+        raise DglkgError(
+            f"{option('encoding')} {encoding!r} is unknown; give one such as cp1252 or utf-16"
+        ) from None
     except UnicodeError:
-        raise not_text from None
+        raise DglkgError(f"{path} is not {encoding} text; save it as UTF-8, or {other_encoding}") from None
+    return copy
+
+
+def text_blocks(copy: Path, skip: int = 0) -> Iterator[str]:
+    """A plain copy's text after its first `skip` lines, in blocks of whole lines."""
+    with copy.open(encoding="utf-8") as text:
+        for _ in range(skip):
+            text.readline()
+        while block := text.read(BLOCK):
+            yield block + text.readline()

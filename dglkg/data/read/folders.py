@@ -1,7 +1,7 @@
 """Data set folders in the layouts of the KGAT authors, RecBole and OpenKE, known by their file names."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -11,11 +11,10 @@ import pyarrow as pa
 
 from dglkg.data.columns import KINDS
 from dglkg.data.read.delimited import read_delimited
-from dglkg.data.read.files import UNPACKERS, open_bytes, text_blocks
+from dglkg.data.read.files import UNPACKERS, open_bytes, plain_copy, text_blocks
 from dglkg.data.read.headers import Layout
 from dglkg.data.read.reader import read_parts
 from dglkg.data.read.table import ReadRequest, Table, TablePart
-from dglkg.data.read.typed import insert_batches
 from dglkg.data.timeline import SPLITS
 from dglkg.errors import DglkgError, option
 
@@ -101,21 +100,21 @@ def _find(folder: Path, *names: str) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
+def _copy(path: Path, request: ReadRequest) -> Path:
+    with open_bytes(path) as file:
+        return plain_copy(file, path, request.options.encoding, request.database.new_file())
+
+
 def _words(path: Path, request: ReadRequest) -> Iterator[tuple[int, list[str]]]:
     """Each line that is not blank, with its number."""
-    with open_bytes(path) as file:
-        blocks = text_blocks(file, path, request.options.encoding)
-        for number, line in enumerate(chain.from_iterable(block.split("\n")[:-1] for block in blocks), 1):
-            if words := line.split():
-                yield number, words
+    with _copy(path, request).open(encoding="utf-8") as lines:
+        yield from ((number, line.split()) for number, line in enumerate(lines, 1) if line.strip())
 
 
-def _insert(path: Path, roles: list[str], columns: Iterable[list[str]], request: ReadRequest) -> TablePart:
-    batch = {place: pa.array(cells, pa.string()) for place, cells in enumerate(columns)}
-    sample = [list(row) for row in zip(*(cells[:10].to_pylist() for cells in batch.values()), strict=True)]
-    part = TablePart(str(path), [""] * len(roles), {role: place for place, role in enumerate(roles)}, sample)
-    insert_batches([batch], part, request)
-    return part
+def _insert(path: Path, request: ReadRequest, **columns: list[str]) -> TablePart:
+    part = TablePart(str(path), ["", ""], {role: place for place, role in enumerate(columns)})
+    batch = {place: pa.array(cells, pa.string()) for place, cells in enumerate(columns.values())}
+    return request.insert(part, [(range(1, len(batch[0]) + 1), batch)], 2)
 
 
 def _user_lines(path: Path, request: ReadRequest) -> TablePart:
@@ -146,7 +145,7 @@ def _user_lines(path: Path, request: ReadRequest) -> TablePart:
                 f"{path} is not in KGAT's layout, of one line for each user with their items; {advice}"
             )
     request.report.drop("lines_with_no_item", alone, f"{path}: lines with a user and no item, left out")
-    return _insert(path, ["user", "item"], [users, items], request)
+    return _insert(path, request, user=users, item=items)
 
 
 def _names(path: Path, request: ReadRequest) -> TablePart:
@@ -163,19 +162,17 @@ def _names(path: Path, request: ReadRequest) -> TablePart:
         else:
             unread += line > 1  # the first is a header, or in OpenKE's files a count
     request.report.drop("lines_with_no_number", unread, f"{path}: lines with no number, left out")
-    return _insert(path, [role, "name"], [numbers, names], request)
+    return _insert(path, request, **{role: numbers}, name=names)
 
 
 def _triples(path: Path, request: ReadRequest, relation_last: bool = False) -> TablePart:
     """Three numbers on each line, perhaps under a header or a count."""
-    with open_bytes(path) as file:
-        blocks = (block.replace("\t", " ") for block in text_blocks(file, path, request.options.encoding))
-        top = next(blocks, "")
-        first = top.partition("\n")[0].split()
-        is_header = len(first) == 1 or not any(word.isdecimal() for word in first)
-        if relation_last or (is_header and len(first) == 3 and first[2].lower().startswith("r")):
-            request = replace(request, named={"head": "1", "tail": "2", "relation": "3"})
-        return read_delimited(chain([top], blocks), str(path), request, Layout(" ", [""] * 3, int(is_header)))
+    text = _copy(path, request)
+    first = next(text_blocks(text), "").partition("\n")[0].split()
+    is_header = len(first) == 1 or not any(word.isdecimal() for word in first)
+    if relation_last or (is_header and len(first) == 3 and first[2].lower().startswith("r")):
+        request = replace(request, named={"head": "1", "tail": "2", "relation": "3"})
+    return read_delimited(text, str(path), request, Layout(" ", [""] * 3, int(is_header)))
 
 
 def _check_numbers(table: Table, request: ReadRequest) -> None:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from dglkg.data.columns import (
@@ -12,14 +13,16 @@ from dglkg.data.columns import (
     is_id,
     is_usual,
     missing_columns,
+    no_such_column,
     plain,
     positions,
 )
-from dglkg.data.read.table import ReadRequest, no_such_column
-from dglkg.errors import option
+from dglkg.data.read.table import ReadRequest, TablePart
+from dglkg.errors import DglkgError, option
 
 SEPARATORS = ("::", "\t", ",", ";", "|")
 STAND_IN = "\x1f"  # a separator that no text holds: it leaves a line whole, or stands in for a long one
+BLANK = '\t,;| "'  # what a line may hold, and still be blank
 HEADER_WITHIN = 20  # lines
 
 
@@ -37,10 +40,35 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 
 def is_blank(line: str) -> bool:
-    return not line.strip('\t,;| "')
+    return not line.strip(BLANK)
 
 
-def find_layout(lines: Sequence[str], origin: str, request: ReadRequest) -> Layout:
+def describe_text(
+    lines: Sequence[str], origin: str, request: ReadRequest, layout: Layout | None
+) -> tuple[TablePart, Layout]:
+    """The columns of a text that starts with these lines, and its layout, unless that is known."""
+    kind = request.kind
+    if layout:
+        places = columns_in_order(kind, len(layout.header), request.named)
+        return TablePart(origin, layout.header, places, is_text=True), layout
+    if all(map(is_blank, lines)):
+        raise DglkgError(f"{origin} is empty; give a table with the columns {', '.join(kind.required)}")
+    separator, header, skip = _find_layout(lines, origin, request)
+    rows = [cells_of(line, separator) for line in lines[skip:] if not is_blank(line)]
+    columns = list(zip_longest(header, *rows, fillvalue=""))[: len(header)]
+    while len(columns) > len(kind.required) and not any(columns[-1]):  # after a separator that ends a line
+        columns.pop()
+    header, sample = header[: len(columns)], [column[1:] for column in columns]
+    if skip:
+        above = sum(not is_blank(line) for line in lines[: skip - 1])
+        request.report.drop("lines_above_header", above, f"{origin}: lines above the header, left out")
+        part = request.describe(origin, header, sample)
+    else:
+        part = TablePart(origin, header, columns_in_order(kind, len(header), request.named, sample), sample)
+    return part._replace(is_text=True), Layout(separator, header, skip)
+
+
+def _find_layout(lines: Sequence[str], origin: str, request: ReadRequest) -> Layout:
     """The layout of a file that starts with these lines, of which at least one is not blank."""
     kind, named = request.kind, request.named
     filled = [(number, line) for number, line in enumerate(lines, 1) if not is_blank(line)]
@@ -64,7 +92,7 @@ def find_layout(lines: Sequence[str], origin: str, request: ReadRequest) -> Layo
     separator = _steadiest([line for _, line in filled[:HEADER_WITHIN]], _separators(line, request))
     first, *rest = (cells_of(line, separator) for _, line in filled[:200])
     if not kind.is_query:
-        by_position = positions(kind, first, named).keys() >= set(kind.required)
+        by_position = not missing_columns(kind, positions(kind, first, named))
         has_data = any(cell[:1].isdigit() for cell in first)
         if _looks_like_header(first, rest, kind) or (
             by_position and not has_data and not request.options.no_header

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from dglkg.data.read.files import format_of
-from dglkg.data.read.table import ReadRequest, TablePart
-from dglkg.data.read.typed import BATCH, insert_batches
+from dglkg.data.read.table import Batch, ReadRequest, TablePart
+from dglkg.data.read.typed import BATCH
 from dglkg.errors import DglkgError
 
 EXTENSIONS = (".nt", ".nq", ".ttl", ".trig")
@@ -32,15 +32,13 @@ def is_rdf(path: Path, top: str) -> bool:
     return format_of(path) in EXTENSIONS or bool(_FIRST_STATEMENT.match(top[:100_000]))
 
 
-def read_rdf(blocks: Iterator[str], path: Path, request: ReadRequest) -> TablePart:
+def read_rdf(copy: Path, path: Path, request: ReadRequest) -> TablePart:
     """Ids are IRIs without their angle brackets, and the text of literals."""
     from pyoxigraph import BlankNode, Literal, RdfFormat, Triple, parse
 
     if request.kind.name != "triples":
         raise DglkgError(f"{path} is RDF, which holds triples; give a table as the {request.kind.name}")
-    database, copy = request.database, request.database.new_file()
-    with copy.open("w", encoding="utf-8") as file:
-        file.writelines(blocks)
+    database = request.database
     database.run(f"CREATE TABLE IF NOT EXISTS {LABELS} (id VARCHAR, name VARCHAR, rank INTEGER)")
     # The parser names some blank nodes at random, and the same file must always give the same data set.
     blank_nodes: dict[str, str] = {}
@@ -50,32 +48,29 @@ def read_rdf(blocks: Iterator[str], path: Path, request: ReadRequest) -> TablePa
             return blank_nodes.setdefault(term.value, f"_:{path.name}:{len(blank_nodes)}")
         return " ".join((str(term) if isinstance(term, Triple) else term.value).split())
 
-    part = TablePart(
-        str(path), ["subject", "predicate", "object"], {"head": 0, "relation": 1, "tail": 2}, [], is_rdf=True
-    )
-
-    def batches() -> Iterator[dict[int, pa.Array]]:
+    def batches() -> Iterator[Batch]:
         # TriG includes Turtle, which includes N-Triples.
         syntax = RdfFormat.N_QUADS if format_of(path) == ".nq" else RdfFormat.TRIG
-        statements = parse(path=copy, format=syntax, lenient=True)
+        statements = enumerate(parse(path=copy, format=syntax, lenient=True), 1)
         while batch := list(islice(statements, BATCH)):
             facts, labels = [], []
-            for each in batch:
+            for number, each in batch:
                 head, relation, tail = text(each.subject), each.predicate.value, text(each.object)
                 if relation in LABEL_PREDICATES and isinstance(each.object, Literal):
                     is_english = (each.object.language or "en").startswith("en")
                     labels.append({"id": head, "name": tail, "rank": int(not is_english)})
                 else:
-                    facts.append([head, relation, tail])
+                    facts.append([number, head, relation, tail])
             if labels:
                 database.run(f"INSERT INTO {LABELS} FROM batch", pa.Table.from_pylist(labels))
-            part.sample.extend(facts[: 10 - len(part.sample)])
-            yield {place: pa.array([fact[place] for fact in facts], pa.string()) for place in range(3)}
+            if facts:
+                numbers, *columns = zip(*facts, strict=True)
+                yield numbers, dict(enumerate(map(pa.array, columns)))
 
+    part = TablePart(str(path), ["subject", "predicate", "object"], {"head": 0, "relation": 1, "tail": 2})
     try:
-        insert_batches(batches(), part, request)
+        return request.insert(part._replace(is_rdf=True), batches(), 3)
     except (SyntaxError, MemoryError) as error:
         raise DglkgError(
             f"{path} is not valid RDF ({str(error).replace(copy.name, path.name)}); correct it"
         ) from None
-    return part

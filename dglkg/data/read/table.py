@@ -1,50 +1,49 @@
 """A request to read a table, and the table that results."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
-from dglkg.data.columns import (
-    Kind,
-    column_and_type,
-    column_option,
-    find_columns,
-    first_column,
-    is_usual,
-    missing_columns,
-    qualified,
-)
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dglkg.data.columns import Kind, first_column, is_usual, places_of
 from dglkg.data.database import Database, literal, literals
 from dglkg.data.options import Options
+from dglkg.data.read.cells import cell_text
+from dglkg.data.read.fields import FieldPath, field_sql, find_fields
 from dglkg.data.report import Report
-from dglkg.errors import DglkgError, option
 
 SAMPLE_ROWS = 2_000
 PART = "part"  # the table into which a format's reader puts the rows of one file
-SPACES = "".join(chr(code) for code in range(0x3001) if chr(code).isspace())
 
-
-class NoSuchColumn(DglkgError):
-    """A table lacks a column that its kind needs."""
+# Some rows: the number of each one's line, and an array of text for each place.
+Batch = tuple[Sequence[int], Mapping[int, pa.Array]]
 
 
 class TablePart(NamedTuple):
     """How one file or data frame was read."""
 
     origin: str  # its path, or words for a data frame
-    header: list[str]  # empty texts if it has none
+    header: list[str]  # its own columns, those in its folders' names, then its records' fields
     places: Mapping[str, int]  # each role's column
-    sample: list[list[str]]  # its first rows, with the columns that are not used too
-    line_of: Callable[[int], int] | None = None  # for text, the line of a row that is counted from 0
+    sample: Sequence[Sequence[str]] = ()  # the first cells of each column, whether it is used or not
+    fields: Mapping[int, FieldPath] = {}  # for the places that are fields
+    is_text: bool = False  # it has lines, where other formats have rows
     is_rdf: bool = False
 
     def heading(self, role: str) -> str:
         return self.header[self.places[role]] if role in self.places else ""
 
-    def cells(self, place: int) -> list[str]:
-        """The sample's cells in one column."""
-        return [row[place] for row in self.sample if place < len(row)]
+    def cells(self, place: int) -> Sequence[str]:
+        return self.sample[place] if place < len(self.sample) else ()
+
+    def used(self, width: int) -> list[int]:
+        """The places among the file's own `width` columns that must be read."""
+        holding = {int(path[0][1:]) for path in self.fields.values()}
+        return sorted(place for place in {*self.places.values(), *holding} if place < width)
 
 
 @dataclass(frozen=True)
@@ -59,13 +58,23 @@ class ReadRequest:
     constants: Mapping[str, str] = field(default_factory=dict)  # columns in folders' names, such as day=1
     known_ids: str | None = None  # a query for the ids that this table is expected to describe
 
-    def describe(self, origin: str, header: list[str], sample: list[list[str]]) -> TablePart:
-        """Find the columns of a table that has this header. The constants come after its own columns."""
-        header = [*header, *self.constants]
-        places = find_columns(self.kind, header, self.named, origin)
-        if missing_columns(self.kind, places):
-            raise no_such_column(self.kind, header, places, origin)
-        return self._with_best_id(TablePart(origin, header, places, sample))
+    def describe(self, origin: str, header: Sequence[str], sample: Sequence[Sequence[str]]) -> TablePart:
+        """Find the columns of a table that has this header, and these cells at the top of each column."""
+        header, sample = [*header, *self.constants], [*sample, *([cell] for cell in self.constants.values())]
+        paths = {}
+        for place in range(len(header)):
+            for (heading, path), values in find_fields(header[place], f"c{place}", sample[place]).items():
+                paths[len(header)] = path
+                header.append(heading)
+                sample.append([cell_text(value) for value in values[:SAMPLE_ROWS]])
+        places = places_of(self.kind, header, sample, len(paths), self.named, origin)
+        used = {place: path for place, path in paths.items() if place in places.values()}
+        return self._with_best_id(TablePart(origin, header, places, sample, used))
+
+    def known(self, ids: Iterable[str]) -> set[str]:
+        """Those of these ids that the table is expected to describe."""
+        query = f"SELECT DISTINCT id FROM ({self.known_ids}) t(id) WHERE id IN {literals({'', *ids})}"
+        return set(self.database.column(query)) if self.known_ids else set()
 
     def _with_best_id(self, part: TablePart) -> TablePart:
         """A heading that names the id wins, unless far more cells of the first column are known ids."""
@@ -77,22 +86,31 @@ class ReadRequest:
         if is_usual(part.header[first], "user" if role == "item" else "item"):
             return part
         in_first, in_named = part.cells(first), part.cells(part.places[role])
-        asked = literals({"", *in_first, *in_named})
-        known = set(
-            self.database.column(f"SELECT DISTINCT id FROM ({self.known_ids}) t(id) WHERE id IN {asked}")
-        )
+        known = self.known([*in_first, *in_named])
         if sum(cell in known for cell in in_first) > 2 * sum(cell in known for cell in in_named):
             return part._replace(places={**part.places, role: first})
         return part
 
-    def select(self, part: TablePart, cell: Callable[[int], str]) -> str:
-        """An SQL list of each role's text, given the expression for the trimmed cell at a place."""
-        constants = dict(enumerate(self.constants.values(), len(part.header) - len(self.constants)))
-        cells = {
-            role: literal(constants[place].strip()) if place in constants else cell(place)
-            for role, place in part.places.items()
-        }
-        return ", ".join(f"""coalesce({text}, '') AS "{role}" """ for role, text in cells.items())
+    def select(self, part: TablePart, source: str, width: int) -> str:
+        """A query for each role's text. `source` has `line`, and the file's columns as `c0`, `c1`..."""
+        constants = zip(count(width), self.constants.values(), strict=False)
+        ids = [part.places[role] for role in self.kind.required if role in part.places]
+        texts, source = field_sql(part.fields, ids, source)
+        texts |= {place: literal(cell.strip()) for place, cell in constants}
+        roles = (
+            f"""coalesce({texts.get(at, f"c{at}")}, '') AS "{role}" """ for role, at in part.places.items()
+        )
+        return f"SELECT line::UINTEGER AS line, {', '.join(roles)} FROM {source}"
+
+    def insert(self, part: TablePart, batches: Iterable[Batch], width: int) -> TablePart:
+        """Put the rows of a file that has `width` columns into the database."""
+        columns = ", ".join(f'"{role}" VARCHAR' for role in part.places)
+        self.database.run(f"CREATE OR REPLACE TABLE {PART} (line UINTEGER, {columns})")
+        for lines, cells in batches:
+            texts = {f"c{place}": pc.utf8_trim_whitespace(column) for place, column in cells.items()}
+            batch = pa.table({"line": pa.array(lines, pa.int64()), **texts})
+            self.database.run(f"INSERT INTO {PART} {self.select(part, 'batch', width)}", batch)
+        return part
 
 
 @dataclass(frozen=True)
@@ -108,6 +126,7 @@ class Table:
     parts: Sequence[TablePart]
     first_rows: Sequence[int]  # where each part starts
     size: int
+    line_of: Callable[[int], int] = lambda row: row + 1  # a row's line or row in its own file
 
     @property
     def origin(self) -> str:
@@ -119,36 +138,5 @@ class Table:
 
     def where(self, row: int) -> str:
         """The file and line of a row, for a message."""
-        number = bisect_right(self.first_rows, row) - 1
-        part, row = self.parts[number], row - self.first_rows[number]
-        return f"{part.origin}, line {part.line_of(row)}" if part.line_of else f"{part.origin}, row {row + 1}"
-
-
-def no_such_column(
-    kind: Kind, header: Sequence[str], found: Mapping[str, int], origin: str, advice: str = ""
-) -> NoSuchColumn:
-    """The error for a table that lacks a column. `advice` is for a text file that may have no header."""
-    absent = missing_columns(kind, found)[0]
-    seen = ", ".join(repr(heading[:40]) for heading in header[:12])
-    if absent in kind.extra:
-        absent = column_and_type(absent, header)[0]
-        options = option("user_attributes")
-        if kind.name == "items":
-            options = f"{option('item_name')} and {option('attributes')}"
-        remedy = f"give headings or positions in {options}"
-    elif kind.is_query:
-        remedy = f"its header must name {' and '.join(kind.required)}"
-    else:
-        role = qualified(kind, absent)
-        remedy = f"name it with {column_option(role)}, or by its position, as in {column_option(role, '1')}"
-    return NoSuchColumn(f"{origin} has no {absent!r} column (its first row reads {seen}); {remedy}{advice}")
-
-
-def trimmed(text: str, spaces: str) -> str:
-    """SQL for a cell without these spaces around it. Trimming is slow, so cells that need none skip it."""
-    ends = [f"{end}({text}, {literal(space)})" for space in spaces for end in ("starts_with", "ends_with")]
-    return (
-        f"CASE WHEN {' OR '.join(ends)} THEN trim({text}, {literal(spaces)}) ELSE {text} END"
-        if ends
-        else text
-    )
+        part = self.parts[bisect_right(self.first_rows, row) - 1]
+        return f"{part.origin}, {'line' if part.is_text else 'row'} {self.line_of(row)}"

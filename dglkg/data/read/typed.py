@@ -1,10 +1,8 @@
 """Read Parquet files and data frames, whose typed columns become the text that a CSV file would hold."""
 
 import io
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,21 +11,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dglkg.data.numbering import id_text
+from dglkg.data.read.cells import cell_text
 from dglkg.data.read.files import check_unpacked
-from dglkg.data.read.table import PART, SAMPLE_ROWS, ReadRequest, TablePart
+from dglkg.data.read.table import SAMPLE_ROWS, Batch, ReadRequest, TablePart
 from dglkg.errors import DglkgError
 
 BATCH = 262_144  # rows
 TEXT = pa.large_string()
+INEXACT = "holds floating-point numbers too large to be exact ids; store it as text or integers"
 
 
-def read_parquet(file: io.BufferedReader, path: Path, request: ReadRequest) -> TablePart:
+def read_parquet(file: io.BufferedReader, origin: str, request: ReadRequest, size: int = 0) -> TablePart:
+    """`size` is that of the user's file, which limits what it may unpack to."""
     parquet = pq.ParquetFile(file if file.seekable() else io.BytesIO(file.read()))
-    if path.is_file():
+    if size:
         groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
-        unpacked = sum(max(group.total_byte_size, group.num_rows) for group in groups)
-        check_unpacked(path, path.stat().st_size, unpacked)
+        check_unpacked(origin, size, sum(max(group.total_byte_size, group.num_rows) for group in groups))
     # pandas stores a named index last, though its user sees it first. Of a range it stores only the ends.
     index = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
     stored = sorted(parquet.schema_arrow.names, key=lambda name: name not in index or name.startswith("__"))
@@ -43,7 +42,7 @@ def read_parquet(file: io.BufferedReader, path: Path, request: ReadRequest) -> T
             columns |= zip(batch.schema.names, batch.columns, strict=True)
             yield {place: columns[header[place]] for place in places}
 
-    return _read(str(path), header, batches, request)
+    return _read(origin, header, batches, request)
 
 
 def read_frame(frame: pd.DataFrame, request: ReadRequest) -> TablePart:
@@ -71,36 +70,22 @@ def _read(
 ) -> TablePart:
     """`batches` gives the columns at some places, so many rows at a time."""
     top = next(batches(range(len(header)), SAMPLE_ROWS), {})
-    sample = [list(row) for row in zip(*map(_sample_texts, top.values()), strict=True)]
-    part = request.describe(origin, header, sample)
-    places = sorted({place for place in part.places.values() if place < len(header)})
-    ids = {part.places[role] for role in request.kind.required}
-    texts = (
-        {
-            place: as_text(cells, place in ids, f"{origin}: column {header[place]!r}")
-            for place, cells in batch.items()
-        }
-        for batch in batches(places, BATCH)
-    )
-    insert_batches(texts, part, request)
-    return part
+    part = request.describe(origin, header, [_sample_texts(top.get(at, [])) for at in range(len(header))])
+    ids = {part.places.get(role) for role in request.kind.required}
 
+    def texts() -> Iterator[Batch]:
+        done = 0
+        for batch in batches(part.used(len(header)), BATCH):
+            cells = {at: as_text(batch[at], at in ids, f"{origin}: column {header[at]!r}") for at in batch}
+            yield 1 + np.arange(done, done := done + len(cells[min(cells)])), cells
 
-def insert_batches(batches: Iterable[Mapping[int, pa.Array]], part: TablePart, request: ReadRequest) -> None:
-    """Put a part's rows into the database. Each batch has an array of text for the place of each role."""
-    columns = ", ".join(f'"{role}" VARCHAR' for role in part.places)
-    request.database.run(f"CREATE TABLE {PART} ({columns})")
-    for batch in batches:
-        table = pa.table({f"c{place}": pc.utf8_trim_whitespace(cells) for place, cells in batch.items()})
-        request.database.run(
-            f"INSERT INTO {PART} SELECT {request.select(part, 'c{}'.format)} FROM batch", table
-        )
+    return request.insert(part, texts(), len(header))
 
 
 def _sample_texts(cells: pa.Array | pd.Series) -> list[str]:
     with suppress(DglkgError):  # nothing in a column that is not used may stop the work
-        return as_text(cells, False, "").fill_null("").to_pylist()
-    return [""] * len(cells)
+        return as_text(cells, False, "").fill_null("").to_pylist() if len(cells) else []
+    return []
 
 
 def as_text(cells: pa.Array | pd.Series, is_id: bool, where: str) -> pa.Array:
@@ -112,7 +97,7 @@ def as_text(cells: pa.Array | pd.Series, is_id: bool, where: str) -> pa.Array:
             return pa.array(cells.map(cell_text, na_action="ignore"), TEXT, from_pandas=True)
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
-    if pa.types.is_nested(cells.type):
+    if pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
         return pa.array([cell_text(cell) for cell in cells.to_pylist()], TEXT)
     try:
         if not pa.types.is_floating(cells.type):
@@ -120,30 +105,9 @@ def as_text(cells: pa.Array | pd.Series, is_id: bool, where: str) -> pa.Array:
         # One missing value turns a column of integers into floats: 7.0 is then the id 7.
         numbers = cells.to_numpy(zero_copy_only=False)
         if is_id and (np.abs(numbers) > 2 ** (np.finfo(numbers.dtype).nmant + 1)).any():
-            raise inexact_ids(where)
+            raise DglkgError(f"{where} {INEXACT}")
         whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2**63)
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(TEXT)
         return pc.if_else(whole, integers, pa.array(numbers, from_pandas=True).cast(TEXT))
     except pa.ArrowException:
         raise DglkgError(f"{where} holds {cells.type}; store it as text") from None
-
-
-def cell_text(cell: Any) -> str:
-    """Any Python value as the text of a cell."""
-    if isinstance(cell, list | tuple | dict | set | np.ndarray):
-        return json.dumps(cell, ensure_ascii=False, default=_for_json)
-    if isinstance(cell, bool):
-        return str(cell).lower()
-    return "" if cell is None else id_text(cell)
-
-
-def _for_json(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    return list(value) if isinstance(value, set) else str(value)
-
-
-def inexact_ids(where: str) -> DglkgError:
-    return DglkgError(
-        f"{where} holds floating-point numbers too large to be exact ids; store it as text or integers"
-    )

@@ -2,20 +2,19 @@
 
 import csv
 import io
+import shlex
 import zipfile
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from dglkg.data.columns import NoSuchColumn
+from dglkg.data.read.cells import cell_text
 from dglkg.data.read.delimited import read_delimited
 from dglkg.data.read.files import check_unpacked
-from dglkg.data.read.table import NoSuchColumn, ReadRequest, TablePart
-from dglkg.data.read.typed import cell_text
+from dglkg.data.read.table import ReadRequest, TablePart
 from dglkg.errors import DglkgError
 
 EXTENSIONS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-BATCH = 10_000  # rows
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:
@@ -51,7 +50,7 @@ def read_workbook(content: bytes, path: Path, sheet: str | None, request: ReadRe
             if others := [other for other in chosen if other != name]:
                 request.report.warnings.append(
                     f"{path} has {len(chosen)} sheets, and only {name!r} was read as the "
-                    f"{request.kind.name}; to read another, give it as {path}#{others[0]}"
+                    f"{request.kind.name}; to read another, give it as {shlex.quote(f'{path}#{others[0]}')}"
                 )
             return part
     except CalamineError as error:
@@ -62,8 +61,11 @@ def read_workbook(content: bytes, path: Path, sheet: str | None, request: ReadRe
 def _read_sheet(rows: list[list[Any]], path: Path, request: ReadRequest) -> TablePart:
     # Columns that are empty down the left side would shift the positions in a sheet with no header.
     left = min((place for row in rows for place, cell in enumerate(row) if cell != ""), default=0)
-    part = read_delimited(_as_csv(iter(row[left:] for row in rows)), str(path), request)
-    for role in request.kind.required:
+    with (text := request.database.new_file()).open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
+        writer.writerows([cell_text(cell).replace("\r", "") for cell in row[left:]] for row in rows)
+    part = read_delimited(text, str(path), request)
+    for role in part.places.keys() & request.kind.required:
         ids = (row[place] for row in rows if (place := left + part.places[role]) < len(row))
         if any(isinstance(number, float) and abs(number) >= 1e15 for number in ids):
             raise DglkgError(
@@ -71,11 +73,3 @@ def _read_sheet(rows: list[list[Any]], path: Path, request: ReadRequest) -> Tabl
                 "export those ids again as text"
             )
     return part
-
-
-def _as_csv(rows: Iterator[list]) -> Iterator[str]:
-    while batch := list(islice(rows, BATCH)):
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
-        writer.writerows([cell_text(cell).replace("\r", "") for cell in row] for row in batch)
-        yield text.getvalue()
