@@ -197,9 +197,9 @@ def find_columns(
 
     free = [place for place in range(len(header)) if place not in found.values()]
     # Baskets do without users, unless the users seem to be there under an unusual heading.
-    if "user" not in found and named.get("user") != UNUSED:
-        if "user" in named or any(_MAY_BE_THE_USER.search(plain(header[place])) for place in free):
-            found.pop("basket", None)
+    has_users = "user" in named or any(_MAY_BE_THE_USER.search(plain(header[place])) for place in free)
+    if has_users and "user" not in found and named.get("user") != UNUSED:
+        found.pop("basket", None)
     absent = _absent_ids(kind, found)
     if absent and kind.id_first and (first := first_column(header)) in free:
         if is_header or len(found) > len(by_position) or is_id(header[first]):
@@ -217,7 +217,7 @@ def places_of(
     named: Mapping[str, str],
     origin: str,
 ) -> dict[str, int]:
-    """The place of each role, by the headings and the first cells. The last `n_fields` are records' fields."""
+    """The place of each role, by the headings and the first cells. The last `n_fields` are fields."""
     fields = range(len(header) - n_fields, len(header))
     found = find_columns(kind, header, named, origin)
 
@@ -279,11 +279,12 @@ def columns_in_order(
     found |= zip(_absent_ids(kind, found), free, strict=False)
     optional = () if moved else kind.optional
     if "rating" in optional and "rating" not in found and len(sample) > 2:
-        # The usual order holds only if the third column can be ratings.
+        # The usual order holds only as far as the columns can be ratings and times.
         if are_times(sample[2]):
             optional = ("timestamp",)
-        elif not any(re.match(r"[+-]?[.,]?\d", cell) for cell in sample[2]) and any(sample[2]):
-            optional = ()
+        else:
+            is_words = [any(cells) and not re.search(r"\d", "".join(cells)) for cells in sample[2:4]]
+            optional = optional[: is_words.index(True)] if any(is_words) else optional
     for place, role in enumerate(optional, len(kind.required)):
         if place < width and place not in found.values() and role not in found and named.get(role) != UNUSED:
             found[role] = place

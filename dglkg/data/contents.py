@@ -141,6 +141,10 @@ class Contents:
         by_id = self._user_numbers if node_type == USER else self._item_numbers
         texts = [id_text(one) for one in ids]
         numbers = np.array([by_id.get(text, -1) for text in texts], np.int64)
+        # pandas saves 7 as 7.0. Tables lose that ending now, and data of format 2 may still have it.
+        for at in np.flatnonzero(numbers < 0):
+            if (whole := texts[at].removesuffix(".0")).isdecimal():
+                numbers[at] = by_id.get(whole, by_id.get(f"{whole}.0", -1))
         known = numbers >= 0
         return Found(numbers[known], known, list(dict.fromkeys(texts[at] for at in np.flatnonzero(~known))))
 

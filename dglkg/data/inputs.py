@@ -152,7 +152,8 @@ def _check_named_columns(build: Build) -> None:
         ]
         used = [(part.heading(role), str(part.places[role] + 1)) for part in parts if role in part.places]
         if text != UNUSED and not any(
-            plain(text) == plain(heading) or text == position for heading, position in used
+            plain(text) in map(plain, (heading, *heading.split("."))) or text == position
+            for heading, position in used
         ):
             raise DglkgError(f"{column_option(key, text)} fits no table; check the heading")
 

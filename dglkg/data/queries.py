@@ -1,6 +1,7 @@
 """The lists that a trained model is asked about: pairs, users and candidate items."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from dglkg.data.columns import Kind, find_columns, missing_columns, no_such_colu
 from dglkg.data.database import open_database
 from dglkg.data.numbering import id_text
 from dglkg.data.options import Options
+from dglkg.data.read.cells import WHOLE
 from dglkg.data.read.reader import read_table
 from dglkg.data.read.table import ReadRequest
 from dglkg.data.read.typed import as_text, with_named_index
@@ -54,8 +56,10 @@ def read_ids(
 ) -> list[str]:
     """The ids of users or items, in the source's order. A file of one id a line needs no header."""
     if isinstance(source, pd.DataFrame | str | os.PathLike):
-        return _read(source, (role,), encoding)[0]
-    return _texts(source, role)
+        ids = _read(source, (role,), encoding)[0]
+    else:
+        ids = _texts(source, role)
+    return [text[:-2] for text in ids] if all(re.fullmatch(WHOLE, text) for text in ids) else ids
 
 
 def _texts(ids: Iterable[Any], role: str) -> list[str]:

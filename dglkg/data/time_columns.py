@@ -13,13 +13,13 @@ _OWN = re.compile(
     r"event|order|invoice|purchas|bought|trans|sale|creat|start|rat(ed|ing)|review|view|click|watch|play|stamp"
 )
 _LATER = re.compile(
-    r"ship|deliver|dispatch|fulfil|updat|modif|cancel|return|refund|paid|\b(end|last|clos|load)"
+    r"ship|deliver|dispatch|fulfil|updat|modif|cancel|return|refund|paid|\b(end|last|clos|load|export|ingest)"
 )
 _NEVER = re.compile(
     r"birth|geburt|durat|spent|releas|publi|premier|launch|expir|regist|sign ?up|estimat|zone"
     r"|\b(dob|born|join|since|first|due|valid)|\b(account|customer|user|member|product|item) (creat|add|updat)"
 )
-# Digits alone: 20240314 and longer, or seconds since 1970, or a thousandth of them or less, from 1989 on.
+# Digits alone: 20240314 and longer, or seconds since 1970, or thousandths or less, from 1989 on.
 _DIGITS = re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d\d){0,3}(\.0)?|([6-9]|1\d|2[01])\d{8}(\d{3}){0,3}(\.\d+)?")
 _DAY_NUMBER = re.compile(r"[2-6]\d{4}([.,]\d+)?")  # a spreadsheet's
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?(\s?[a-z]{1,4})?( ?[+-][\d:]+)?", re.IGNORECASE)

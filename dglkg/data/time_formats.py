@@ -7,21 +7,24 @@ from typing import NamedTuple
 AFTER_OFFSET = r"(:\d\d[.,\d]* ?(?:[AP]M )?(?:GMT|UTC)?[+-]\d\d:?\d\d)(?:\[| \D).*"
 # Hours ahead of UTC. CST and IST are left out, since each is in wide use for several zones.
 _ZONES = {
-    **{"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "BST": 1, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2},
-    **{"EEST": 3, "MSK": 3, "SAST": 2, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AWST": 8, "ACST": 9.5},
-    **{"ACDT": 10.5, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "EST": -5, "EDT": -4, "CDT": -5},
-    **{"MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10},
+    name: hours
+    for hours, names in {
+        -10: "HST", -9: "AKST", -8: "PST AKDT", -7: "PDT MST", -6: "MDT", -5: "CDT EST", -4: "EDT",
+        0: "Z UT UTC GMT WET", 1: "BST CET WEST", 2: "CEST EET SAST", 3: "EEST MSK", 8: "HKT SGT AWST",
+        9: "JST KST", 9.5: "ACST", 10: "AEST", 10.5: "ACDT", 11: "AEDT", 12: "NZST", 13: "NZDT",
+    }.items()
+    for name in names.split()
+}  # fmt: skip
+_NAMES = {
+    "%B": "january february march april may june july august september october november december",
+    "%A": "monday tuesday wednesday thursday friday saturday sunday",
+    "%b": "jan feb mar apr may jun jul aug sep oct nov dec",
+    "%a": "mon tue wed thu fri sat sun",
+    "%bt": "sept",
+    "%p": "am pm",
+    "": "t at of st nd rd th uhr 年 月 日 년 월 일",  # these say nothing, and stay as they are
 }
-_MONTHS = "january february march april may june july august september october november december".split()
-_DAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
-_WORDS = {
-    **{
-        word: "" for word in ("t", "at", "of", "st", "nd", "rd", "th", "uhr", *"年月日년월일")
-    },  # they say nothing
-    **{name: code for names, code in ((_MONTHS, "%B"), (_DAYS, "%A")) for name in names},
-    **{name[:3]: code for names, code in ((_MONTHS, "%b"), (_DAYS, "%a")) for name in names},
-    **{"sept": "%bt", "am": "%p", "pm": "%p"},
-}
+_WORDS = {word: code for code, words in _NAMES.items() for word in words.split()}
 _PIECE = re.compile(
     r"""(?P<clock>(?<!\d)\d\d?(?::\d\d|(?=\s?[ap]m\b))(?P<seconds>:\d\d(?P<fraction>[.,]\d+)?)?|(?<=\dT)\d{6})
     |(?P<offset>[+-]\d\d(?::?\d\d)?(?![\d/.-]))|(?P<place>[a-z]+(?:/[a-z_-]+)+(?![/\d]))

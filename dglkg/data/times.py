@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dglkg.data.columns import UNUSED, column_option
 from dglkg.data.database import Database, literal, literals
 from dglkg.data.read.cells import MISSING
 from dglkg.data.read.table import Table
@@ -141,12 +142,9 @@ class _Texts:
             found = Counter(format_of(text) for _, text, _ in unread)
             new = [form for form, _ in found.most_common() if form and form not in self.formats]
             if not new:
-                row, _, cell = unread[0]
-                fault = f"cannot be read as a date; correct it, or {self.advice}"
-                if zone := re.search(r"\d\s([AP]M )?(?![AP]M\b)([A-Z]{3,4})\b(?![ ,-]*\d\d?\b)", cell):
-                    if format_of(cell.replace(zone[2], "UTC")) and not format_of(cell):
-                        fault = f"has the unclear zone {zone[2]}; write its offset instead, such as -06:00"
-                raise self._refusal(row, cell, fault)
+                # A word is a likelier mistake than the numbers around it.
+                row, _, cell = min(unread, key=lambda each: each[2].isdecimal())
+                raise self._refusal(row, cell, self._fault(cell))
             # A year of two digits is tried first, since %Y would read it too.
             self.formats = sorted(self.formats + new, key=lambda form: "%y" not in form.day_first)
 
@@ -180,6 +178,15 @@ class _Texts:
             cases = (f"WHEN row >= {start} THEN {orders[start]}" for start in reversed(orders))
             return f"CASE WHEN (CASE {' '.join(cases)} END) THEN {by_day} ELSE {by_month} END", None
         return self.seconds(bool(usual)), earlier if not shown else either[0][0 if usual else 1]
+
+    def _fault(self, cell: str) -> str:
+        for zone in re.findall(r"\b[A-Z]{3,4}\b", cell):
+            if not format_of(cell) and format_of(cell.replace(zone, "UTC")):
+                return f"has the unclear zone {zone}; write its offset instead, such as -06:00"
+        leave_out = column_option(self.role, UNUSED)
+        return (
+            f"cannot be read as a date; correct it, leave the column out with {leave_out}, or {self.advice}"
+        )
 
     def _open(self) -> Sequence[Format]:
         return [form for form in self.formats if form.day_first != form.month_first]

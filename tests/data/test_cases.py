@@ -133,7 +133,7 @@ def test_a_case_gives_the_right_counts(prepare, case, flags, counts):
     ("case", "flags", "advice"),
     [
         ("basket-cells", "--interactions baskets.csv", "--value-separator ' '"),
-        ("comma-list-cells", f"{RATED} --items books.csv --attributes authors", "--value-separator ','"),
+        ("comma-list-cells", f"{RATED} --items books.csv --attributes authors", "--value-separator ,"),
         (
             "headerless-other-order",
             "--triples edges.csv --no-header",

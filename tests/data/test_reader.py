@@ -97,6 +97,8 @@ def test_what_is_left_out_is_counted(write, text, dropped, said):
         ("a.csv", CLEAN.encode("cp1252"), "--encoding"),
         ("a.csv", CLEAN.encode("utf-16"), "--encoding"),
         ("a.csv", "user,item\n".encode("utf-16-le"), "--encoding"),
+        ("a.csv", CLEAN + "bob,a\0b\n", "a.csv, line 4 holds a NUL"),
+        ("train2id.txt", "1\n0 1 0\n", "OpenKE's layout; give its folder"),
         ("a.csv", "\n", "a.csv is empty"),
         ("a.csv", "user,item\n", "no interactions to train on"),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "a.csv.gz cannot be read"),
@@ -104,7 +106,7 @@ def test_what_is_left_out_is_counted(write, text, dropped, said):
         ("a.parquet", b"PAR1\x15 cut short", "a.parquet cannot be read"),
         ("a.xlsx", b"PK", "cannot be read as a workbook"),
     ],
-    ids=range(20),
+    ids=range(22),
 )
 def test_a_bad_file_is_refused_with_its_cause(write, name, content, message):
     with pytest.raises(DglkgError, match=message):

@@ -7,6 +7,7 @@ from dglkg.data.database import Database, literal
 from dglkg.data.numbering import GUEST
 from dglkg.data.read.table import Table
 from dglkg.data.timeline import SPLITS, TRAIN
+from dglkg.data.times import read_times
 from dglkg.errors import DglkgError, option
 
 AS_GIVEN = ("time", "event", "rating", "label", "weight", "quantity", "basket")  # A log may lack any.
@@ -52,7 +53,7 @@ def _typed_columns(build: Build, table: Table) -> dict[str, str]:
             )
     if table.has("timestamp"):
         earlier = build.findings.get("found_date_format") or build.remembered("found_date_format")
-        times = values.read_times(build.database, table, build.options.date_format, earlier)
+        times = read_times(build.database, table, build.options.date_format, earlier)
         build.findings["found_date_format"] = times.date_format or earlier
         columns["time"] = f"({times.seconds})::DOUBLE"
     return columns

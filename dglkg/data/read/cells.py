@@ -22,7 +22,11 @@ WHOLE = "-?[0-9]+[.]0"  # a whole number, as pandas saves it in a column with ga
 _NAME_KEYS = ("name", "label", "title", "value", "id")  # the field that stands for a record, the best first
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060"))
 _STARTS_A_LIST = re.compile(r"""[\[{]|(c|array)?\(['"\[]""")
-_QUOTED_OR_BARE = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?[\d.]+""")
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_QUOTED_OR_BARE = re.compile(rf"{_QUOTED}|-?[\d.]+")
+# Outside quotes: other languages' words for None, and the calls with which R and NumPy wrap their values.
+_NOT_PYTHON = re.compile(rf"({_QUOTED})|\b(nan|NaN|null|NULL|NA)\b|\b(c|array|np\.\w+)(?=\()|dtype=[^)]*")
+NOT_DATA = (ValueError, SyntaxError, TypeError, MemoryError, RecursionError)  # from `ast.literal_eval`
 
 
 def values_in(cell: str, separators: Sequence[str]) -> list[str]:
@@ -85,39 +89,21 @@ def _saved_list(cell: str) -> list[str] | None:
     inner = cell[1:-1]
     if cell[0] == "[" and not _QUOTED_OR_BARE.sub("", inner).strip():  # NumPy writes no commas
         cell = f"[{', '.join(_QUOTED_OR_BARE.findall(inner))}]"
-    with (
-        suppress(ValueError, SyntaxError, RecursionError, MemoryError),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        return list(_leaves(_constant(ast.parse(cell, mode="eval").body)))
+    python = _NOT_PYTHON.sub(lambda match: match[1] or ("None" if match[2] else ""), cell)
+    with suppress(*NOT_DATA), warnings.catch_warnings(action="ignore"):
+        return list(_leaves(ast.literal_eval(python)))
     is_one_word = cell[0] == "{" and inner.replace(" ", "").isalpha()  # and so not an id in braces
     if cell[0] + cell[-1] in ("{}", "[]") and ("," in inner or is_one_word):
         return [piece.strip('" ') for piece in re.findall(r'\s*"[^"]*"|[^,]+', inner)]
     return None
 
 
-def _constant(node: ast.expr | None) -> Any:
-    """The value of Python source that holds only data. Nothing in it is run."""
-    match node:
-        case ast.List(elts=nodes) | ast.Tuple(elts=nodes) | ast.Set(elts=nodes):
-            return [_constant(inner) for inner in nodes]
-        case ast.Call(func=ast.Name(id="c" | "array") | ast.Attribute(value=ast.Name(id="np")), args=nodes):
-            return [_constant(inner) for inner in nodes]
-        case ast.Dict(keys=keys, values=nodes):
-            return {str(_constant(key)): _constant(inner) for key, inner in zip(keys, nodes, strict=True)}
-        case ast.Name(id="nan" | "NaN" | "null" | "NULL" | "NA"):
-            return None
-        case ast.Constant() | ast.UnaryOp():
-            return ast.literal_eval(node)
-    raise ValueError("not data")
-
-
 def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, list):
-        for inner in value:
+    if isinstance(value, list | tuple | set):
+        for inner in sorted(value, key=str) if isinstance(value, set) else value:
             yield from _leaves(inner)
     elif isinstance(value, dict):
-        filled = {key: inner for key, inner in value.items() if inner is not None}
+        filled = {str(key): inner for key, inner in value.items() if inner is not None}
         naming = [key for ending in _NAME_KEYS for key in filled if re.search(f"(^|_){ending}$", key.lower())]
         if naming:
             yield from _leaves(filled[naming[0]])

@@ -5,11 +5,11 @@ import glob
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -64,23 +64,6 @@ def check_unpacked(path: Path | str, packed: int, unpacked: int) -> None:
         )
 
 
-class _Unpacked(io.RawIOBase):
-    """Checks the ratio as it reads, so that an archive past the limit is refused near its start."""
-
-    def __init__(self, path: Path, packed: io.BufferedReader, stream: Any) -> None:
-        self.path, self.packed, self.stream, self.size = path, packed, stream, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self.stream.read(min(len(buffer), BLOCK))
-        buffer[: len(data)] = data
-        self.size += len(data)
-        check_unpacked(self.path, self.packed.tell(), self.size)
-        return len(data)
-
-
 def _only_member(packed: io.BufferedReader) -> Any:
     archive = zipfile.ZipFile(packed)
     names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX/" not in name]
@@ -102,33 +85,39 @@ UNPACKERS: dict[str, Any] = {
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
-    """The unpacked bytes of a file. A failure to read them, at any point, names the file."""
+def unpacked(path: Path, scratch: Path) -> Iterator[Path]:
+    """A file's plain bytes, in `scratch` if it is packed or a pipe. A failure to read them names the file."""
     if not path.exists():
         raise DglkgError(f"{path} does not exist; check the path")
     try:
-        with path.open("rb") as file:
-            unpack = UNPACKERS.get(path.suffix.lower())
-            if unpack is None or is_parquet(file):
-                yield file
-            else:
-                with unpack(file) as stream:
-                    yield io.BufferedReader(_Unpacked(path, file, stream))
+        unpack = UNPACKERS.get(path.suffix.lower())
+        if path.is_file() and (unpack is None or is_parquet(path)):
+            yield path
+            return
+        with path.open("rb") as file, unpack(file) if unpack else file as stream, scratch.open("wb") as out:
+            while out.write(stream.read(BLOCK)):
+                check_unpacked(path, file.tell() if unpack else out.tell(), out.tell())
+        yield scratch
+        scratch.unlink()
     except _UNREADABLE as error:
         raise DglkgError(f"{path} cannot be read ({error}); check that it is whole and readable") from None
 
 
-def is_parquet(file: io.BufferedReader) -> bool:
+def first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(5)
+
+
+def is_parquet(path: Path) -> bool:
     # The byte after the mark is never printable, which tells it from a heading that starts with PAR1.
-    start = file.peek(5)[:5]
-    return start[:4] == b"PAR1" and not start[4:].decode("latin-1").isprintable()
+    return bool(re.match(rb"PAR1[^ -~]", first_bytes(path)))
 
 
-def plain_copy(file: io.BufferedReader, path: Path, encoding: str, copy: Path) -> Path:
-    """Copy a file's text as UTF-8, with a line feed at the end of every line. All text is read from a copy."""
-    other_encoding = f"name its encoding with {option('encoding')} (such as cp1252 or utf-16)"
+def plain_copy(file: Path, path: Path, encoding: str, copy: Path) -> Path:
+    """Copy the text of `path`, which is unpacked in `file`, as UTF-8 with a line feed after every line."""
+    line, other_encoding = 1, f"name its encoding with {option('encoding')} (such as cp1252 or utf-16)"
     try:
-        with io.TextIOWrapper(file, encoding) as text, copy.open("w", encoding="utf-8", newline="") as out:
+        with file.open(encoding=encoding) as text, copy.open("w", encoding="utf-8", newline="") as out:
             while block := text.read(BLOCK):
                 rest = text.readline(MAX_LINE)
                 if len(block) - block.rfind("\n") + len(rest) > MAX_LINE:
@@ -137,9 +126,8 @@ def plain_copy(file: io.BufferedReader, path: Path, encoding: str, copy: Path) -
                         "give a table with one row on each line"
                     )
                 block, nul, _ = (block + rest).replace("\ufeff", "").partition("\0")
+                line += block.count("\n")
                 if nul:
-                    out.flush()
-                    line = sum(each.count("\n") for each in chain(text_blocks(copy), [block])) + 1
                     raise DglkgError(
                         f"{path}, line {line} holds a NUL character; remove it, or {other_encoding}"
                     )

@@ -6,15 +6,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-
-import pyarrow as pa
+from typing import Any
 
 from dglkg.data.columns import KINDS
-from dglkg.data.read.delimited import read_delimited
-from dglkg.data.read.files import UNPACKERS, open_bytes, plain_copy, text_blocks
-from dglkg.data.read.headers import Layout
+from dglkg.data.read.files import UNPACKERS, plain_copy, unpacked
 from dglkg.data.read.reader import read_parts
-from dglkg.data.read.table import ReadRequest, Table, TablePart
+from dglkg.data.read.table import ReadRequest, Table
 from dglkg.data.timeline import SPLITS
 from dglkg.errors import DglkgError, option
 
@@ -25,6 +22,7 @@ _RECBOLE_SPLITS = {
     "test": ("test", "part3"),
 }
 _OPENKE_TRIPLES = ("train2id.txt", "valid2id.txt", "test2id.txt")
+Rows = Iterator[tuple[Any, ...]]  # each the number of a line, then its cells
 
 
 def is_numbered(folder: Path) -> bool:
@@ -69,29 +67,26 @@ def recbole_sources(folder: Path) -> dict[str, Path]:
 
 def read_numbered(folder: Path, request: ReadRequest) -> dict[str, Table]:
     """The tables of a folder in KGAT's or OpenKE's layout. Ids are the numbers; the lists give names."""
-
-    def read(kind: str, reader: Callable[[Path, ReadRequest], TablePart], *paths: Path) -> Table:
-        return read_parts([partial(reader, path) for path in paths], replace(request, kind=KINDS[kind]))
-
     tables = {}
-    if triples := [path for name in _OPENKE_TRIPLES if (path := _find(folder, name))]:
-        tables["triples"] = read("triples", partial(_triples, relation_last=True), *triples)
-    else:
+
+    def read(name: str, rows: Callable[[Path, ReadRequest], Rows], *paths: Path | None) -> None:
+        kind = KINDS["interactions" if name in SPLITS else name]
+        asked, roles = replace(request, kind=kind), (*kind.required, "name")[: max(len(kind.required), 2)]
+        if any(paths):
+            parts = (asked.insert_rows(str(path), roles, rows(path, asked)) for path in paths if path)
+            tables[name] = read_parts(parts, asked)
+
+    is_openke = any(triples := [_find(folder, name) for name in _OPENKE_TRIPLES])
+    if not is_openke:
         for split in SPLITS:
-            if path := _find(folder, f"{split}.txt"):
-                tables[split] = read("interactions", _user_lines, path)
-        if path := _find(folder, "item_list.txt"):
-            tables["items"] = read("items", _names, path)
-        if path := _find(folder, "kg_final.txt"):
-            tables["triples"] = read("triples", _triples, path)
-    if "triples" in tables:
-        _check_numbers(tables["triples"], request)
-        if path := _find(folder, "entity_list.txt", "entity2id.txt"):
-            tables["entities"] = read("entities", _names, path)
-        if path := _find(folder, "relation_list.txt", "relation2id.txt"):
-            tables["triples"] = _with_relation_names(
-                tables["triples"], read("entities", _names, path), request
-            )
+            read(split, _user_lines, _find(folder, f"{split}.txt"))
+        read("items", _names, _find(folder, "item_list.txt"))
+        triples = [_find(folder, "kg_final.txt")]
+    if any(triples):
+        listed = _find(folder, "relation_list.txt", "relation2id.txt")
+        relations = {number: name for _, number, name in _names(listed, request)} if listed else {}
+        read("triples", partial(_triples, relations, is_openke), *triples)
+        read("entities", _names, _find(folder, "entity_list.txt", "entity2id.txt"))
     return tables
 
 
@@ -100,97 +95,63 @@ def _find(folder: Path, *names: str) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def _copy(path: Path, request: ReadRequest) -> Path:
-    with open_bytes(path) as file:
-        return plain_copy(file, path, request.options.encoding, request.database.new_file())
-
-
 def _words(path: Path, request: ReadRequest) -> Iterator[tuple[int, list[str]]]:
     """Each line that is not blank, with its number."""
-    with _copy(path, request).open(encoding="utf-8") as lines:
-        yield from ((number, line.split()) for number, line in enumerate(lines, 1) if line.strip())
+    with unpacked(path, request.database.new_file()) as file:
+        text = plain_copy(file, path, request.options.encoding, request.database.new_file())
+    with text.open(encoding="utf-8") as lines:
+        yield from ((line, words) for line, words in enumerate(map(str.split, lines), 1) if words)
 
 
-def _insert(path: Path, request: ReadRequest, **columns: list[str]) -> TablePart:
-    part = TablePart(str(path), ["", ""], {role: place for place, role in enumerate(columns)})
-    batch = {place: pa.array(cells, pa.string()) for place, cells in enumerate(columns.values())}
-    return request.insert(part, [(range(1, len(batch[0]) + 1), batch)], 2)
+def _check_numbers(path: Path, line: int, words: list[str]) -> None:
+    """The layouts have no header to check, so this is what tells their files from others of those names."""
+    if not "".join(words).isdecimal():
+        word = next(word for word in words if not word.isdecimal())
+        raise DglkgError(f"{path}, line {line}: {word[:60]!r} is not a whole number; {_other_tables()}")
 
 
-def _user_lines(path: Path, request: ReadRequest) -> TablePart:
+def _other_tables() -> str:
+    flags = f"{option('interactions')} and {option('no_header', True)}"
+    return f"give a table of one interaction a line with {flags}, and triples with {option('triples')}"
+
+
+def _user_lines(path: Path, request: ReadRequest) -> Rows:
     """Each line is a user, then that user's items."""
-    users: list[str] = []
-    items: list[str] = []
-    lines, alone, widths = 0, 0, set()
-    advice = (
-        f"give a table of one interaction a line with {option('interactions')} and "
-        f"{option('no_header', True)}"
-    )
-    for number, (user, *liked) in _words(path, request):
-        if not (user + "".join(liked)).isdecimal():
-            word = next(word for word in (user, *liked) if not word.isdecimal())
-            raise DglkgError(
-                f"{path}, line {number}: {word[:60]!r} is not a whole number, as KGAT's layout needs; "
-                f"{advice}"
-            )
-        users += [user] * len(liked)
-        items += liked
-        lines, alone = lines + 1, alone + (not liked)
-        widths.add(len(liked))
+    lines = list(_words(path, request))
+    for line, words in lines:
+        _check_numbers(path, line, words)
+        yield from ((line, words[0], item) for item in words[1:])
     # Lines of one width could be user, item, rating and time. In KGAT's layout, each user has one line.
-    if len(widths) == 1 and (width := min(widths)) > 1:
-        has_times = min(map(int, items[width - 1 :: width])) > 100_000_000
-        if has_times or len(set(users)) < lines:
-            raise DglkgError(
-                f"{path} is not in KGAT's layout, of one line for each user with their items; {advice}"
-            )
+    if len(widths := {len(words) for _, words in lines}) == 1 and min(widths) > 2:
+        has_times = min(int(words[-1]) for _, words in lines) > 100_000_000
+        if has_times or len({words[0] for _, words in lines}) < len(lines):
+            raise DglkgError(f"{path} is not in KGAT's layout, of one line for each user; {_other_tables()}")
+    alone = sum(len(words) == 1 for _, words in lines)
     request.report.drop("lines_with_no_item", alone, f"{path}: lines with a user and no item, left out")
-    return _insert(path, request, user=users, item=items)
 
 
-def _names(path: Path, request: ReadRequest) -> TablePart:
+def _names(path: Path, request: ReadRequest) -> Rows:
     """Each line is an original id and its number. An item's has its Freebase id after those."""
-    role = request.kind.required[0]
-    numbers, names, unread = [], [], 0
+    unread = 0
     for line, words in _words(path, request):
-        *name, number = words[:2] if role == "item" else words  # an entity's original id may hold spaces
+        *name, number = words[:2] if request.kind.name == "items" else words  # an entity's id may hold spaces
         if name and not number.isdecimal():
             number = number.removesuffix(name[0])  # some lists have no space before the third column
         if number.isdecimal() and (name or line > 1):
-            numbers.append(number)
-            names.append(" ".join(name))
+            yield line, number, " ".join(name)
         else:
             unread += line > 1  # the first is a header, or in OpenKE's files a count
     request.report.drop("lines_with_no_number", unread, f"{path}: lines with no number, left out")
-    return _insert(path, request, **{role: numbers}, name=names)
 
 
-def _triples(path: Path, request: ReadRequest, relation_last: bool = False) -> TablePart:
+def _triples(relations: dict[str, str], relation_last: bool, path: Path, request: ReadRequest) -> Rows:
     """Three numbers on each line, perhaps under a header or a count."""
-    text = _copy(path, request)
-    first = next(text_blocks(text), "").partition("\n")[0].split()
-    is_header = len(first) == 1 or not any(word.isdecimal() for word in first)
-    if relation_last or (is_header and len(first) == 3 and first[2].lower().startswith("r")):
-        request = replace(request, named={"head": "1", "tail": "2", "relation": "3"})
-    return read_delimited(text, str(path), request, Layout(" ", [""] * 3, int(is_header)))
-
-
-def _check_numbers(table: Table, request: ReadRequest) -> None:
-    """The layout has no header to check, so this is what tells it from any other file of that name."""
-    for role in table.kind.required:
-        wrong = f"SELECT row, {role} FROM {table.view} WHERE NOT regexp_full_match({role}, '[0-9]+') LIMIT 1"
-        for row, text in request.database.rows(wrong):
-            raise DglkgError(
-                f"{table.where(row)}: the {role} {text[:60]!r} is not a whole number, as this layout needs; "
-                f"give other tables with {option('interactions')} and {option('triples')}"
-            )
-
-
-def _with_relation_names(triples: Table, names: Table, request: ReadRequest) -> Table:
-    view = request.database.new_name()
-    request.database.run(f"""
-        CREATE VIEW {view} AS
-        SELECT triples.* REPLACE (coalesce(names.name, relation) AS relation) FROM {triples.view} AS triples
-        LEFT JOIN (SELECT id, arg_min(name, row) AS name FROM {names.view} GROUP BY id) AS names
-        ON relation = id""")
-    return replace(triples, view=view)
+    for line, words in _words(path, request):
+        if line == 1 and (len(words) == 1 or not any(word.isdecimal() for word in words)):
+            relation_last |= len(words) == 3 and words[2].lower().startswith("r")
+            continue
+        _check_numbers(path, line, words)
+        if len(words) != 3:
+            raise DglkgError(f"{path}, line {line} should have 3 cells and has {len(words)}; correct it")
+        relation, tail = words[:0:-1] if relation_last else words[1:]
+        yield line, words[0], relations.get(relation, relation), tail

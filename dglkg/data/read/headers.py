@@ -43,14 +43,9 @@ def is_blank(line: str) -> bool:
     return not line.strip(BLANK)
 
 
-def describe_text(
-    lines: Sequence[str], origin: str, request: ReadRequest, layout: Layout | None
-) -> tuple[TablePart, Layout]:
-    """The columns of a text that starts with these lines, and its layout, unless that is known."""
+def describe_text(lines: Sequence[str], origin: str, request: ReadRequest) -> tuple[TablePart, Layout]:
+    """The columns and the layout of a text that starts with these lines."""
     kind = request.kind
-    if layout:
-        places = columns_in_order(kind, len(layout.header), request.named)
-        return TablePart(origin, layout.header, places, is_text=True), layout
     if all(map(is_blank, lines)):
         raise DglkgError(f"{origin} is empty; give a table with the columns {', '.join(kind.required)}")
     separator, header, skip = _find_layout(lines, origin, request)

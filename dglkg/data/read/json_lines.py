@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from dglkg.data.database import file_literal, literal
-from dglkg.data.read.cells import cell_text
+from dglkg.data.read.cells import NOT_DATA, cell_text
 from dglkg.data.read.fields import json_text
 from dglkg.data.read.files import MAX_LINE, format_of, text_blocks
 from dglkg.data.read.table import PART, SAMPLE_ROWS, ReadRequest, TablePart
@@ -68,6 +68,6 @@ def _from_python(text: Path, copy: Path, origin: str) -> Path:
     try:
         with text.open(encoding="utf-8") as lines, copy.open("w") as out:
             out.writelines(json.dumps(ast.literal_eval(line)) + "\n" for line in lines if line.strip())
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+    except NOT_DATA:
         raise DglkgError(f"{origin} has a line that is neither JSON nor a Python dict; correct it") from None
     return copy

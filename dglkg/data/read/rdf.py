@@ -2,15 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from dglkg.data.read.files import format_of
-from dglkg.data.read.table import Batch, ReadRequest, TablePart
-from dglkg.data.read.typed import BATCH
+from dglkg.data.read.table import PART, ReadRequest, TablePart
 from dglkg.errors import DglkgError
 
 EXTENSIONS = (".nt", ".nq", ".ttl", ".trig")
@@ -38,8 +34,6 @@ def read_rdf(copy: Path, path: Path, request: ReadRequest) -> TablePart:
 
     if request.kind.name != "triples":
         raise DglkgError(f"{path} is RDF, which holds triples; give a table as the {request.kind.name}")
-    database = request.database
-    database.run(f"CREATE TABLE IF NOT EXISTS {LABELS} (id VARCHAR, name VARCHAR, rank INTEGER)")
     # The parser names some blank nodes at random, and the same file must always give the same data set.
     blank_nodes: dict[str, str] = {}
 
@@ -48,29 +42,23 @@ def read_rdf(copy: Path, path: Path, request: ReadRequest) -> TablePart:
             return blank_nodes.setdefault(term.value, f"_:{path.name}:{len(blank_nodes)}")
         return " ".join((str(term) if isinstance(term, Triple) else term.value).split())
 
-    def batches() -> Iterator[Batch]:
+    def statements() -> Iterator[tuple[int, str, str, str]]:
         # TriG includes Turtle, which includes N-Triples.
         syntax = RdfFormat.N_QUADS if format_of(path) == ".nq" else RdfFormat.TRIG
-        statements = enumerate(parse(path=copy, format=syntax, lenient=True), 1)
-        while batch := list(islice(statements, BATCH)):
-            facts, labels = [], []
-            for number, each in batch:
-                head, relation, tail = text(each.subject), each.predicate.value, text(each.object)
-                if relation in LABEL_PREDICATES and isinstance(each.object, Literal):
-                    is_english = (each.object.language or "en").startswith("en")
-                    labels.append({"id": head, "name": tail, "rank": int(not is_english)})
-                else:
-                    facts.append([number, head, relation, tail])
-            if labels:
-                database.run(f"INSERT INTO {LABELS} FROM batch", pa.Table.from_pylist(labels))
-            if facts:
-                numbers, *columns = zip(*facts, strict=True)
-                yield numbers, dict(enumerate(map(pa.array, columns)))
+        for number, each in enumerate(parse(path=copy, format=syntax, lenient=True), 1):
+            relation = each.predicate.value
+            if relation in LABEL_PREDICATES and isinstance(each.object, Literal):
+                relation = f"label {int(not (each.object.language or 'en').startswith('en'))}"  # its rank
+            yield number, text(each.subject), relation, text(each.object)
 
-    part = TablePart(str(path), ["subject", "predicate", "object"], {"head": 0, "relation": 1, "tail": 2})
     try:
-        return request.insert(part._replace(is_rdf=True), batches(), 3)
+        part = request.insert_rows(str(path), request.kind.required, statements())
     except (SyntaxError, MemoryError) as error:
         raise DglkgError(
             f"{path} is not valid RDF ({str(error).replace(copy.name, path.name)}); correct it"
         ) from None
+    request.database.run(f"""
+        CREATE TABLE IF NOT EXISTS {LABELS} (id VARCHAR, name VARCHAR, rank INTEGER);
+        INSERT INTO {LABELS} SELECT head, tail, relation[-1] FROM {PART} WHERE relation LIKE 'label _';
+        CREATE OR REPLACE TABLE {PART} AS FROM {PART} WHERE relation NOT LIKE 'label _'""")
+    return part._replace(header=["subject", "predicate", "object"], is_rdf=True)

@@ -2,9 +2,8 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,10 +11,9 @@ import pandas as pd
 
 from dglkg.data.columns import EVENT_VALUES, plain, read_by_position
 from dglkg.data.database import literal, literals
-from dglkg.data.read import workbooks
+from dglkg.data.read import files, workbooks
 from dglkg.data.read.cells import MISSING, WHOLE
 from dglkg.data.read.delimited import read_delimited
-from dglkg.data.read.files import format_of, is_parquet, open_bytes, parts_of, plain_copy, text_blocks
 from dglkg.data.read.json_lines import is_json, read_json
 from dglkg.data.read.rdf import is_rdf, read_rdf
 from dglkg.data.read.sql import read_sql
@@ -26,18 +24,18 @@ from dglkg.storage import PathLike
 
 # A data frame; a file, folder or pattern; or a list of these, which are parts of one table.
 Source: TypeAlias = pd.DataFrame | PathLike | Sequence[pd.DataFrame | PathLike]
-# It puts one part's rows into the database's table `PART`.
-PartReader: TypeAlias = Callable[[ReadRequest], TablePart]
 
 # As ids these are text like any other, but they probably stand for no value.
 _SUSPECT_IDS = ("\\N", "NULL", "null", "N/A", "#N/A", "NaN", "nan", "None", "<NA>")
 _IS_RATING = "regexp_matches(lower(event), '(^|[^a-z])(rat(e|ed|ing)|review(ed)?)($|[^a-z])')"
-_TOTAL = r"(?i)(grand |sub[ -]?)?(totals?|sum)( général)?:?|summe|gesamt\w*"
+_CASES = (str.capitalize, str.title, str.upper, str.lower)
+_TOTAL_WORDS = ("Total", "Totals", "Grand total", "Subtotal", "Sum", "Summe", "Gesamt", "Gesamtergebnis")
+_TOTALS = {case(word) + end for word in _TOTAL_WORDS for case in _CASES for end in ("", ":")}
 
 
 def read_table(source: Source, request: ReadRequest) -> Table:
     """Read a table's columns as text. Every row of the result has all its ids."""
-    return read_parts(_part_readers(source, request.kind.name), request)
+    return read_parts(_parts(source, request), request)
 
 
 def files_of(source: Source | None) -> list[Path]:
@@ -45,7 +43,7 @@ def files_of(source: Source | None) -> list[Path]:
     paths = [
         workbooks.split_sheet(Path(one))[0] for one in _listed(source) if isinstance(one, str | os.PathLike)
     ]
-    return [file for path in paths for file in ([path] if path.is_dir() else parts_of(path))]
+    return [file for path in paths for file in ([path] if path.is_dir() else files.parts_of(path))]
 
 
 def refuse_graph(given: Any) -> None:
@@ -58,49 +56,52 @@ def _listed(source: Source | None) -> Sequence[Any]:
     return source if isinstance(source, list | tuple) else [source]
 
 
-def _part_readers(source: Source, name: str) -> Iterator[PartReader]:
+def _parts(source: Source, request: ReadRequest) -> Iterator[TablePart]:
+    """Put the rows of each part in turn into the database's table `PART`."""
+    kind = request.kind
+    amending = replace(kind, needs_extra=False)  # a later part may have only some of the columns
     for one in _listed(source) or [source]:
         refuse_graph(one)
         if isinstance(one, pd.DataFrame):
-            yield partial(read_frame, one)
+            yield read_frame(one, replace(request, kind=kind))
         elif not isinstance(one, str | os.PathLike):
-            raise DglkgError(f"the {name} table is a {type(source).__name__}; give a data frame or a path")
+            raise DglkgError(f"the {kind.name} table is a {type(one).__name__}; give a data frame or a path")
         elif "://" in str(one):
             raise DglkgError(f"{one} is an address, and dglkg reads only local files; download it first")
         else:
             path, sheet = workbooks.split_sheet(Path(one))
-            for file, constants in parts_of(path).items():
-                yield partial(_read_file, file, sheet, constants)
+            for file, constants in files.parts_of(path).items():
+                yield _read_file(file, sheet, replace(request, kind=kind, constants=constants))
+                kind = amending
+        kind = amending
 
 
-def _read_file(path: Path, sheet: str | None, constants: dict[str, str], request: ReadRequest) -> TablePart:
-    request = replace(request, constants=constants)
-    with open_bytes(path) as file:
-        if is_parquet(file):
+def _read_file(path: Path, sheet: str | None, request: ReadRequest) -> TablePart:
+    extension = files.format_of(path)
+    with files.unpacked(path, request.database.new_file()) as file:
+        if files.is_parquet(file):
             return read_parquet(file, str(path), request, path.stat().st_size)
         # Some programs give delimited text a workbook's extension.
-        if format_of(path) in workbooks.EXTENSIONS and file.peek(2)[:2] in (b"PK", b"\xd0\xcf"):
-            return workbooks.read_workbook(file.read(), path, sheet, request)
-        text = plain_copy(file, path, request.options.encoding, request.database.new_file())
-    top = next(text_blocks(text), "")
+        if extension in workbooks.EXTENSIONS and files.first_bytes(file).startswith((b"PK", b"\xd0\xcf")):
+            return workbooks.read_workbook(file, path, sheet, request)
+        text = files.plain_copy(file, path, request.options.encoding, request.database.new_file())
+    top = next(files.text_blocks(text), "")
     if path.name.endswith("2id.txt") and top.partition("\n")[0].strip().isdecimal():
         folder = shlex.quote(str(path.parent))
         raise DglkgError(f"{path} is in OpenKE's layout; give its folder, as in `dglkg prepare {folder}`")
-    if format_of(path) == ".sql":
+    if extension == ".sql":
         return read_sql(text, path, request)
     if is_rdf(path, top):
         return read_rdf(text, path, request)
     return (read_json if is_json(path, top) else read_delimited)(text, str(path), request)
 
 
-def read_parts(readers: Iterable[PartReader], request: ReadRequest) -> Table:
+def read_parts(reading: Iterable[TablePart], request: ReadRequest) -> Table:
     """Read the parts one after another into one table."""
     database, name, kind = request.database, request.database.new_name(), request.kind
     parts: list[TablePart] = []
     first_rows, size = [], 0
-    for read in readers:
-        part = read(replace(request, kind=replace(kind, needs_extra=False)) if parts else request)
-        part = _settle(part, request)
+    for part in (_settle(each, request) for each in reading):
         first_rows.append(size)
         size += database.count(PART)
         if parts:
@@ -123,81 +124,57 @@ def read_parts(readers: Iterable[PartReader], request: ReadRequest) -> Table:
 
 
 def _settle(part: TablePart, request: ReadRequest) -> TablePart:
-    """Decide what only a whole column can tell, and give the part a column for each required role."""
-    places, texts = dict(part.places), {}
-
-    def any_row(condition: str) -> bool:
-        return bool(request.database.rows(f"FROM {PART} WHERE {condition} LIMIT 1"))
-
+    """Decide what only a whole column can tell, and rewrite the part if that changes anything."""
+    places, has_rows = dict(part.places), request.database.has_rows
+    texts = {"user": "''"} if "basket" in places and "user" not in places else {}
     # One gap in a column of whole numbers makes pandas save them all as 12347.0.
     for role in places.keys() & {*request.kind.required, "basket"}:
-        others = literals(["", part.heading(role), *MISSING])
-        if not any_row(f""""{role}" NOT IN {others} AND NOT regexp_full_match("{role}", '{WHOLE}')"""):
+        is_id = f'"{role}" NOT IN {literals(["", part.heading(role), *MISSING])}'
+        if not has_rows(f"""{PART} WHERE {is_id} AND "{role}" !~ '{WHOLE}' """):
             texts[role] = f"""regexp_replace("{role}", '[.]0$', '')"""
     if "rating" not in request.named and plain(part.heading("rating").rpartition(".")[2]) in EVENT_VALUES:
         texts["rating"] = f"CASE WHEN {_IS_RATING} THEN rating ELSE '' END"
-        if not any_row(f"{_IS_RATING} AND rating != ''"):
-            del places["rating"]
-    if "label" in places and not part.heading("label") and "label" not in request.named:
-        if not any_row("label NOT IN ('', '0', '0.0')"):
-            del places["label"]
+        if not has_rows(f"{PART} WHERE {_IS_RATING} AND rating != ''"):
+            del places["rating"], texts["rating"]
+    is_guessed = "label" in places and not part.heading("label") and "label" not in request.named
+    if is_guessed and not has_rows(f"{PART} WHERE label NOT IN ('', '0', '0.0')"):
+        del places["label"]
     if texts or places != part.places:
-        roles = ", ".join(f"""{texts.get(role, f'"{role}"')} AS "{role}" """ for role in places)
+        texts = {role: f'"{role}"' for role in places} | texts
+        roles = ", ".join(f'{text} AS "{role}"' for role, text in texts.items())
         request.database.run(f"CREATE OR REPLACE TABLE {PART} AS SELECT line, {roles} FROM {PART}")
-    if "basket" in places:
-        request.database.run(f"""ALTER TABLE {PART} ADD COLUMN IF NOT EXISTS "user" VARCHAR DEFAULT ''""")
     return part._replace(places=places)
 
 
 def _whole_rows(table: Table, request: ReadRequest) -> Table:
-    """The table without its blank rows, repeats of its header, totals, and rows that lack an id."""
-    database, report, kind, first = request.database, request.report, request.kind, table.parts[0]
-    faults = {}  # the condition for each; a row has only the first that it meets
-    if first.is_text:
-        faults["blank"] = " AND ".join(f"\"{role}\" = ''" for role in first.places)
-        if len(first.places) > 1 and any(first.header):
-            faults["header"] = " AND ".join(
-                f'"{role}" = {literal(first.heading(role))}' for role in first.places
-            )
-        faults |= {f"broken {role}": f'contains("{role}", chr(10))' for role in kind.required}
-    no_value = literals(["", *(request.options.missing or ())])
-    faults |= {f"empty {role}": f'"{role}" IN {no_value}' for role in kind.required}
-    if table.has("basket"):  # A row with a basket and no user is a guest's.
-        faults["empty user"] += f" AND coalesce(basket, '') IN {no_value}"
-    if kind.id_first:
-        role = kind.required[0]
-        totals = database.column(
-            f"""SELECT "{role}" FROM {table.view} WHERE regexp_full_match("{role}", '{_TOTAL}')"""
+    """The table without repeats of its header, totals, and rows that lack an id."""
+    database, kind, first = request.database, request.kind, table.parts[0]
+    no_value, columns = literals(["", *(request.options.missing or ())]), "* EXCLUDE (line)"
+    faults = {}  # the condition for each reason and its words; a row has only the first that it meets
+    if first.is_text and len(first.places) > 1 and any(first.header):
+        is_header = (f'"{role}" = {literal(first.heading(role))}' for role in first.places)
+        faults["repeated_headers", "repeats of the header"] = " AND ".join(is_header)
+    if request.known_ids:
+        faults["total_rows", "totals"] = (
+            f'"{kind.required[0]}" IN {literals(_TOTALS - request.known(_TOTALS))}'
         )
-        if totals and (unknown := set(totals) - request.known(totals)) and request.known_ids:
-            faults["total"] = f'"{role}" IN {literals(unknown)}'
-    cases = " ".join(f"WHEN {condition} THEN '{fault}'" for fault, condition in faults.items())
+    faults |= {("rows_with_empty_id", f"no {role}"): f'"{role}" IN {no_value}' for role in kind.required}
+    if table.has("basket"):  # A row with a basket and no user is a guest's.
+        faults["rows_with_empty_id", "no user"] += f" AND coalesce(basket, '') IN {no_value}"
+        columns += f""" REPLACE (if("user" IN {no_value}, '', "user") AS "user")"""
+    cases = " ".join(f"WHEN {condition} THEN {at}" for at, condition in enumerate(faults.values()))
     found = database.rows(f"""
         SELECT fault, count(*), min(rowid) FROM (SELECT CASE {cases} END AS fault, rowid FROM {table.view})
         WHERE fault IS NOT NULL GROUP BY fault ORDER BY min(rowid)""")
-
-    for fault, count, row in found:
-        what, _, role = fault.partition(" ")
-        if what == "header":
-            report.drop("repeated_headers", count, f"{table.origin}: repeats of the header, left out")
-        elif what == "total":
-            report.drop("total_rows", count, f"rows of totals, left out (the first is {table.where(row)})")
-        elif what == "broken":
-            raise DglkgError(
-                f"{table.where(row)} ends a {role} that runs over several lines; remove its stray quotes"
-            )
-        elif what == "empty" and kind.is_query:
-            raise DglkgError(f"{table.where(row)} has no {role}; fill or remove the row")
-        elif what == "empty":
-            warning = f"rows with no {role}, left out (the first is {table.where(row)})"
-            report.drop("rows_with_empty_id", count, warning)
-    removed = {fault: count for fault, count, _ in found}
-    whole = " AND ".join(f"({faults[fault]}) IS NOT TRUE" for fault in removed) or "true"
-    view = database.new_name()
-    database.run(
-        f"CREATE VIEW {view} AS SELECT rowid AS row, * EXCLUDE (line) FROM {table.view} WHERE {whole}"
-    )
-    return replace(table, view=view, size=table.size - sum(removed.values()))
+    whole, size, view = "true", table.size, database.new_name()
+    for at, count, row in found:
+        (reason, what), condition = list(faults.items())[at]
+        if kind.is_query and reason == "rows_with_empty_id":
+            raise DglkgError(f"{table.where(row)} has {what}; fill or remove the row")
+        request.report.drop(reason, count, f"rows with {what}, left out (the first is {table.where(row)})")
+        whole, size = f"{whole} AND ({condition}) IS NOT TRUE", size - count
+    database.run(f"CREATE VIEW {view} AS SELECT rowid AS row, {columns} FROM {table.view} WHERE {whole}")
+    return replace(table, view=view, size=size)
 
 
 def _check_ids(table: Table, request: ReadRequest) -> None:

@@ -3,6 +3,7 @@
 import glob
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +39,7 @@ def read_sql(text: Path, path: Path, request: ReadRequest) -> TablePart:
             shown = re.findall(r"\nLINE (\d+):", str(error)) or [query.count("\n", 0, at) + 1 for at in named]
             where = f"{path}, line {shown[0]}" if shown else path
             raise DglkgError(f"{where} cannot be run ({cause}); correct the query") from None
-    with result.open("rb") as file:
-        return read_parquet(file, str(path), request)
+    return read_parquet(result, str(path), request)
 
 
 def _with_paths(query: str, folder: Path) -> str:
@@ -47,7 +47,10 @@ def _with_paths(query: str, folder: Path) -> str:
 
     def in_folder(name: re.Match[str]) -> str:
         start = glob.escape(f"{folder}/").replace(name[1], 2 * name[1])
-        return start + name[0] if glob.glob(name[0], root_dir=folder, recursive=True) else name[0]
+        with suppress(OSError, ValueError):  # other text may be too long for a name, or no pattern
+            if any(file.is_file() for file in folder.glob(name[0])):
+                return start + name[0]
+        return name[0]
 
     return _FILE_NAME.sub(in_folder, query)
 

@@ -1,11 +1,12 @@
 """A request to read a table, and the table that results."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
-from typing import NamedTuple
+from itertools import count, islice
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,11 +17,11 @@ from dglkg.data.read.cells import cell_text
 from dglkg.data.read.fields import FieldPath, field_sql, find_fields
 from dglkg.data.report import Report
 
-SAMPLE_ROWS = 2_000
+SAMPLE_ROWS, BATCH = 2_000, 100_000  # rows
 PART = "part"  # the table into which a format's reader puts the rows of one file
 
 # Some rows: the number of each one's line, and an array of text for each place.
-Batch = tuple[Sequence[int], Mapping[int, pa.Array]]
+Batch = tuple[Sequence[int] | np.ndarray, Mapping[int, pa.Array]]
 
 
 class TablePart(NamedTuple):
@@ -111,6 +112,17 @@ class ReadRequest:
             batch = pa.table({"line": pa.array(lines, pa.int64()), **texts})
             self.database.run(f"INSERT INTO {PART} {self.select(part, 'batch', width)}", batch)
         return part
+
+    def insert_rows(self, origin: str, roles: Sequence[str], rows: Iterator[Sequence[Any]]) -> TablePart:
+        """Put rows into the database, each of which is its number and then the text of each role."""
+
+        def batches() -> Iterator[Batch]:
+            while batch := list(islice(rows, BATCH)):
+                lines, *columns = zip(*batch, strict=True)
+                yield lines, dict(enumerate(map(pa.array, columns)))
+
+        places = {role: place for place, role in enumerate(roles)}
+        return self.insert(TablePart(origin, [""] * len(roles), places), batches(), len(roles))
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Read Parquet files and data frames, whose typed columns become the text that a CSV file would hold."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,16 @@ import pyarrow.parquet as pq
 
 from dglkg.data.read.cells import cell_text
 from dglkg.data.read.files import check_unpacked
-from dglkg.data.read.table import SAMPLE_ROWS, Batch, ReadRequest, TablePart
+from dglkg.data.read.table import BATCH, SAMPLE_ROWS, Batch, ReadRequest, TablePart
 from dglkg.errors import DglkgError
 
-BATCH = 262_144  # rows
 TEXT = pa.large_string()
 INEXACT = "holds floating-point numbers too large to be exact ids; store it as text or integers"
 
 
-def read_parquet(file: io.BufferedReader, origin: str, request: ReadRequest, size: int = 0) -> TablePart:
+def read_parquet(file: Path, origin: str, request: ReadRequest, size: int = 0) -> TablePart:
     """`size` is that of the user's file, which limits what it may unpack to."""
-    parquet = pq.ParquetFile(file if file.seekable() else io.BytesIO(file.read()))
+    parquet = pq.ParquetFile(file)
     if size:
         groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
         check_unpacked(origin, size, sum(max(group.total_byte_size, group.num_rows) for group in groups))

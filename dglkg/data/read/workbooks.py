@@ -25,15 +25,16 @@ def split_sheet(path: Path) -> tuple[Path, str | None]:
     return path, None
 
 
-def read_workbook(content: bytes, path: Path, sheet: str | None, request: ReadRequest) -> TablePart:
+def read_workbook(file: Path, path: Path, sheet: str | None, request: ReadRequest) -> TablePart:
     """Read the sheet that is named; or else the one named after its kind, or the first with its columns."""
     from python_calamine import CalamineError, CalamineWorkbook
 
-    if zipfile.is_zipfile(io.BytesIO(content)):
-        members = zipfile.ZipFile(io.BytesIO(content)).infolist()
-        check_unpacked(path, len(content), sum(member.file_size for member in members))
+    if zipfile.is_zipfile(file):
+        check_unpacked(
+            path, file.stat().st_size, sum(one.file_size for one in zipfile.ZipFile(file).infolist())
+        )
     try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(file.read_bytes()))
         names = workbook.sheet_names
         if sheet is not None and sheet not in names:
             raise DglkgError(f"{path} has no sheet {sheet!r}; give one of {', '.join(names)}")
