@@ -17,7 +17,8 @@ _LATER = re.compile(
 )
 _NEVER = re.compile(
     r"birth|geburt|durat|spent|releas|publi|premier|launch|expir|regist|sign ?up|estimat|zone"
-    r"|\b(dob|born|join|since|first|due|valid)|\b(account|customer|user|member|product|item) (creat|add|updat)"
+    r"|\b(dob|born|join|since|first|due|valid)"
+    r"|\b(account|customer|user|member|product|item) (creat|add|updat)"
 )
 # Digits alone: 20240314 and longer, or seconds since 1970, or thousandths or less, from 1989 on.
 _DIGITS = re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d\d){0,3}(\.0)?|([6-9]|1\d|2[01])\d{8}(\d{3}){0,3}(\.\d+)?")
@@ -37,7 +38,7 @@ def time_columns(
     `usual` is the column that was named or has a usual heading. Unless it was named, it gives way to one of
     the `free` columns if only that one holds dates.
     """
-    words = {place: _words(header[place]) for place in sorted({*free, usual} - {None}) if place is not None}
+    words = {place: _words(header[place]) for place in range(len(header)) if place in free or place == usual}
     timely = [place for place, text in words.items() if _TIME.search(text) and not _NEVER.search(text)]
     dates = [place for place in timely if are_times(sample[place], "date" in words[place])]
 

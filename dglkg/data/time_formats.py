@@ -83,9 +83,8 @@ def _orders(digits: list[int], pattern: str) -> list[tuple[str, ...]]:
     """What the numbers of a date can be, given how many digits each has. The day comes first, if it can."""
     shape = "".join("n" if count < 3 else "Y" if count == 4 else str(count) for count in digits)
     if "%b" in pattern.lower():
-        return {"nY": [("%d", "%Y")], "Yn": [("%Y", "%d")], "nn": [("%d", "%y")], "Y": [("%Y",)]}.get(
-            shape, []
-        )
+        codes = {"nY": "%d %Y", "Yn": "%Y %d", "nn": "%d %y", "Y": "%Y"}
+        return [tuple(codes[shape].split())] if shape in codes else []
     # With hyphens, 24-03-14 could as well start with its year.
     if shape == "nnY" or (shape == "nnn" and "{}-{}" not in pattern):
         year = "%Y" if shape == "nnY" else "%y"

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dglkg.data.build import part_of
 from dglkg.data.columns import UNUSED, column_option
 from dglkg.data.database import Database, literal, literals
 from dglkg.data.read.cells import MISSING
@@ -155,29 +156,32 @@ class _Texts:
         """
         if self.order is not None or not (either := self._open()):
             return self.seconds(bool(self.order)), earlier
-        by_day, by_month, starts = self.seconds(True), self.seconds(False), self.table.first_rows
+        by_day, by_month = self.seconds(True), self.seconds(False)
+        part = part_of(self.table)
         parts = self.database.rows(f"""
-            SELECT start, min(row) FILTER (m IS NULL), min(row) FILTER (d IS NULL), min(row) FILTER (d != m)
-            FROM (SELECT row, {by_day} AS d, {by_month} AS m FROM {self.table.view})
-            ASOF JOIN (SELECT unnest({list(starts)}) AS start) ON row >= start
-            WHERE d IS DISTINCT FROM m GROUP BY start ORDER BY start""")
+            SELECT part, min(row) FILTER (d IS NOT NULL AND m IS NULL),
+                min(row) FILTER (m IS NOT NULL AND d IS NULL), min(row) FILTER (d != m)
+            FROM (SELECT row, {part} AS part, {by_day} AS d, {by_month} AS m FROM {self.table.view})
+            GROUP BY part ORDER BY part""")
         orders = {}
-        for start, day_row, month_row, _ in parts:
+        for number, day_row, month_row, _ in parts:
             if day_row is not None and month_row is not None:
                 first, second = sorted((day_row, month_row))
                 fault = f"has its day and month in another order than {self.table.where(first)}; correct one"
                 raise self._refusal(second, None, fault)
             if day_row is not None or month_row is not None:
-                orders[start] = day_row is not None
+                orders[number] = day_row is not None
         shown = set(orders.values())
         usual = _is_day_first(earlier) if len(shown) != 1 else min(shown)
-        for start, _, _, unclear_row in parts:
-            if start not in orders and (usual is None or len(shown) > 1):
+        for number, _, _, unclear_row in parts:
+            if number not in orders and unclear_row is not None and (usual is None or len(shown) > 1):
                 raise self._refusal(unclear_row, None, f"could be day-first or month-first; {self.advice}")
         if len(shown) > 1:
-            cases = (f"WHEN row >= {start} THEN {orders[start]}" for start in reversed(orders))
-            return f"CASE WHEN (CASE {' '.join(cases)} END) THEN {by_day} ELSE {by_month} END", None
-        return self.seconds(bool(usual)), earlier if not shown else either[0][0 if usual else 1]
+            day_first = [number for number in orders if orders[number]]
+            return f"CASE WHEN {part} IN {day_first} THEN {by_day} ELSE {by_month} END", None
+        if shown:
+            earlier = either[0].day_first if usual else either[0].month_first
+        return self.seconds(bool(usual)), earlier
 
     def _fault(self, cell: str) -> str:
         for zone in re.findall(r"\b[A-Z]{3,4}\b", cell):

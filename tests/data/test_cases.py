@@ -221,5 +221,5 @@ def test_recbole_parts_are_the_splits(prepare):
 
 
 def test_the_latest_rating_counts(prepare):
-    summary, data = prepare("rerated", f"{RATED} --min-rating 4")
+    summary, data = prepare("rerated", f"{RATED} --min-rating 4 --split 100/0/0")
     assert (pairs(data), summary["dropped"]["rerated"]) == ({("1", "12"), ("2", "12")}, 1)

@@ -26,7 +26,7 @@ def test_kgat_layout(write, tmp_path):
         ("item:2", "5", "item:1"),
     }
     assert names(data) == {"0": "A", "1": "7B", "2": "C", str(10**12): "New York"}
-    assert data.dropped == {"lines_with_no_item": 1, "lines_with_no_number": 1, "repeated_interactions": 1}
+    assert data.dropped == {"lines_with_no_item": 1, "lines_with_no_number": 1}
 
 
 def test_recbole_layout(write, tmp_path):

@@ -81,7 +81,7 @@ def _parse(blocks: Iterator[str], layout: Layout, part: TablePart, request: Read
         rows, ends = [], ends[-1:]
         try:
             for row in islice(reader, BATCH):
-                rows.append(row if mark == separator else [cell.replace(mark, separator) for cell in row])
+                rows.append(tuple(row))  # lists would keep the garbage collector busy
                 ends.append(reader.line_num)
         except csv.Error as error:
             fault = "cannot be read; close its quotes, and double any inside a quoted cell"
@@ -92,24 +92,30 @@ def _parse(blocks: Iterator[str], layout: Layout, part: TablePart, request: Read
         for at in np.flatnonzero(np.diff(ends) > 1):
             where = f"{part.origin}, line {layout.skip + ends[at + 1]}"
             # Two stray quotes are valid CSV. The cell between has a row's separators for each line break.
-            holds_rows = any(0 < cell.count("\n") * (width - 1) == cell.count(separator) for cell in rows[at])
+            holds_rows = any(0 < cell.count("\n") * (width - 1) == cell.count(mark) for cell in rows[at])
             breaks_an_id = any("\n" in cell.strip() for place, cell in enumerate(rows[at]) if place in ids)
             if breaks_an_id or (holds_rows and separator not in _ALWAYS_QUOTED):
                 raise DglkgError(f"{where} ends a cell that runs over several lines; remove its stray quotes")
             if holds_rows and not is_doubted:
                 is_doubted = True
                 request.report.warnings.append(f"{where} {_HOLDS_ROWS}")
-        yield layout.skip + np.array(ends[1:]), pa.array(rows, pa.list_(pa.string()))
+        cells = pa.array(rows, pa.list_(pa.string()))
+        if mark != separator:
+            cells = pa.ListArray.from_arrays(
+                cells.offsets, pc.replace_substring(cells.values, mark, separator)
+            )
+        yield layout.skip + np.array(ends[1:]), cells
 
 
 def _columns(batches: Rows, part: TablePart, width: int) -> Iterator[Batch]:
     """The columns that are used, without blank lines. A row may have empty cells beyond the header's."""
     for lines, rows in batches:
-        if (pc.max(pc.utf8_length(rows.values)).as_py() or 0) > MAX_CELL:
-            at = pc.list_parent_indices(rows).to_numpy()[np.argmax(pc.utf8_length(rows.values))]
+        if (pc.max(sizes := pc.utf8_length(rows.values)).as_py() or 0) > MAX_CELL:
+            at = pc.list_parent_indices(rows).to_numpy()[np.argmax(sizes)]
             raise DglkgError(f"{part.origin}, line {lines[at]} {_TOO_LONG}")
         widths, filled = pc.list_value_length(rows).to_numpy(), _has_text(rows)
-        for at in np.flatnonzero(filled & (widths < width) | _has_text(pc.list_slice(rows, width))):
+        too_wide = (widths > width).any() and _has_text(pc.list_slice(rows, width))
+        for at in np.flatnonzero(filled & (widths < width) | too_wide):
             raise DglkgError(
                 f"{part.origin}, line {lines[at]} should have {width} cells and has {widths[at]}; make the "
                 "header and all rows as wide as each other, with one separator, and put quotes around a cell "

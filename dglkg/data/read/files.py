@@ -21,7 +21,7 @@ from dglkg.errors import DglkgError, option
 MAX_LINE = 16_000_000  # characters
 MAX_RATIO = 200  # unpacked bytes for each packed byte; real tables stay under 50
 FREE_BYTES = 16_000_000  # any file may unpack to this much
-BLOCK = 1 << 20
+BLOCK = 1 << 22
 
 _UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
