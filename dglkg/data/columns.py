@@ -234,7 +234,7 @@ def places_of(
             inner := [at for at in fields if _record_of(header[at]) == header[found[role]]]
         ):
             # A record is no id, though one of its fields may be.
-            fitting = among(inner, role, "id") or among(inner, role, "name")
+            fitting = inner if len(inner) == 1 else among(inner, role, "id") or among(inner, role, "name")
             if not fitting:
                 raise DglkgError(
                     f"{origin}: column {header[found[role]]!r} holds records; name the field that is the "
@@ -259,7 +259,10 @@ def places_of(
         values = [place for place in free if plain(header[place].rpartition(".")[2]) in EVENT_VALUES]
         found |= {"rating": values[0]} if values else {}
     if "timestamp" in kind.roles and named.get("timestamp") != UNUSED:
-        times = time_columns(header, sample, free, found.get("timestamp"), "timestamp" in named)
+        usual = found.pop("timestamp", None)
+        # Databases export a time as a record, such as {"$date": ...}.
+        inner = [at for at in fields if usual is not None and _record_of(header[at]) == header[usual]]
+        times = time_columns(header, sample, free, inner[0] if inner else usual, "timestamp" in named)
         found |= {role: place for role, place in times.items() if role == "timestamp" or role not in named}
     return found
 

@@ -48,14 +48,12 @@ def time_columns(
         gaps = 10 * cells.count("") // len(cells)
         return bool(_LATER.search(text)), not _OWN.search(text), gaps, -(max(map(len, cells)) > 10)
 
+    clocks = [at for at in timely if _most([bool(_CLOCK.fullmatch(cell)) for cell in sample[at] if cell])]
     found = usual
     if usual is None or not (is_named or are_times(sample[usual], True)):
-        found = min(dates, key=rank, default=usual)
+        found = min(dates, key=rank, default=None if usual in clocks else usual)
     if found is None:
         return {}
-    clocks = [
-        place for place in timely if _most([bool(_CLOCK.fullmatch(cell)) for cell in sample[place] if cell])
-    ]
     # Order Time goes with Order Date, and Time with any date, but Delivery Time does not.
     own = {*words[found].split(), "time", "of", "day", "local", "utc", "uhrzeit", "zeit"}
     clocks = [place for place in clocks if place != found and own >= set(words[place].split())]

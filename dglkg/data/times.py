@@ -144,7 +144,7 @@ class _Texts:
             new = [form for form, _ in found.most_common() if form and form not in self.formats]
             if not new:
                 # A word is a likelier mistake than the numbers around it.
-                row, _, cell = min(unread, key=lambda each: each[2].isdecimal())
+                row, _, cell = min(unread, key=lambda each: not re.search("[a-zA-Z]", each[2]))
                 raise self._refusal(row, cell, self._fault(cell))
             # A year of two digits is tried first, since %Y would read it too.
             self.formats = sorted(self.formats + new, key=lambda form: "%y" not in form.day_first)

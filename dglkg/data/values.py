@@ -12,8 +12,8 @@ _NO_NUMBER = literals({"", *map(str.lower, MISSING)})
 
 
 def number(role: str) -> str:
-    """A column's number, or NULL. A decimal comma is allowed, and yes and no are 1 and 0."""
-    return f"""coalesce({_plain_number(role)},
+    """A column's number, or NULL. It may have a decimal comma or a currency, and yes and no are 1 and 0."""
+    return f"""coalesce({_plain_number(role)}, {_formatted_number(role)},
         CASE WHEN lower("{role}") IN {literals(YES)} THEN 1 WHEN lower("{role}") IN {literals(NO)}
         THEN 0 END)"""
 
@@ -35,6 +35,17 @@ def check_numbers(database: Database, table: Table, role: str) -> None:
 def _plain_number(role: str) -> str:
     value = f"""TRY_CAST(replace("{role}", ',', '.') AS DOUBLE)"""
     return f"CASE WHEN isfinite({value}) THEN {value} END"
+
+
+def _formatted_number(role: str) -> str:
+    """A number as a spreadsheet shows it, such as $1,250.75 or 1 250,75 €, if its marks leave no doubt."""
+    bare = (
+        f"""regexp_replace("{role}", '\\p{{Sc}}|[\\p{{Zs}}''’](\\d{{3}})|\\p{{Zs}}\\p{{Sc}}', '\\1', 'g')"""
+    )
+    return f"""CASE WHEN "{role}" != '' THEN TRY_CAST(CASE
+        WHEN {bare} ~ '[+-]? ?\\d{{1,3}}((,\\d{{3}})+[.]\\d+|(,\\d{{3}}){{2,}})' THEN replace({bare}, ',', '')
+        WHEN {bare} ~ '[+-]? ?\\d{{1,3}}([.]\\d{{3}})+,\\d+' THEN translate({bare}, ',.', '.')
+        WHEN {bare} ~ '[+-]? ?\\d+([.,]\\d\\d?)?' THEN replace({bare}, ',', '.') END AS DOUBLE) END"""
 
 
 def _first(database: Database, table: Table, role: str, condition: str) -> tuple[int, str] | None:

@@ -11,8 +11,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import dglkg
+from dglkg.data.database import literal, open_database
 from dglkg.data.dataset import Dataset
 from dglkg.data.read.cells import values_in
+from dglkg.data.values import number
 from dglkg.errors import DglkgError
 from tests.data.saving import FORMATS, workbook
 from tests.data.views import extras, facts, frame, names, pairs, run
@@ -202,3 +204,11 @@ def test_the_preview_shows_roles_rows_and_facts(write, tmp_path):
     for part in ("user (Customer)  item (sku)", "not used: note", "\\x1b[2J --genre--> Noir"):
         assert part in shown
     assert "\x1b" not in shown and json.loads(run(f"{line} --json").stdout)["triples"] == 1
+
+
+def test_numbers_as_spreadsheets_show_them():
+    clear = ["1250,75", "1,250.75", "1.250,75", "1\u00a0250,75 €", "$1250.75", "1'250.75"]
+    unclear = ["$1,250", "1 2", "4 stars"]
+    with open_database() as database:
+        cells = f"(SELECT unnest([{', '.join(map(literal, clear + unclear))}]) AS price)"
+        assert database.column(f"SELECT {number('price')} FROM {cells}") == [1250.75] * 6 + [None] * 3

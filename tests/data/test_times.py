@@ -133,7 +133,7 @@ def test_each_part_has_its_own_order_of_day_and_month():
 def test_the_event_s_own_time_is_found_among_others(heading):
     others = {"birth_date": "1990-01-01", "watch_time": "310", "time": "00:00", "release date": "2001-01-01"}
     later = {} if heading == "updated_at" else {"ship_date": "2024-03-20"}
-    assert "timestamp" not in read(log(**{name: [cell] for name, cell in others.items() if name != "time"}))
+    assert "timestamp" not in read(log(**{name: [cell] for name, cell in others.items()}))
     columns = {name: [cell] for name, cell in (others | later | {heading: "2024-03-14 09:05:58"}).items()}
     assert read(log(**columns))["timestamp"] == [MOMENT]
 
@@ -146,6 +146,7 @@ def test_the_event_s_own_time_is_found_among_others(heading):
         ({"date": datetime(2024, 3, 14), "time": "10:05:58+01:00"}, MOMENT),
         ({"date": "2024-03-14", "delivery_time": "09:05"}, MIDNIGHT),
         ({"date": "2024-03-14 09:05:58", "time": "09:05"}, MOMENT),
+        ({"date": {"$date": "2024-03-14T00:00:00Z"}, "time": "09:05:58"}, MOMENT),
     ],
 )
 def test_a_date_and_a_clock_time_in_two_columns(columns, wanted):

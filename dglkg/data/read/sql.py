@@ -27,9 +27,9 @@ def read_sql(text: Path, path: Path, request: ReadRequest) -> TablePart:
     result, memory = request.database.new_file(), request.options.memory_bytes()
     with open_database(memory and memory // 2, near=result.parent, reads_files=True) as database:
         _check(query, path, database)
-        query = re.sub(r"(?s);(?>\s|;|--[^\n]*|/\*.*?\*/)*+$", "", query)
         try:
-            database.run(f"COPY ({query}\n) TO {literal(str(result))} (FORMAT parquet)")
+            database.run(f"CREATE VIEW result AS {query}")
+            database.run(f"COPY result TO {literal(str(result))} (FORMAT parquet)")
         except duckdb.OutOfMemoryException:
             raise
         except duckdb.Error as error:
