@@ -39,13 +39,14 @@ def _plain_number(role: str) -> str:
 
 def _formatted_number(role: str) -> str:
     """A number as a spreadsheet shows it, such as $1,250.75 or 1 250,75 €, if its marks leave no doubt."""
-    bare = (
-        f"""regexp_replace("{role}", '\\p{{Sc}}|[\\p{{Zs}}''’](\\d{{3}})|\\p{{Zs}}\\p{{Sc}}', '\\1', 'g')"""
-    )
-    return f"""CASE WHEN "{role}" != '' THEN TRY_CAST(CASE
-        WHEN {bare} ~ '[+-]? ?\\d{{1,3}}((,\\d{{3}})+[.]\\d+|(,\\d{{3}}){{2,}})' THEN replace({bare}, ',', '')
-        WHEN {bare} ~ '[+-]? ?\\d{{1,3}}([.]\\d{{3}})+,\\d+' THEN translate({bare}, ',.', '.')
-        WHEN {bare} ~ '[+-]? ?\\d+([.,]\\d\\d?)?' THEN replace({bare}, ',', '.') END AS DOUBLE) END"""
+    bare = rf"""regexp_replace("{role}", '\p{{Zs}}?\p{{Sc}}\p{{Zs}}?|[\p{{Zs}}''’](\d{{3}})', '\1', 'g')"""
+    forms = {
+        r"\d{1,3}((,\d{3})+[.]\d+|(,\d{3}){2,})": f"replace({bare}, ',', '')",
+        r"\d{1,3}([.]\d{3})+,\d+": f"translate({bare}, ',.', '.')",
+        r"\d+([.,]\d\d?)?": f"replace({bare}, ',', '.')",
+    }
+    cases = " ".join(f"WHEN regexp_full_match({bare}, '[+-]?{form}') THEN {forms[form]}" for form in forms)
+    return f"""CASE WHEN "{role}" != '' THEN TRY_CAST(CASE {cases} END AS DOUBLE) END"""
 
 
 def _first(database: Database, table: Table, role: str, condition: str) -> tuple[int, str] | None:

@@ -95,6 +95,7 @@ def test_whole_numbers_that_pandas_saved_with_a_point(write):
         == read_ids(["12347.0", "8.0"], "user")
         == ["12347", "8"]
     )
+    assert read_ids(write("a.txt", "v1.0\nv2.0\n"), "item") == ["v1.0", "v2.0"]
     assert Dataset.from_tables(log).numbers(USER, ["8.0", "8"]).tolist() == [0, 0]
 
 

@@ -48,7 +48,10 @@ def test_a_file_is_sought_beside_the_query_and_then_in_the_working_directory(wri
         ("SELECT 1 AS user,\n\nskew FROM range(2)", "a.sql, line 3 cannot be run.*skew"),
         ("SELECT *\nFROM 'absent.csv'", "a.sql, line 2 cannot be run.*absent.csv"),
         ("SELECT 1 AS user, 2 AS thing", "a.sql has no 'item' column"),
-        ("SELECT ';--' AS user,\nrange::VARCHAR::DATE AS item FROM range(2);", "a.sql.* cannot be run.*date"),
+        (
+            "SELECT ';--' AS user,\nrange::VARCHAR::DATE AS item FROM range(2);",
+            "a.sql, line 2 cannot be run.*date",
+        ),
         ("-- nothing", "exactly one SELECT"),
     ],
 )

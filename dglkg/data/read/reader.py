@@ -130,7 +130,7 @@ def _settle(part: TablePart, request: ReadRequest) -> TablePart:
     # One gap in a column of whole numbers makes pandas save them all as 12347.0.
     for role in places.keys() & {*request.kind.required, "basket"}:
         is_id = f'"{role}" NOT IN {literals(["", part.heading(role), *MISSING])}'
-        if not has_rows(f"""{PART} WHERE {is_id} AND "{role}" !~ '{WHOLE}' """):
+        if not has_rows(f"""{PART} WHERE {is_id} AND NOT regexp_full_match("{role}", '{WHOLE}')"""):
             texts[role] = f"""regexp_replace("{role}", '[.]0$', '')"""
     if "rating" not in request.named and plain(part.heading("rating").rpartition(".")[2]) in EVENT_VALUES:
         texts["rating"] = f"CASE WHEN {_IS_RATING} THEN rating ELSE '' END"

@@ -16,6 +16,7 @@ from dglkg.errors import DglkgError
 _READERS = re.compile(
     r"read_(csv|json|ndjson|parquet|text)\w*|parquet_scan|json_(each|tree)|unnest|range|generate_series"
 )
+_SEMICOLON = re.compile(r"""('[^']*'|"[^"]*"|--.*|(?s:/\*.*?\*/))|;""")  # outside quotes and comments
 _FILE_NAME = re.compile(r"""(?<=(['"]))[^'"\n/][^'"\n]*\.[\w*]+(?=\1)""")
 
 
@@ -27,9 +28,9 @@ def read_sql(text: Path, path: Path, request: ReadRequest) -> TablePart:
     result, memory = request.database.new_file(), request.options.memory_bytes()
     with open_database(memory and memory // 2, near=result.parent, reads_files=True) as database:
         _check(query, path, database)
+        query = _SEMICOLON.sub(lambda match: match[1] or " ", query)
         try:
-            database.run(f"CREATE VIEW result AS {query}")
-            database.run(f"COPY result TO {literal(str(result))} (FORMAT parquet)")
+            database.run(f"COPY ({query}\n) TO {literal(str(result))} (FORMAT parquet)")
         except duckdb.OutOfMemoryException:
             raise
         except duckdb.Error as error:
