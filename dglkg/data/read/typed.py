@@ -22,7 +22,7 @@ INEXACT = "holds floating-point numbers too large to be exact ids; store it as t
 
 def read_parquet(file: Path, origin: str, request: ReadRequest, size: int = 0) -> TablePart:
     """`size` is that of the user's file, which limits what it may unpack to."""
-    parquet = pq.ParquetFile(file)
+    parquet = pq.ParquetFile(file, pre_buffer=False)  # else it keeps all that it has read
     if size:
         groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
         check_unpacked(origin, size, sum(max(group.total_byte_size, group.num_rows) for group in groups))
