@@ -48,7 +48,7 @@ def format_of(text: str) -> Format | None:
         found, at = piece[0], piece.end()
         if piece["clock"]:
             pattern += _clock(piece)
-        elif piece["offset"] and "%H" in pattern:
+        elif piece["offset"] and ("%H" in pattern or (len(numbers) == 3 and found[0] == "+")):
             pattern += "%z"
         elif piece["offset"]:  # before the clock, this is a hyphen and a number
             pattern, at = pattern + found[0], piece.start() + 1

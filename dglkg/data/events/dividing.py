@@ -1,6 +1,6 @@
 """Choose how the database's table `events` is split, at first and in an update."""
 
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from dglkg.errors import DglkgError, option
 # A split by date needs users with events on both sides of it: a fifth of those who ever came back, but no
 # fewer than the first number here, and no more than the second.
 ACROSS_SHARE, ACROSS_USERS = 0.2, (10, 1_000)
+BINS = 16_384  # Two passes then tell the seconds of several years apart.
 NEW_ITEM_SHARE = 0.9  # A given test with this share of its rows on new items is a test of new items.
 
 
@@ -58,22 +59,25 @@ def plan_split(build: Build, census: Census) -> Plan:
                 f"none; name it with {column_option('timestamp')}"
             )
         method = "random"
-    method = build.findings["split_by"] = method or ("random" if previous else _suitable_method(build, likes))
-    if dates := options.dates():
+    times = _Times(database, likes) if "time" in columns else None
+    method = method or ("random" if previous else _suitable_method(build, likes, times))
+    build.findings["split_by"] = method
+    if times and (dates := options.dates()):
         # Updates will move the cuts forward, and keep the shares that these dates gave.
-        train, before_test = (_rows_before(database, likes, date) / database.count(likes) for date in dates)
+        train, before_test = (times.before(date) / times.count for date in dates)
         build.findings["split"] = f"{train}/{before_test - train}/{1 - before_test}"
         return Plan(cuts=np.nextafter(dates, -np.inf).tolist())
 
     shares = _shares(build, method)
     if not any(shares):
         return Plan()
-    if method != "date":
+    if method != "date" or not times:
         return Plan(splits.by_census(method, census, shares, options.seed, partial(_on_disk, database)))
-    # No cut moves back, or a run that is updated would be measured on what it has learned.
-    latest = f"SELECT coalesce(max(time), '-inf') FROM events WHERE split = {TRAIN} AND was <= "
-    earliest_cuts = [database.value(f"{latest}{split}") for split in (TRAIN, VALID)]
-    return Plan(cuts=np.maximum(_date_cuts(database, likes, shares), earliest_cuts).tolist())
+    cuts = times.cuts(shares)
+    if previous:  # No cut moves back, or the updated run would be measured on what it has learned.
+        latest = f"SELECT coalesce(max(time), '-inf') FROM events WHERE split = {TRAIN} AND was <= "
+        cuts = [max(cuts[split], database.value(f"{latest}{split}")) for split in (TRAIN, VALID)]
+    return Plan(cuts=cuts)
 
 
 def _shares(build: Build, method: str) -> Shares:
@@ -88,53 +92,66 @@ def _shares(build: Build, method: str) -> Shares:
     return Shares(valid if VALID in held else 0.0, test if TEST in held and not has_given_test else 0.0)
 
 
-def _suitable_method(build: Build, likes: str) -> str:
+def _suitable_method(build: Build, likes: str, times: "_Times | None") -> str:
     """The split that is most like the use that a model will be put to."""
     database = build.database
     is_new = f"""
         SELECT avg((item NOT IN (SELECT DISTINCT item FROM {likes}))::INT) FROM events WHERE split = {TEST}"""
     if "test" in build.tables and (database.value(is_new) or 0) >= NEW_ITEM_SHARE:
         return "item"
-    if "time" not in database.columns_of("events"):
-        return "random"
-    [(first, last)] = database.rows("SELECT min(time), max(time) FROM events")
-    if first == last:
+    if not times or not database.has_rows(f"events WHERE time != {double(times.first)}"):
         return "random"
     shares = _shares(build, "date")
-    cut = double(_date_cuts(database, likes, shares if any(shares) else Shares(0.1, 0.0))[TRAIN])
+    cut = double(times.cuts(shares if any(shares) else Shares(0.1, 0.0))[TRAIN])
     [(users, came_back, across, from_the_start)] = database.rows(f"""
         SELECT count(*), count(*) FILTER (first < last), count(*) FILTER (last > {cut}),
-            count(*) FILTER (first = {double(first)})
+            count(*) FILTER (first = {double(times.first)})
         FROM (SELECT min(time) AS first, max(time) AS last FROM {likes} GROUP BY user)
         WHERE first <= {cut}""")
-    if last < LEAST_DATE and from_the_start > users / 2:  # Each user's times count from their own start.
+    if (
+        times.last < LEAST_DATE and from_the_start > users / 2
+    ):  # Each user's times count from their own start.
         return "time"
     if not came_back:  # Then nobody has a latest event to hold out.
         return "date" if users >= ACROSS_USERS[0] else "time"
     return "date" if across >= np.clip(ACROSS_SHARE * came_back, *ACROSS_USERS) else "time"
 
 
-def _date_cuts(database: Database, likes: str, shares: Shares) -> list[float]:
-    time_of, rows_before = (partial(function, database, likes) for function in (_time_of, _rows_before))
-    return splits.date_cuts(database.count(likes), shares, time_of, rows_before)
+class _Times:
+    """The sorted times of some events, without sorting them: a histogram finds the few that are asked about."""
 
+    def __init__(self, database: Database, rows: str) -> None:
+        self.database, self.rows = database, rows
+        [(self.count, self.first, self.last)] = database.rows(
+            f"SELECT count(*), min(time), max(time) FROM {rows}"
+        )
+        self._bins = cache(self._histogram)
 
-def _rows_before(database: Database, likes: str, time: float) -> int:
-    return database.count(f"{likes} AND time < {double(time)}")
+    def cuts(self, shares: Shares) -> list[float]:
+        return splits.date_cuts(self.count, shares, self.at, self.before)
 
+    def at(self, place: int) -> float:
+        low, high = self.first, self.last
+        while low < high:
+            bins = self._bins(low, high)
+            ends = np.cumsum(bins[:, 2])
+            chosen = np.searchsorted(ends, place, "right")
+            low, high, count = bins[chosen]
+            place -= ends[chosen] - count
+        return low
 
-def _time_of(database: Database, likes: str, place: int) -> float:
-    """The time at a place in the sorted times. Narrowing a histogram takes a few passes, and no sort."""
-    [(low, high)] = database.rows(f"SELECT min(time), max(time) FROM {likes}")
-    while low < high:
-        bins = database.rows(f"""
-            SELECT min(time), max(time), count(*) FROM {likes}
+    def before(self, time: float) -> int:
+        """How many are earlier than this."""
+        return self.database.count(f"{self.rows} AND time < {double(time)}")
+
+    def _histogram(self, low: float, high: float) -> np.ndarray:
+        """The least time, the greatest and the count in each bin."""
+        return np.array(
+            self.database.rows(f"""
+            SELECT min(time), max(time), count(*) FROM {self.rows}
             AND time BETWEEN {double(low)} AND {double(high)}
-            GROUP BY floor((time - {double(low)}) / {double(high - low)} * 8192) ORDER BY 1""")
-        before = np.cumsum([0] + [count for *_, count in bins])
-        chosen = np.searchsorted(before, place, "right") - 1
-        (low, high, _), place = bins[chosen], place - before[chosen]
-    return low
+            GROUP BY floor((time - {double(low)}) / {double(high - low)} * {BINS}) ORDER BY 1""")
+        )
 
 
 def _on_disk(database: Database, size: int) -> np.ndarray:

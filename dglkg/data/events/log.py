@@ -90,10 +90,12 @@ def make_log(build: Build) -> None:
 
     time = "time" if "time" in columns else "NULL::DOUBLE"
     cells = ", ".join(["split", *(name for name in AS_GIVEN if name in columns)])
-    repeats = _drop_repeated_files(database, f"source != {OLDER_FORMAT}", cells, time)
-    if database.has_rows(f"log WHERE source = {OLDER_FORMAT}"):
+    if build.inputs.previous or any(
+        len(build.tables[name].parts) > 1 for name in build.tables.keys() & SPLITS
+    ):
+        repeats = _drop_repeated_files(database, f"source != {OLDER_FORMAT}", cells, time)
         repeats += _drop_repeated_files(database, f"source = {OLDER_FORMAT}", time, time)
-    build.report.drop("already_taken", repeats)
+        build.report.drop("already_taken", repeats)
     if "time" in columns and database.has_rows("log WHERE time IS NULL"):
         _fill_times(build)
 
