@@ -32,6 +32,26 @@ def commands(block):
     ]
 
 
+def order_lines(random, size=900):
+    """A generated shop, with the columns and the oddities of the one in the manual."""
+    orders, items = np.sort(random.integers(200, size=size)), random.integers(40, size=size)
+    customers = np.append(random.choice([np.nan, *range(12347, 12370)], 199), 12347)
+    lines = {
+        "InvoiceNo": 536_000 + orders,
+        "StockCode": np.where(items > 0, (22_000 + items).astype(str), "POST"),
+        "Description": [
+            f"{('RED', 'BLUE', 'PINK')[n % 3]} {('MUG', 'BAG', 'TIN', 'BOX')[n % 4]} {n}" for n in items
+        ],
+        "Quantity": random.choice([1, 6, 12, -1], size),
+        "InvoiceDate": (pd.Timestamp("2011-01-04") + pd.to_timedelta(31 * orders, "h")).strftime(
+            "%m/%d/%Y %H:%M"
+        ),
+        "UnitPrice": 0.25 + items / 4,
+        "CustomerID": customers[orders],
+    }
+    return pd.DataFrame(lines)
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("home"), np.random.default_rng(0)
@@ -47,6 +67,7 @@ def home(tmp_path_factory):
     pd.DataFrame(rows, columns=["user", "item", "rating"]).to_csv(folder / "ratings.csv", index=False)
     (folder / "today.csv").write_text("user,item,rating\nbo,alien,5\nbo,film-3,4\n")
     (folder / "pairs.csv").write_text("user,item\nada,alien\n")
+    order_lines(random).to_csv(folder / "online-retail.csv", index=False)
     for name in ("launch", "examples"):
         shutil.copytree(ROOT / name, folder / name)
     data = dglkg.Dataset.from_tables(
@@ -65,6 +86,10 @@ def home(tmp_path_factory):
 )
 def test_examples_run(page, home, cli, tmp_path):
     shutil.copytree(home, tmp_path, dirs_exist_ok=True)
+    for query, name in re.findall(
+        r"^```sql\n(-- (\S+)\n.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
+    ):
+        Path(name).write_text(query)
     for kind, text in blocks(page):
         for output in re.findall(r'(?:--out |\.save\(")(data/films|runs/kgat|runs/kprn)(?![\w-])', text):
             shutil.rmtree(output)  # the page makes this one itself

@@ -223,3 +223,27 @@ def test_recbole_parts_are_the_splits(prepare):
 def test_the_latest_rating_counts(prepare):
     summary, data = prepare("rerated", f"{RATED} --min-rating 4 --split 100/0/0")
     assert (pairs(data), summary["dropped"]["rerated"]) == ({("1", "12"), ("2", "12")}, 1)
+
+
+def test_a_late_return_of_an_older_date_cancels_nothing(prepare):
+    flags = "--interactions log.csv --event-weights buy=1,return=-1 --split 100/0/0"
+    _, data = prepare("late-old-event", flags)
+    later = data.updated("late.csv")
+    assert (
+        pairs(later) == pairs(prepare("late-old-event", f"{flags} --interactions late.csv")[1]) == pairs(data)
+    )
+    assert later.dropped == {"cancelling_event": 1}
+
+
+@pytest.mark.parametrize(
+    ("case", "flags", "events"),
+    [
+        ("repeats-not-counted", "--split 100/0/0", [5, 0, 0]),
+        ("date-split-empty", "--split-by date", [10, 5, 5]),
+        ("leave-one-out-and-cut-off", "--split-by last", [6, 3, 3]),
+        ("leave-one-out-and-cut-off", "--split-by date --split 2024-03-03/2024-03-04", [6, 3, 3]),
+    ],
+)
+def test_the_events_of_each_split(prepare, case, flags, events):
+    summary, _ = prepare(case, f"--interactions log.csv {flags}")
+    assert list(summary["events"].values()) == events

@@ -28,6 +28,9 @@ def test_prepare_passes_on_its_flags():
         "relations": 1,
         "triples": 4,
         "interactions": {"train": 1, "valid": 0, "test": 1},
+        "events": {"train": 1, "valid": 0, "test": 1},
+        "split_by": "time",
+        "cuts": {},
         "dropped": {"below_min_rating": 1},
         "warnings": ["items seen only in validation or test: 1"],
     }

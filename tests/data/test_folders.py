@@ -80,6 +80,6 @@ def test_a_bad_folder_is_refused(write, tmp_path, files, message):
 
 @pytest.mark.skipif(not (SHARED / "ml-100k").is_dir(), reason="needs ml-100k, which may not be passed on")
 def test_movielens():
-    data = Dataset.from_folder(SHARED / "ml-100k")
+    data = Dataset.from_folder(SHARED / "ml-100k", min_rating=0)
     assert (data.n_users, data.n_items, len(data.triples), len(pairs(data))) == (943, 1682, 91_631, 100_000)
     assert names(data)["1"] == "Toy Story"

@@ -118,7 +118,7 @@ def _suitable_method(build: Build, likes: str, times: "_Times | None") -> str:
 
 
 class _Times:
-    """The sorted times of some events, without sorting them: a histogram finds the few that are asked about."""
+    """Answers about the sorted times of some events. Histograms give them in a few passes, with no sort."""
 
     def __init__(self, database: Database, rows: str) -> None:
         self.database, self.rows = database, rows
@@ -142,7 +142,13 @@ class _Times:
 
     def before(self, time: float) -> int:
         """How many are earlier than this."""
-        return self.database.count(f"{self.rows} AND time < {double(time)}")
+        low, high, count = self.first, self.last, self.count
+        earlier = 0
+        while low < time <= high:
+            bins = self._bins(low, high)
+            chosen = np.searchsorted(bins[:, 1], time)
+            (low, high, count), earlier = bins[chosen], earlier + bins[:chosen, 2].sum()
+        return int(earlier + count if time > high else earlier)
 
     def _histogram(self, low: float, high: float) -> np.ndarray:
         """The least time, the greatest and the count in each bin."""

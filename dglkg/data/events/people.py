@@ -62,29 +62,32 @@ def _check_found(build: Build) -> None:
 
 
 def number_nodes(build: Build) -> Catalogue:
-    """Make the tables `users` and `items`, of the `id`, `old` number and node `number` of those that stay."""
+    """Make the tables `users` and `items`, of the `id` and node `number` of those that stay.
+
+    `dropped_users` and `dropped_items` have the others' numbers in the log.
+    """
+    users = items = "true"
     if build.options.min_count > 1:
         _find_core(build)
         users, items = (f"number IN (SELECT DISTINCT {end} FROM core)" for end in ("user", "item"))
-    else:
+    elif build.database.has_rows("verdicts WHERE verdict > 0"):
         # A user who liked nothing is still known, so that what they disliked is not offered to them.
         users = f"""number IN (SELECT DISTINCT user FROM verdicts WHERE verdict = 0)
             OR id IN ({_listed(build, USER)})
             OR (number IN (SELECT DISTINCT user FROM verdicts WHERE verdict > 0 AND {COUNTS})
                 AND NOT starts_with(id, {literal(GUEST)}))"""
-        items = "true"
     n_users = _keep(build, "users", users, 0, "users_left_with_nothing")
     return Catalogue(n_users, _keep(build, "items", items, n_users, "items_below_min_count"))
 
 
 def _keep(build: Build, name: str, condition: str, start: int, reason: str) -> int:
     build.database.run(f"""
+        CREATE TABLE dropped_{name} AS SELECT number FROM all_{name} WHERE NOT ({condition});
         CREATE TABLE {name} AS
-        SELECT id, number AS old, ({start} - 1 + row_number() OVER (ORDER BY number))::INTEGER AS number
-        FROM all_{name} WHERE {condition}""")
-    kept = build.database.count(name)
-    build.report_on("train").drop(reason, build.database.count(f"all_{name}") - kept)
-    return kept
+        SELECT id, ({start} - 1 + row_number() OVER (ORDER BY number))::INTEGER AS number
+        FROM all_{name} ANTI JOIN dropped_{name} USING (number)""")
+    build.report_on("train").drop(reason, build.database.count(f"dropped_{name}"))
+    return build.database.count(name)
 
 
 def _find_core(build: Build) -> None:

@@ -51,40 +51,47 @@ def write_events(build: Build, catalogue: Catalogue, folder: Path) -> Tally:
                 (is_held_out if split else is_trained)[pairs.rows] = True
             if needs_log:
                 write_log({name: table[name] for name in columns if name != "was"} | dict(events.columns))
-    database.run("DROP TABLE events")
+    database.run("DROP TABLE events; DROP TABLE all_users; DROP TABLE all_items")
     if "train" in build.tables and not build.is_addition:
         _check(build, tally, *np.split(is_held_out & ~is_trained, [catalogue.first_node]))
     return tally
 
 
 def _sort_events(build: Build, folder: Path) -> bool:
-    """Make the table `events`, by node numbers and in order. Store any other rows, and say if there are."""
+    """Make the table `events` of the rows that count, in order. Store any others, and say if there are."""
     database = build.database
     judged = database.columns_of("judged")
     given = [name for name in ("split", "source", *AS_GIVEN, "untimed") if name in judged]
     derived = [name for name in store.TIMELINE[2:] if name in judged and name not in given]
     # The rows' order is kept where it can matter, as between two ratings. Sorting by it takes much room.
     last = "source" if _IN_PAIRS.issuperset(given) else "row"
+    is_kept = f"{COUNTS} AND user NOT IN (FROM dropped_users) AND item NOT IN (FROM dropped_items)"
     database.run(f"""
-        CREATE TABLE events AS
-        SELECT users.number AS user, items.number AS item, was, {", ".join(given + derived)}
-        FROM judged JOIN users ON users.old = user JOIN items ON items.old = item WHERE {COUNTS}
-        ORDER BY users.number, {"time," if "time" in given else ""} items.number, {last}""")
+        CREATE TABLE events AS SELECT user, item, was, {", ".join(given + derived)} FROM judged
+        WHERE {is_kept} ORDER BY user, {"time," if "time" in given else ""} item, {last}""")
     if has_ignored := database.count("events") < database.count("log"):
         ignored = f"""
             SELECT all_users.id AS user, all_items.id AS item, {", ".join(given)} FROM verdicts
             JOIN all_users ON all_users.number = user JOIN all_items ON all_items.number = item
-            WHERE NOT ({COUNTS} AND user IN (SELECT old FROM users) AND item IN (SELECT old FROM items))
-            ORDER BY row, all_items.id"""
+            WHERE NOT ({is_kept}) ORDER BY row, all_items.id"""
         store.write_all(folder, "ignored", database.batches(ignored))
-    database.run("DROP TABLE log; DROP TABLE all_users; DROP TABLE all_items")
+    database.run("DROP TABLE log")
     return has_ignored
 
 
 def _batches(database: Database, wanted: Sequence[str]) -> Iterator[tuple[Events, pa.Table]]:
     columns = [name for name in database.columns_of("events") if name in wanted]
+    numbers = {end: _node_numbers(database, f"{end}s") for end in ("user", "item")}
     for table in whole_users(database.batches(f"SELECT {', '.join(columns)} FROM events")):
+        for place, end in enumerate(numbers):  # This is several times as fast as a join.
+            table = table.set_column(place, end, numbers[end].take(table[end]))
         yield Events({name: table[name].to_numpy() for name in store.TIMELINE if name in columns}), table
+
+
+def _node_numbers(database: Database, name: str) -> pa.Array:
+    """The node number of each user or item of the log, which is null for one that was dropped."""
+    query = f"SELECT {name}.number FROM all_{name} AS found LEFT JOIN {name} USING (id) ORDER BY found.number"
+    return pa.chunked_array([batch[0] for batch in database.batches(query)], pa.int32()).combine_chunks()
 
 
 def _check(build: Build, tally: Tally, new_users: np.ndarray, new_items: np.ndarray) -> None:

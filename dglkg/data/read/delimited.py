@@ -31,7 +31,7 @@ def read_delimited(text: Path, origin: str, request: ReadRequest) -> TablePart:
     """Read a text table with the first meaning of its quotes that fits all of it."""
     part, layout = describe_text(next(text_blocks(text), "").split("\n", SAMPLE_ROWS)[:-1], origin, request)
     blocks, width = partial(text_blocks, text, layout.skip), len(layout.header)
-    as_they_are = _split(blocks(), layout)
+    as_they_are = split_lines(blocks(), layout.separator, layout.skip)
     readings, refusals = [as_they_are], list[DglkgError]()
     if any('"' in block for block in blocks()):
         quoted = [_parse(each, layout, part, request) for each in (blocks(), map(_unescape, blocks()))]
@@ -54,15 +54,14 @@ def _unescape(block: str) -> str:
     return re.sub(r'\\([\\"])', lambda match: match[1].replace('"', '""'), block)
 
 
-def _split(blocks: Iterator[str], layout: Layout) -> Rows:
-    """The rows of a text in which a quote is a character like any other."""
-    done = layout.skip
+def split_lines(blocks: Iterator[str], separator: str, done: int = 0) -> Rows:
+    """The rows of a text in which a quote is a character like any other, after `done` earlier lines."""
     for block in blocks:
         lines = pc.split_pattern(pa.array([block[:-1]]), "\n").values
-        if layout.separator == " ":
+        if separator == " ":
             rows = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
         else:
-            rows = pc.split_pattern(lines, layout.separator)
+            rows = pc.split_pattern(lines, separator)
         yield 1 + np.arange(done, done := done + len(lines)), rows
 
 

@@ -1,17 +1,22 @@
 """Data set folders in the layouts of the KGAT authors, RecBole and OpenKE, known by their file names."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dglkg.data.columns import KINDS
-from dglkg.data.read.files import UNPACKERS, plain_copy, unpacked
+from dglkg.data.read.delimited import Rows, split_lines
+from dglkg.data.read.files import UNPACKERS, plain_copy, text_blocks, unpacked
 from dglkg.data.read.reader import read_parts
-from dglkg.data.read.table import ReadRequest, Table
+from dglkg.data.read.table import Batch, ReadRequest, Table, as_batches
 from dglkg.data.timeline import SPLITS
 from dglkg.errors import DglkgError, option
 
@@ -22,7 +27,6 @@ _RECBOLE_SPLITS = {
     "test": ("test", "part3"),
 }
 _OPENKE_TRIPLES = ("train2id.txt", "valid2id.txt", "test2id.txt")
-Rows = Iterator[tuple[Any, ...]]  # each the number of a line, then its cells
 
 
 def is_numbered(folder: Path) -> bool:
@@ -69,11 +73,11 @@ def read_numbered(folder: Path, request: ReadRequest) -> dict[str, Table]:
     """The tables of a folder in KGAT's or OpenKE's layout. Ids are the numbers; the lists give names."""
     tables = {}
 
-    def read(name: str, rows: Callable[[Path, ReadRequest], Rows], *paths: Path | None) -> None:
+    def read(name: str, batches: Callable[[Path, ReadRequest], Iterator[Batch]], *paths: Path | None) -> None:
         kind = KINDS["interactions" if name in SPLITS else name]
         asked, roles = replace(request, kind=kind), (*kind.required, "name")[: max(len(kind.required), 2)]
         if any(paths):
-            parts = (asked.insert_rows(str(path), roles, rows(path, asked)) for path in paths if path)
+            parts = (asked.insert_roles(str(path), roles, batches(path, asked)) for path in paths if path)
             tables[name] = read_parts(parts, asked)
 
     is_openke = any(triples := [_find(folder, name) for name in _OPENKE_TRIPLES])
@@ -84,8 +88,8 @@ def read_numbered(folder: Path, request: ReadRequest) -> dict[str, Table]:
         triples = [_find(folder, "kg_final.txt")]
     if any(triples):
         listed = _find(folder, "relation_list.txt", "relation2id.txt")
-        relations = {number: name for _, number, name in _names(listed, request)} if listed else {}
-        read("triples", partial(_triples, relations, is_openke), *triples)
+        names = [columns for _, columns in _names(listed, request)] if listed else []
+        read("triples", partial(_triples, names, is_openke), *triples)
         read("entities", _names, _find(folder, "entity_list.txt", "entity2id.txt"))
     return tables
 
@@ -95,18 +99,19 @@ def _find(folder: Path, *names: str) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def _words(path: Path, request: ReadRequest) -> Iterator[tuple[int, list[str]]]:
-    """Each line that is not blank, with its number."""
+def _words(path: Path, request: ReadRequest) -> Rows:
+    """The lines that are not blank, as lists of words."""
     with unpacked(path, request.database.new_file()) as file:
         text = plain_copy(file, path, request.options.encoding, request.database.new_file())
-    with text.open(encoding="utf-8") as lines:
-        yield from ((line, words) for line, words in enumerate(map(str.split, lines), 1) if words)
+    for lines, rows in split_lines(text_blocks(text), " "):
+        if (filled := np.asarray(pc.not_equal(pc.list_element(rows, 0), ""))).any():
+            yield lines[filled], rows.filter(filled)
 
 
-def _check_numbers(path: Path, line: int, words: list[str]) -> None:
+def _check_numbers(path: Path, lines: np.ndarray, rows: pa.Array) -> None:
     """The layouts have no header to check, so this is what tells their files from others of those names."""
-    if not "".join(words).isdecimal():
-        word = next(word for word in words if not word.isdecimal())
+    for at in np.flatnonzero(~np.asarray(pc.ascii_is_decimal(words := rows.flatten()))):
+        line, word = lines[pc.list_parent_indices(rows)[at].as_py()], words[at].as_py()
         raise DglkgError(f"{path}, line {line}: {word[:60]!r} is not a whole number; {_other_tables()}")
 
 
@@ -115,43 +120,52 @@ def _other_tables() -> str:
     return f"give a table of one interaction a line with {flags}, and triples with {option('triples')}"
 
 
-def _user_lines(path: Path, request: ReadRequest) -> Rows:
+def _user_lines(path: Path, request: ReadRequest) -> Iterator[Batch]:
     """Each line is a user, then that user's items."""
-    lines = list(_words(path, request))
-    for line, words in lines:
-        _check_numbers(path, line, words)
-        yield from ((line, words[0], item) for item in words[1:])
+    users, widths, has_times = [], Counter[int](), True
+    for lines, rows in _words(path, request):
+        _check_numbers(path, lines, rows)
+        owners, sizes = pc.list_element(rows, 0), pc.list_value_length(rows).to_numpy()
+        of_items = np.arange(len(rows)).repeat(sizes - 1)
+        yield lines[of_items], {0: owners.take(of_items), 1: pc.list_slice(rows, 1).flatten()}
+        users += owners.to_pylist()
+        widths.update(sizes.tolist())
+        has_times &= pc.min(pc.binary_length(rows.flatten().take(np.cumsum(sizes) - 1))).as_py() > 8
     # Lines of one width could be user, item, rating and time. In KGAT's layout, each user has one line.
-    if len(widths := {len(words) for _, words in lines}) == 1 and min(widths) > 2:
-        has_times = min(int(words[-1]) for _, words in lines) > 100_000_000
-        if has_times or len({words[0] for _, words in lines}) < len(lines):
-            raise DglkgError(f"{path} is not in KGAT's layout, of one line for each user; {_other_tables()}")
-    alone = sum(len(words) == 1 for _, words in lines)
-    request.report.drop("lines_with_no_item", alone, f"{path}: lines with a user and no item, left out")
+    if len(widths) == 1 and min(widths) > 2 and (has_times or len(set(users)) < len(users)):
+        raise DglkgError(f"{path} is not in KGAT's layout, of one line for each user; {_other_tables()}")
+    request.report.drop("lines_with_no_item", widths[1], f"{path}: lines with a user and no item, left out")
 
 
-def _names(path: Path, request: ReadRequest) -> Rows:
+def _names(path: Path, request: ReadRequest) -> Iterator[Batch]:
     """Each line is an original id and its number. An item's has its Freebase id after those."""
-    unread = 0
-    for line, words in _words(path, request):
+    found, unread = [], 0
+    for line, words in chain(
+        *(zip(lines, rows.to_pylist(), strict=True) for lines, rows in _words(path, request))
+    ):
         *name, number = words[:2] if request.kind.name == "items" else words  # an entity's id may hold spaces
         if name and not number.isdecimal():
             number = number.removesuffix(name[0])  # some lists have no space before the third column
         if number.isdecimal() and (name or line > 1):
-            yield line, number, " ".join(name)
+            found.append((line, number, " ".join(name)))
         else:
             unread += line > 1  # the first is a header, or in OpenKE's files a count
     request.report.drop("lines_with_no_number", unread, f"{path}: lines with no number, left out")
+    return as_batches(iter(found))
 
 
-def _triples(relations: dict[str, str], relation_last: bool, path: Path, request: ReadRequest) -> Rows:
-    """Three numbers on each line, perhaps under a header or a count."""
-    for line, words in _words(path, request):
-        if line == 1 and (len(words) == 1 or not any(word.isdecimal() for word in words)):
-            relation_last |= len(words) == 3 and words[2].lower().startswith("r")
-            continue
-        _check_numbers(path, line, words)
-        if len(words) != 3:
-            raise DglkgError(f"{path}, line {line} should have 3 cells and has {len(words)}; correct it")
-        relation, tail = words[:0:-1] if relation_last else words[1:]
-        yield line, words[0], relations.get(relation, relation), tail
+def _triples(names: list[Mapping], relation_last: bool, path: Path, request: ReadRequest) -> Iterator[Batch]:
+    """Three numbers on each line, perhaps under a header or a count. `names` lists the relations."""
+    for lines, rows in _words(path, request):
+        first = rows[0].as_py()
+        if lines[0] == 1 and (len(first) == 1 or not any(word.isdecimal() for word in first)):
+            relation_last |= len(first) == 3 and first[2].lower().startswith("r")
+            lines, rows = lines[1:], rows.take(np.arange(1, len(rows)))
+        _check_numbers(path, lines, rows)
+        for at in np.flatnonzero((sizes := pc.list_value_length(rows).to_numpy()) != 3):
+            raise DglkgError(f"{path}, line {lines[at]} should have 3 cells and has {sizes[at]}; correct it")
+        heads, relations, tails = (
+            pc.list_element(rows, at) for at in ((0, 2, 1) if relation_last else range(3))
+        )
+        named = [batch[1].take(pc.index_in(relations, batch[0])) for batch in names]
+        yield lines, {0: heads, 1: pc.coalesce(*named, relations), 2: tails}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dglkg.data.read.files import format_of
-from dglkg.data.read.table import PART, ReadRequest, TablePart
+from dglkg.data.read.table import PART, ReadRequest, TablePart, as_batches
 from dglkg.errors import DglkgError
 
 EXTENSIONS = (".nt", ".nq", ".ttl", ".trig")
@@ -52,7 +52,7 @@ def read_rdf(copy: Path, path: Path, request: ReadRequest) -> TablePart:
             yield number, text(each.subject), relation, text(each.object)
 
     try:
-        part = request.insert_rows(str(path), request.kind.required, statements())
+        part = request.insert_roles(str(path), request.kind.required, as_batches(statements()))
     except (SyntaxError, MemoryError) as error:
         raise DglkgError(
             f"{path} is not valid RDF ({str(error).replace(copy.name, path.name)}); correct it"

@@ -162,13 +162,13 @@ def _whole_rows(table: Table, request: ReadRequest) -> Table:
     if table.has("basket"):  # A row with a basket and no user is a guest's.
         faults["rows_with_empty_id", "no user"] += f" AND coalesce(basket, '') IN {no_value}"
         columns += f""" REPLACE (if("user" IN {no_value}, '', "user") AS "user")"""
-    cases = " ".join(f"WHEN {condition} THEN {at}" for at, condition in enumerate(faults.values()))
-    found = database.rows(f"""
-        SELECT fault, count(*), min(rowid) FROM (SELECT CASE {cases} END AS fault, rowid FROM {table.view})
-        WHERE fault IS NOT NULL GROUP BY fault ORDER BY min(rowid)""")
     whole, size, view = "true", table.size, database.new_name()
-    for at, count, row in found:
-        (reason, what), condition = list(faults.items())[at]
+    for (reason, what), condition in faults.items():
+        [(count, row)] = database.rows(
+            f"SELECT count(*), min(rowid) FROM {table.view} WHERE {condition} AND {whole}"
+        )
+        if not count:
+            continue
         if kind.is_query and reason == "rows_with_empty_id":
             raise DglkgError(f"{table.where(row)} has {what}; fill or remove the row")
         request.report.drop(reason, count, f"rows with {what}, left out (the first is {table.where(row)})")

@@ -113,16 +113,17 @@ class ReadRequest:
             self.database.run(f"INSERT INTO {PART} {self.select(part, 'batch', width)}", batch)
         return part
 
-    def insert_rows(self, origin: str, roles: Sequence[str], rows: Iterator[Sequence[Any]]) -> TablePart:
-        """Put rows into the database, each of which is its number and then the text of each role."""
-
-        def batches() -> Iterator[Batch]:
-            while batch := list(islice(rows, BATCH)):
-                lines, *columns = zip(*batch, strict=True)
-                yield lines, dict(enumerate(map(pa.array, columns)))
-
+    def insert_roles(self, origin: str, roles: Sequence[str], batches: Iterable[Batch]) -> TablePart:
+        """The same for a file with no header, whose columns are these roles."""
         places = {role: place for place, role in enumerate(roles)}
-        return self.insert(TablePart(origin, [""] * len(roles), places), batches(), len(roles))
+        return self.insert(TablePart(origin, [""] * len(roles), places), batches, len(roles))
+
+
+def as_batches(rows: Iterator[Sequence[Any]]) -> Iterator[Batch]:
+    """Each row is the number of its line, and then its texts."""
+    while batch := list(islice(rows, BATCH)):
+        lines, *columns = zip(*batch, strict=True)
+        yield lines, dict(enumerate(map(pa.array, columns)))
 
 
 @dataclass(frozen=True)
