@@ -251,6 +251,16 @@ def test_in_a_split_by_item_the_ranker_never_sees_the_tests_items(tmp_path, monk
     assert dglkg.load(tmp_path / "run").evaluate(k=3)["metrics"]["recall@3"] > 0.6
 
 
+def test_a_split_by_item_buries_neither_established_items_nor_new_ones(tmp_path):
+    data = shop(split_by="item")
+    result = dglkg.train(settings(), data, tmp_path / "run")
+    model, established = dglkg.load(tmp_path / "run"), data.ids.take(data.train[:, 1]).to_pylist()
+    # Users have had about half of the established items of their brand, and none of the new ones.
+    assert 0.25 < model.recommend(k=5)["item"].isin(established).mean() < 0.8
+    assert "refit" not in result
+    assert result["valid"]["recall@20"] == pytest.approx(model.evaluate("valid")["metrics"]["recall@20"])
+
+
 def test_times_bring_what_is_in_demand_now_to_someone_with_no_history(tmp_path):
     # Each item sells for 20 days from the day of its number, and all sell equally well.
     rng = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from dglkg.evaluation.evaluating import validation_metrics
 from dglkg.evaluation.protocols import Task
 from dglkg.models.hybrid.candidates import Candidates
 from dglkg.models.hybrid.design import FINAL_RANKER, FOLDS, RANKER, Design, folds_of, twin
-from dglkg.models.hybrid.evidence import BASE, QUERIES_AT_ONCE, Evidence
+from dglkg.models.hybrid.evidence import BASE, IS_NEW, QUERIES_AT_ONCE, Evidence
 from dglkg.models.hybrid.ranker import Examples, Input, Ranker, fit_ranker, list_losses
 from dglkg.models.hybrid.settings import HybridConfig
 from dglkg.paths.count.recency import recent_popularity
@@ -64,7 +64,7 @@ def choose(
     places, gains = useful_inputs(examples, evidence.inputs, config, ALWAYS_KEPT)
     inputs, examples = [evidence.inputs[place] for place in places], examples.with_inputs(places)
     fit = partial(fit_ranker, inputs=inputs, width=config.hidden, steps=config.ranker_steps, seed=config.seed)
-    rankers, kept = _with_twins(RANKER, fit, examples, data), {each.part for each in inputs}
+    rankers, kept = _with_twins(RANKER, fit, examples, inputs, data), {each.part for each in inputs}
 
     if evidence.slow_models:
         finalists, final_inputs = _finalists(evidence, examples, inputs, rankers[RANKER], config.finalists)
@@ -74,7 +74,7 @@ def choose(
         if slow := {each.part for each in final_inputs} - kept:
             steps = min(config.ranker_steps, TRIAL_STEPS)
             fit = partial(fit_ranker, inputs=final_inputs, width=0, steps=steps, seed=config.seed)
-            rankers |= _with_twins(FINAL_RANKER, fit, finalists.with_inputs(places), data)
+            rankers |= _with_twins(FINAL_RANKER, fit, finalists.with_inputs(places), final_inputs, data)
             kept |= slow
 
     left_out = [*config.leave_out, *(part for part in gains if part not in kept)]
@@ -86,27 +86,36 @@ def choose(
 
 
 def _with_twins(
-    name: str, fit: Callable[[Examples], Ranker], examples: Examples, data: Dataset
+    name: str, fit: Callable[[Examples], Ranker], examples: Examples, inputs: list[Input], data: Dataset
 ) -> dict[str, Ranker]:
     """The ranker to serve, and for each fold of users a twin that has not seen them."""
     folds = folds_of(data, examples.users)
     twins = {twin(name, fold): fit(examples.where(folds != fold)) for fold in range(FOLDS)}
-    return {name: fit(examples), **twins}
+    rankers, place = {name: fit(examples), **twins}, inputs.index(IS_NEW)
+    shift = np.log(_odds_of_new_items(data))
+    for ranker in rankers.values():
+        ranker.linear[place] += shift * ranker.deviations[place]
+    return rankers
+
+
+def _odds_of_new_items(data: Dataset) -> float:
+    """What the odds of a new item must be multiplied by, since validation overstates them.
+
+    A split by item holds out all the interactions of a new item, and only a share of any other item's.
+    """
+    held = np.isin(data.valid[:, 1], data.train[:, 1]).sum()
+    return held / (held + len(data.train)) if held and data.reading.get("split_by") == "item" else 1.0
 
 
 def _batches(data: Dataset, counts: PathCounts, limit: int, seed: int) -> Iterator[ValidationBatch]:
-    """Up to `limit` of the validation users whom the hybrid would serve, in a random order.
-
-    Items with a history compete even where only new ones are held out. That is how the ranker learns how
-    far to favour new items.
-    """
+    """Up to `limit` of the validation users whom the hybrid would serve, in a random order."""
     if not len(data.valid):
         return
     task, allowed = Task.of(data, "valid"), None
-    if task.allowed is not None:
+    if task.allowed is not None or data.reading.get("split_by") == "item":
         # In a split by item, the test's items are new too, and are never a hit here. If they competed, the
         # ranker would learn to tell them from the validation's, and to rank them low.
-        allowed = task.allowed | (data.history.sum(0) > 0)
+        allowed = task.held.sum(0) + data.history.sum(0) > 0
     known = np.flatnonzero(counts.knows(Queries.of_users(data, task.users)))
     rows = np.random.default_rng(seed).permutation(known)[:limit]
     for batch in tracked_batches(len(rows), QUERIES_AT_ONCE, "candidates"):

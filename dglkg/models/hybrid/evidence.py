@@ -12,6 +12,7 @@ from dglkg.scoring.scorer import Scorer
 
 # The part that is never left out.
 BASE = "statistics"
+IS_NEW = Input("item is new", BASE, is_flag=True)
 QUERIES_AT_ONCE = 64
 PRIORS = {"kgat": 1.0, "users": 0.5, "facts": 0.3, "friends": 0.3, "peers": 0.2, "interests": 0.2}
 
@@ -40,7 +41,7 @@ class Evidence:
         activity = np.log1p(np.diff(interactions.indptr)) @ interactions / np.maximum(self.popularity, 1e-9)
         self.item_statistics = {
             Input("item's popularity", BASE, prior=0.1): np.log1p(self.popularity),
-            Input("item is new", BASE, is_flag=True): self.is_new,
+            IS_NEW: self.is_new,
             Input("item's facts", BASE): np.log1p(facts),
             Input("activity of the item's users", BASE): activity,
         }

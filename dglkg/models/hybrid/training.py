@@ -4,8 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dglkg.config import PLACEMENT, ModelConfig
+from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError, option
+from dglkg.evaluation.protocols import Task
 from dglkg.models.hybrid.choosing import choose
 from dglkg.models.hybrid.design import Design, nested, own_weights
 from dglkg.models.hybrid.settings import HybridConfig
@@ -48,15 +52,14 @@ def check_parts(staging: Staging) -> dict[str, Any]:
 
 
 def fit(job: Job) -> None:
-    given = {}
+    given, selection = {}, job.selection
     if not (job.selection or job.previous):
         given = _given_runs(job.config, job.run.manifest.fingerprint)
         given = {name: job.keep(run) for name, run in given.items()}
-        if not len(job.data.valid):
-            _select_on_held_out(job, given)
+        selection = _select_on_held_out(job, given)
 
-    if job.selection:
-        _keep_rankers(job, job.selection, given, lambda config, result: config.for_refit(result))
+    if selection:
+        _keep_rankers(job, selection, given, lambda config, result: config.for_refit(result))
     elif job.previous:
         earlier = Run.open(job.previous.folder)
         _keep_rankers(job, earlier, {}, lambda config, _: config.for_update(job.config.epochs))
@@ -127,16 +130,36 @@ def _choose(job: Job, runs: dict[str, Run]) -> Weights:
     return weights
 
 
-def _select_on_held_out(job: Job, given: dict[str, Run]) -> None:
-    """With no validation split, choose on some of the training interactions, if any can be spared."""
-    config = job.config
-    data = job.data.with_validation(HELD_OUT_SHARE, config.seed)
-    if len(data.valid):
-        log.info(f"there is no validation split, so the hybrid holds out {len(data.valid):,} interactions")
-        # A given run has learned from what is now held out, so a twin with its settings is trained.
-        twins = {name: run.config.model_dump(mode="json") | _placement(job) for name, run in given.items()}
-        changes = {"models": (*config.models, *twins), "part_settings": config.part_settings | twins}
-        job.select(config.changed(kgat=None, kprn=None, runs=(), refit=False, **changes), data)
+def _select_on_held_out(job: Job, given: dict[str, Run]) -> Run | None:
+    """Choose on some of the training interactions, if any can be spared and validation will not do.
+
+    In a split by item no established item is ever a hit, so the ranker would learn to bury them all.
+    """
+    config, data, has_validation = job.config, job.data, len(job.data.valid) > 0
+    if not has_validation:
+        data = data.with_validation(HELD_OUT_SHARE, config.seed)
+    elif Task.of(data, "valid").allowed is not None and not data.is_split_in_time:
+        data = replace(data, reading={**data.reading, "split_by": "item"})
+        data = data.holding_out(_spare_pairs(data, config.seed))
+    if not (held := len(data.valid) - len(job.data.valid)):
+        return None
+    log.info(f"the hybrid holds out {held:,} training interactions to fit its ranker on")
+    # A given run has learned from what is now held out, so a twin with its settings is trained.
+    twins = {name: run.config.model_dump(mode="json") | _placement(job) for name, run in given.items()}
+    changes = {"models": (*config.models, *twins), "part_settings": config.part_settings | twins}
+    job.select(config.changed(kgat=None, kprn=None, runs=(), refit=False, fold_in=False, **changes), data)
+    selection = job.selection
+    if has_validation:  # The models will still not have seen that split, so this is no refit.
+        job.selection = None
+    return selection
+
+
+def _spare_pairs(data: Dataset, seed: int) -> np.ndarray:
+    """A mask of random training pairs, which leaves every user and item at least one."""
+    chances = np.random.default_rng(seed).random(len(data.train))
+    highest = np.zeros(data.n_nodes)
+    np.maximum.at(highest, data.train, chances[:, None])
+    return (chances < HELD_OUT_SHARE) & (chances < highest[data.train].min(1))
 
 
 def _keep_rankers(
