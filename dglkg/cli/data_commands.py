@@ -16,7 +16,8 @@ from dglkg.storage import check_file
 Paths = list[Path] | None
 Texts = list[str] | None
 Text = str | None
-COMMA_LISTS = ("attributes", "user_attributes", "flags", "missing", "event_weights")  # They may be repeated.
+# These may be repeated.
+COMMA_LISTS = ("attributes", "user_attributes", "text", "numbers", "flags", "missing", "event_weights")
 
 
 def _table(text: str) -> Any:
@@ -50,7 +51,8 @@ def prepare(
     friends: Annotated[Paths, _table("Two columns of users.")] = None,
     item_name: Annotated[Text, _reading("The items table's column of names.", "COLUMN")] = None,
     attributes: Annotated[Texts, _reading("Its columns that become relations.", "COLUMN[:TYPE],...")] = None,
-    user_attributes: Annotated[Texts, _reading("The same for the users table.", "COLUMN[:TYPE],...")] = None,
+    text: Annotated[Texts, _reading("Its columns whose words become facts.", "COLUMN,...")] = None,
+    user_attributes: Annotated[Texts, _reading("The users table's attributes.", "COLUMN[:TYPE],...")] = None,
     column: Annotated[
         Texts,
         _reading("A column's heading or position, as in user=Account or item=3. Repeatable.", "ROLE=HEADING"),
@@ -62,6 +64,7 @@ def prepare(
     value_separator: Annotated[
         Texts, _reading("The text between a cell's values, in place of |.", "TEXT")
     ] = None,
+    numbers: Annotated[Texts, _reading("The attributes to cut into bands.", "COLUMN,...")] = None,
     flags: Annotated[Texts, _reading("The attributes in which only a yes is a fact.", "COLUMN,...")] = None,
     missing: Annotated[Texts, _reading("The texts that stand for no value.", "TEXT,...")] = None,
     encoding: Annotated[str, _reading("The encoding of text files.", "NAME")] = "utf-8",

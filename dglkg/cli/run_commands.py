@@ -22,6 +22,19 @@ UNKNOWN_SHOWN = 10
 
 Table = Annotated[Path | None, Option(help="A .parquet, .csv or .jsonl file to write.")]
 Candidates = Annotated[Path | None, Option(help="A list of the only items to choose from.")]
+Exclude = Annotated[list[str] | None, Option(help="Items to leave out.", metavar="ID,...")]
+Where = Annotated[
+    list[str] | None,
+    Option(
+        help="Only items with this value. Also !=, <, <=, > and >=, in quotes: 'price<=25'. Repeat it for "
+        "further conditions, or for alternative values.",
+        metavar="RELATION=VALUE",
+    ),
+]
+MaxPer = Annotated[
+    list[str] | None,
+    Option(help="At most N items in a list share a value. Repeatable.", metavar="RELATION=N"),
+]
 SkipUnknown = Annotated[bool, Option("--skip-unknown", help="List unknown ids and go on without them.")]
 PathCount = Annotated[int, Option(help="The most paths in an explanation.")]
 ShowUsers = Annotated[bool, Option("--show-users", help="Name users, for analysts only.")]
@@ -42,18 +55,9 @@ def recommend(
     ] = None,
     k: Annotated[int, Option(help="Items for each user.")] = 10,
     candidates: Candidates = None,
-    exclude: Annotated[list[str] | None, Option(help="Items to leave out.", metavar="ID,...")] = None,
-    where: Annotated[
-        list[str] | None,
-        Option(
-            help="Only items with this value. Repeat it for further relations, or for alternatives in one.",
-            metavar="RELATION=VALUE",
-        ),
-    ] = None,
-    max_per: Annotated[
-        list[str] | None,
-        Option(help="At most N items in a list share a value. Repeatable.", metavar="RELATION=N"),
-    ] = None,
+    exclude: Exclude = None,
+    where: Where = None,
+    max_per: MaxPer = None,
     include_seen: Annotated[bool, Option("--include-seen", help="Allow items that the user has.")] = False,
     only_seen: Annotated[bool, Option("--only-seen", help="Only items that the user has liked.")] = False,
     skip_unknown: SkipUnknown = False,
@@ -82,7 +86,6 @@ def recommend(
         "liked": _split_ids(liked),
         "candidates": _ids(candidates, "item", encoding),
         "exclude": _split_ids(exclude),
-        "where": _values_by_relation(where),
         "max_per": _caps_of(max_per),
     }
     model = dglkg.load(
@@ -96,6 +99,9 @@ def similar(
     item: Annotated[list[str], Option(help="An item's id. Repeatable.")],
     k: Annotated[int, Option(help="Neighbours for each item.")] = 10,
     candidates: Candidates = None,
+    exclude: Exclude = None,
+    where: Where = None,
+    max_per: MaxPer = None,
     skip_unknown: SkipUnknown = False,
     device: Device = "auto",
     threads: Threads = None,
@@ -107,7 +113,13 @@ def similar(
     """List the items most like an item."""
     _check_table(out, overwrite, (run, candidates))
     frame = dglkg.load(run, device=device, threads=threads).similar(
-        item, k, candidates=_ids(candidates, "item", encoding), skip_unknown=skip_unknown
+        item,
+        k,
+        candidates=_ids(candidates, "item", encoding),
+        exclude=_split_ids(exclude),
+        where=where,
+        max_per=_caps_of(max_per),
+        skip_unknown=skip_unknown,
     )
     _deliver("similar", [frame], out, overwrite, as_json)
 
@@ -285,17 +297,6 @@ def _split_ids(flags: list[str] | None) -> list[str] | None:
         return None
     rows = (row for flag in flags for row in csv.reader(flag.splitlines(), skipinitialspace=True))
     return [each.strip() for row in rows for each in row if each.strip()]
-
-
-def _values_by_relation(flags: list[str] | None) -> dict[str, list[str]]:
-    """The values of each relation in the `--where RELATION=VALUE` flags."""
-    wanted: dict[str, list[str]] = {}
-    for flag in flags or []:
-        relation, sign, value = flag.partition("=")
-        if not sign:
-            raise DglkgError(f"--where is {flag!r}; give RELATION=VALUE, such as Genre=Comedy")
-        wanted.setdefault(relation.strip(), []).append(value)
-    return wanted
 
 
 def _caps_of(flags: list[str] | None) -> dict[str, int]:

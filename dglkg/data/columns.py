@@ -310,7 +310,7 @@ def no_such_column(
         absent = column_and_type(absent, header)[0]
         options = option("user_attributes")
         if kind.name == "items":
-            options = f"{option('item_name')} and {option('attributes')}"
+            options = f"{option('item_name')}, {option('attributes')} and {option('text')}"
         remedy = f"give headings or positions in {options}"
     elif kind.is_query:
         remedy = f"its header must name {' and '.join(kind.required)}"

@@ -55,8 +55,9 @@ class Dataset(Contents):
             users: The user's id and attributes.
             friends: Two columns of users.
             **options: The flags of `dglkg prepare`, which the fields of `Options` describe: item_name,
-                attributes, user_attributes, flags, missing, columns, no_header, separator, value_separator,
-                encoding, date_format, event_weights, min_rating, min_count, split, split_by, seed, memory.
+                attributes, user_attributes, text, numbers, flags, missing, columns, no_header, separator,
+                value_separator, encoding, date_format, event_weights, min_rating, min_count, split, split_by,
+                seed, memory.
         """
         tables = {
             "interactions": interactions,

@@ -40,10 +40,10 @@ def read_inputs(build: Build) -> list[str]:
                 f"a folder ({folder}) and {_flag(others[0])} cannot go together; give one or the other"
             )
         if folders.is_numbered(folder):
-            if options.item_name or options.attributes:
+            if options.item_name or options.attributes or options.text:
                 raise DglkgError(
-                    f"{folder} has no named columns; leave out {option('item_name')} and "
-                    f"{option('attributes')}"
+                    f"{folder} has no named columns; leave out {option('item_name')}, "
+                    f"{option('attributes')} and {option('text')}"
                 )
             tables |= folders.read_numbered(folder, request)
         else:
@@ -112,7 +112,8 @@ def _check_given(given: set[str], options: Options, is_addition: bool) -> None:
     for name, needed in _NEEDS.items():
         if name in given and needed not in given:
             raise DglkgError(f"{_flag(name)} needs {_flag(needed)}; give that too")
-    for asking, table in {"item_name": "items", "attributes": "items", "user_attributes": "users"}.items():
+    for asking in ("item_name", "attributes", "text", "user_attributes"):
+        table = "users" if asking == "user_attributes" else "items"
         if getattr(options, asking) and table not in given:
             raise DglkgError(f"{option(asking)} names columns of the {table} table; give {_flag(table)} too")
 
@@ -126,7 +127,7 @@ def _kinds(build: Build) -> list[Kind]:
         for asked, table in ((options.attributes, "items"), (options.user_attributes, "users"))
     )
     build.attributes.update(items=of_items, users=of_users)
-    item_columns = tuple(dict.fromkeys([*filter(None, [options.item_name]), *of_items]))
+    item_columns = tuple(dict.fromkeys([*filter(None, [options.item_name]), *of_items, *options.text]))
     optional = () if options.item_name else ITEMS.optional
     changed = [
         replace(ITEMS, optional=optional, extra=item_columns, needs_extra=needs_extra),

@@ -24,6 +24,8 @@ class Options:
     item_name: str | None = None  # the items table's column of names
     attributes: Sequence[str] = ()  # its columns that become relations, each COLUMN[:TYPE]
     user_attributes: Sequence[str] = ()  # the same for the users table
+    text: Sequence[str] = ()  # the items table's columns whose words become facts
+    numbers: Sequence[str] | None = None  # attributes to cut into bands; None finds them
     flags: Sequence[str] | None = None  # attributes in which only a yes is a fact; None finds them
     missing: Sequence[str] | None = None  # texts that stand for no value; None means the usual ones
     columns: Mapping[str, str] = field(default_factory=dict)  # a heading or position for a role
@@ -129,7 +131,7 @@ def _event_weights(given: str | Mapping[str, float]) -> dict[str, float]:
 
 
 _FORMS: dict[str, Any] = {
-    **dict.fromkeys(("attributes", "user_attributes", "flags", "missing"), _texts),
+    **dict.fromkeys(("attributes", "user_attributes", "text", "numbers", "flags", "missing"), _texts),
     **dict.fromkeys(("min_count", "seed"), int),
     "item_name": str,
     "min_rating": float,

@@ -13,7 +13,8 @@ def table_lines(build: Build, name: str, table: Table) -> list[str]:
     roles = {role: role for role in kind.roles if role in part.places}
     for extra in (each for each in kind.extra if extra_role(kind, each) in part.places):
         is_name = kind.name == "items" and extra == build.options.item_name
-        roles[extra_role(kind, extra)] = "name" if is_name else "attribute"
+        is_text = kind.name == "items" and extra in build.options.text
+        roles[extra_role(kind, extra)] = "name" if is_name else "text" if is_text else "attribute"
     headings = [heading or f"column {place + 1}" for place, heading in enumerate(part.header)]
     columns = ", ".join(f'"{role}"' for role in roles)
     grid = [

@@ -36,6 +36,7 @@ KEPT = {
     "entities": {"id": TEXT, "type": TEXT, "name": TEXT},
     "links": {"item": TEXT, "entity": TEXT},
     "friends": {"user": TEXT, "friend": TEXT},
+    "former": {"relation": TEXT, "value": TEXT},  # values that items had before an update, and none has now
     "retired": {"item": TEXT},
     "forgotten": {"digest": TEXT, "until": pa.float64()},
 }

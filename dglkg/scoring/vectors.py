@@ -90,8 +90,9 @@ class VectorScorer(Scorer):
         )
         self.write(user_pieces, folder / "users.parquet")
         items = vector_table("item", data, np.array(data.catalogue.node_range), self.item_vectors)
+        items = items.filter(~data.is_retired)
         self.write(iter([items]), folder / "items.parquet")
-        return {"users": len(users), "items": data.n_items, "dimensions": self.item_vectors.shape[1]}
+        return {"users": len(users), "items": len(items), "dimensions": self.item_vectors.shape[1]}
 
     def write(self, pieces: Iterator[pa.Table], path: Path) -> None:
         write_parquet(pieces, path)

@@ -65,13 +65,17 @@ class ListMaker:
 
         return rules.best(top, k)
 
-    def similar(self, columns: np.ndarray, allowed: np.ndarray | None, k: int) -> Lists:
-        """For each of these items, the k others that are most like it, in order."""
-        found = [Lists.empty(0, 0)]
-        for batch in batches(len(columns), self.scorer.batch_size):
-            itself = one_item_each(columns[batch], self.data.n_items)
-            found.append(self.scorer.similar(columns[batch], itself, allowed, k).best(k))
-        return stack_lists(found)
+    def similar(self, columns: np.ndarray, rules: Rules, k: int) -> Lists:
+        """For each of these items, the k others that are most like it and obey the rules, in order."""
+
+        def top(asked: np.ndarray, rows: slice | None, allowed: np.ndarray | None, depth: int) -> Lists:
+            asked = asked if rows is None else asked[rows]
+            return self.scorer.similar(asked, one_item_each(asked, self.data.n_items), allowed, depth)
+
+        work = batches(len(columns), self.scorer.batch_size)
+        return stack_lists(
+            [Lists.empty(0, 0), *(rules.best(partial(top, columns[each]), k) for each in work)]
+        )
 
     def _liked_again(self, queries: Queries, rows: slice | None, allowed: np.ndarray | None, _: int) -> Lists:
         """All the allowed items that these queries' users like. Each is scored, so no shortlist hides one."""

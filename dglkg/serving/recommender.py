@@ -25,7 +25,7 @@ from dglkg.scoring.scorer import Scorer
 from dglkg.serving.explaining import Explaining
 from dglkg.serving.list_maker import ListMaker
 from dglkg.serving.lookup import Lookup, list_columns, table
-from dglkg.serving.rules import ItemValues, Rules
+from dglkg.serving.rules import ItemValues, Rules, Where
 from dglkg.storage import Manifest, PathLike, check_file, checksums, new_file, new_folder
 
 REPORTED_USERS, REPORTED_ITEMS = 3, 5
@@ -48,7 +48,7 @@ class Recommender:
         liked: Ids | None = None,
         candidates: Ids | None = None,
         exclude: Ids | None = None,
-        where: Mapping[str, Ids] | None = None,
+        where: Where | None = None,
         max_per: Mapping[str, int] | None = None,
         include_seen: bool = False,
         only_seen: bool = False,
@@ -70,8 +70,9 @@ class Recommender:
                 They are in order, oldest first, and may repeat. Someone new with no items gets popular ones.
             candidates: The only items to choose from.
             exclude: Items to leave out.
-            where: Values that an item must have, by relation, such as {"Genre": ["Comedy", "Drama"]}. It
-                needs one of the values of each relation. A value is given by its id or its name.
+            where: Conditions, as ["Genre=Comedy", "Genre=Drama", "price<=25"] or as {"Genre": ["Comedy",
+                "Drama"], "price<=": 25}. The operators are =, !=, <, <=, > and >=. Several values that one
+                relation must equal are alternatives. A value is given by its id or its name.
             max_per: The most items in a list that share a value, by relation, such as {"Director": 2}.
             include_seen: Allow items that the user has had, liked or not.
             only_seen: List only items that the user has liked and not taken back, and those in `liked`.
@@ -101,7 +102,7 @@ class Recommender:
         liked: Ids | None = None,
         candidates: Ids | None = None,
         exclude: Ids | None = None,
-        where: Mapping[str, Ids] | None = None,
+        where: Where | None = None,
         max_per: Mapping[str, int] | None = None,
         include_seen: bool = False,
         only_seen: bool = False,
@@ -140,18 +141,27 @@ class Recommender:
             log.warning(f"{fallbacks:,} users have no history; they get popular items, marked `fallback`")
 
     def similar(
-        self, items: Ids, k: int = 10, *, candidates: Ids | None = None, skip_unknown: bool = False
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        candidates: Ids | None = None,
+        exclude: Ids | None = None,
+        where: Where | None = None,
+        max_per: Mapping[str, int] | None = None,
+        skip_unknown: bool = False,
     ) -> pd.DataFrame:
-        """The k items most like each of `items`, among `candidates` if those are given.
+        """The k items most like each of `items`.
 
         A model with item vectors compares them by their cosine. Any other gives what it would recommend to
-        someone who liked only that item. The columns are query, rank, item, name and score. `skip_unknown`
-        works as in `recommend`.
+        someone who liked only that item. The columns are query, rank, item, name and score. The rules and
+        `skip_unknown` work as in `recommend`.
         """
         at_least_one(k=k)
         data, lookup = self._data, Lookup(self._data, skip_unknown)
-        columns, allowed = lookup.columns(items), None if candidates is None else lookup.mask(candidates)
-        lists = self._list_maker.similar(columns, allowed, k)
+        columns = lookup.columns(items)
+        rules = Rules.of(self._item_values, lookup, candidates, exclude, where, max_per)
+        lists = self._list_maker.similar(columns, rules, k)
         asked = data.ids.take(data.catalogue.nodes(columns)).to_pylist()
         return table(list_columns(data, "query", asked, lists), lookup)
 
@@ -252,7 +262,7 @@ class Recommender:
     def export(self, out: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
         """Write the folder `out`, with user and item vectors whose inner product is the score.
 
-        KGAT adds its attention. Returns the numbers of users, items and dimensions.
+        It has no retired items. KGAT adds its attention. Returns the numbers of users, items and dimensions.
         """
         with ExitStack() as held:
             output = new_folder(out, "export", overwrite, self._sources)

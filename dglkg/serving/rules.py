@@ -1,18 +1,28 @@
 """The rules of a request. They apply before the cut to k, so a list is short only if nothing else passes."""
 
+import operator
+import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from dglkg.arguments import Ids, at_least_one, closest_names, id_list
 from dglkg.data.dataset import Dataset
-from dglkg.data.numbering import id_text
+from dglkg.data.graph.numbers import read_numbers
+from dglkg.data.numbering import ITEM, id_text
+from dglkg.data.values import NO, YES
 from dglkg.errors import DglkgError, option
 from dglkg.scoring.lists import Lists, stack_lists
 from dglkg.serving.lookup import Lookup
+
+# Conditions such as "price<=25", or their values by relation and operator, such as {"price<=": 25}.
+Where = str | Iterable[str] | Mapping[str, Ids]
+COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_OPERATOR = re.compile("[!<>]=|[=<>]")
 
 
 class Ties(NamedTuple):
@@ -39,10 +49,11 @@ class ItemValues:
     def __init__(self, data: Dataset) -> None:
         self.data = data
         self._nodes_by_text: dict[str, dict[str, list[int]]] = {}
+        self._numbers: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     @cached_property
     def _by_relation(self) -> dict[str, Ties]:
-        """The ties of each relation under which any item has a value."""
+        """The ties of each relation under which any item has a value, or could have."""
         data, catalogue = self.data, self.data.catalogue
         heads, _, tails = data.triples.T
         forward = data.triples[catalogue.holds(heads) & (tails >= data.n_users)]
@@ -51,11 +62,19 @@ class ItemValues:
         order = np.lexsort((items, relations))
         ties = Ties(catalogue.columns(items[order]), nodes[order])
         bounds = np.searchsorted(relations[order], np.arange(len(data.relations) + 1))
-        return {
+        columns = data.reading.get("table_columns", {}).get("items", {})
+        unused = [name for name, stated_type in columns.items() if not stated_type]
+        return dict.fromkeys(unused + [name for name, _ in self._former], Ties(items[:0], nodes[:0])) | {
             name: Ties(ties.columns[start:stop], ties.nodes[start:stop])
             for name, start, stop in zip(data.relations, bounds[:-1], bounds[1:], strict=True)
             if start < stop
         }
+
+    @cached_property
+    def _former(self) -> set[tuple[str, str]]:
+        """The (relation, value) pairs that items had before an update."""
+        table = self.data.tables.get("former")
+        return set(zip(*table.to_pydict().values(), strict=True)) if table else set()
 
     def under(self, relation: str) -> Ties:
         if relation not in self._by_relation:
@@ -77,15 +96,83 @@ class ItemValues:
             self._nodes_by_text[relation] = found
         return self._nodes_by_text[relation]
 
-    def having(self, lookup: Lookup, relation: str, wanted: Ids) -> np.ndarray:
-        """A mask of the items that have any of the wanted values under this relation."""
-        by_text, texts = self.nodes_by_text(relation), [id_text(each) for each in id_list(wanted)]
-        if unknown := [text for text in texts if text not in by_text]:
-            lookup.skip(unknown, f"no item has {unknown[0]!r} as its {relation}")
+    def numbers(self, relation: str) -> tuple[np.ndarray, np.ndarray]:
+        """Items' columns and their numbers, or NaN: those that were cut into bands, or else their values."""
+        if relation not in self._numbers:
+            data, (columns, nodes) = self.data, self.under(relation)
+            if relation in data.reading.get("banded", ()):
+                cells = data.tables["items"].filter(
+                    (pc.field("column") == relation) & (pc.field("rank") == 1)
+                )
+                found = data.find(ITEM, cells["id"].to_pylist())
+                columns, texts = data.catalogue.columns(found.numbers), cells["cell"].filter(found.known)
+                is_banded = np.isin(columns, self.under(relation).columns)  # -1 may have been called missing
+                columns, texts = columns[is_banded], texts.filter(is_banded).combine_chunks()
+            else:
+                texts = data.names.take(nodes).fill_null(data.ids.take(nodes))
+            coded = texts.dictionary_encode()
+            self._numbers[relation] = columns, read_numbers(coded.dictionary.to_pylist())[coded.indices]
+        return self._numbers[relation]
+
+    def conditions(self, where: Where | None) -> dict[tuple[str, str], list[str]]:
+        """The values that a request gives for each (relation, operator)."""
+        found: dict[tuple[str, str], list[str]] = {}
+        if isinstance(where, Mapping):
+            for key, wanted in where.items():
+                relation, sign, rest = self._split(f"{key}=" if key in self._by_relation else str(key))
+                texts = found.setdefault((str(key), "=") if rest or not sign else (relation, sign), [])
+                texts += map(id_text, id_list(wanted))
+            return found
+        for text in [] if where is None else id_list(where):
+            relation, sign, value = self._split(str(text))
+            if not sign:
+                raise DglkgError(
+                    f"{option('where')} is {text!r}; give RELATION=VALUE, or use !=, <, <=, > or >=, as in "
+                    "'price<=25' with the quotes"
+                )
+            found.setdefault((relation, sign), []).append(value.strip())
+        return found
+
+    def _split(self, text: str) -> tuple[str, str, str]:
+        """A relation, an operator and a value. The longest known name wins, since one may hold such signs."""
+        known = [
+            (name, match)
+            for name in self._by_relation
+            if text.lstrip().startswith(name)
+            and (match := _OPERATOR.match(text.lstrip().removeprefix(name).lstrip()))
+        ]
+        if known:
+            name, match = max(known, key=lambda each: len(each[0]))
+            return name, match[0], match.string[match.end() :]
+        match = _OPERATOR.search(text)
+        return (text[: match.start()].strip(), match[0], text[match.end() :]) if match else (text, "", "")
+
+    def passing(self, lookup: Lookup, relation: str, sign: str, texts: list[str]) -> np.ndarray:
+        """A mask of the items with any of these values, none of them, or a number within these bounds."""
         mask = np.zeros(self.data.n_items, bool)
-        nodes = [node for text in texts for node in by_text.get(text, ())]
-        mask[self.under(relation).items_with(nodes)] = True
+        if sign not in COMPARISONS:
+            self._mark_holders(mask, lookup, relation, texts)
+            return mask if sign == "=" else ~mask
+        (columns, numbers), bounds = self.numbers(relation), read_numbers(texts)
+        if np.isnan(bounds).any() or not texts:
+            raise DglkgError(f"{relation}{sign} needs a number, and was given {', '.join(texts)!r}")
+        if len(numbers) and np.isnan(numbers).all():
+            raise DglkgError(f"no item has a number as its {relation}, so only = and != apply to it")
+        mask[columns[COMPARISONS[sign](numbers, bounds.min() if "<" in sign else bounds.max())]] = True
         return mask
+
+    def _mark_holders(self, mask: np.ndarray, lookup: Lookup, relation: str, texts: list[str]) -> None:
+        by_text, ties = self.nodes_by_text(relation), self.under(relation)
+        mask[ties.items_with([node for text in texts for node in by_text.get(text, ())])] = True
+        is_flag = by_text.keys() <= {"yes"}
+        for text in (text for text in texts if text not in by_text):
+            if is_flag and text.lower() in ("1", "0", *YES, *NO):  # Only a yes is a fact.
+                mask |= np.isin(np.arange(len(mask)), ties.columns) == (text.lower() in ("1", *YES))
+            elif relation in self.data.reading.get("banded", ()) and np.isfinite(read_numbers([text])[0]):
+                columns, numbers = self.numbers(relation)
+                mask[columns[numbers == read_numbers([text])[0]]] = True
+            elif (relation, text) not in self._former:
+                lookup.skip([text], f"no item has {text!r} as its {relation}")
 
 
 # Gives the best items for some rows of a batch (None for all), among the allowed items, to a given depth.
@@ -113,17 +200,21 @@ class Rules(NamedTuple):
         lookup: Lookup,
         candidates: Ids | None,
         exclude: Ids | None,
-        where: Mapping[str, Ids] | None,
+        where: Where | None,
         max_per: Mapping[str, int] | None,
     ) -> "Rules":
         """The rules for these arguments of a request."""
-        masks = [values.having(lookup, *condition) for condition in _entries("where", where, "'Comedy'")]
+        masks = [values.passing(lookup, *key, wanted) for key, wanted in values.conditions(where).items()]
+        if values.data.is_retired.any():
+            masks.append(~values.data.is_retired)
         if candidates is not None:
             masks.append(lookup.mask(candidates))
         if exclude is not None:
             masks.append(~lookup.mask(exclude))
         caps = []
-        for relation, most in _entries("max_per", max_per, "2"):
+        if not isinstance(max_per, Mapping | None):
+            raise DglkgError(f"{option('max_per')} takes a dictionary by relation, such as {{'Genre': 2}}")
+        for relation, most in (max_per or {}).items():
             at_least_one(max_per=0 if most is None else most)
             caps.append(Cap(values.under(relation), most))
         return cls(values.data.n_items, np.logical_and.reduce(masks) if masks else None, caps)
@@ -171,9 +262,3 @@ class Rules(NamedTuple):
             cap.values.items_with([node for node, times in count.items() if times >= cap.most])
             for cap, count in zip(self.caps, counts, strict=True)
         ]
-
-
-def _entries(name: str, given: Mapping[str, Any] | None, example: str) -> list[tuple[str, Any]]:
-    if given is not None and not isinstance(given, Mapping):
-        raise DglkgError(f"{option(name)} takes a dictionary by relation, such as {{'Genre': {example}}}")
-    return list((given or {}).items())

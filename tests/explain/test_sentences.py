@@ -24,6 +24,21 @@ def say(*path, phrases=None):
     return sentence(steps, Phrases.of(phrases))
 
 
+def test_words_and_bands_read_naturally():
+    word, price, age = Node("wool", "word"), Node("5 to 10", "UnitPrice range"), Node("25 to 34", "age range")
+    start = (YOU, "!interact", A, "title word", word)
+    assert say(*start, "<title word", B) == "you liked A, which has “wool” in its title, as does B"
+    assert say(*start, "<Long_Text word", B).endswith("in its title, which B has in its long text")
+    own = {"sentences": {"separator": "; "}}
+    assert say(*start, "<title word", B, phrases=own).endswith("; B has “wool” in its title")
+    assert say(YOU, "!interact", A, "UnitPrice", price, "<UnitPrice", B) == (
+        "you liked A, whose unit price range is 5 to 10, also the unit price range of B"
+    )
+    assert say(YOU, "age", age, "<age", MANY, "!interact", B) == (
+        "42 people who share your age range (25 to 34) liked B"
+    )
+
+
 def through(relation, inverse):
     facts = [Step(A, relation, inverse[0], X), Step(X, relation, inverse[1], B)]
     return sentence([Step(YOU, "interact", False, A, "interact"), *facts], Phrases())

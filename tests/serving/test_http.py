@@ -46,6 +46,10 @@ def test_answers_equal_pythons_and_name_no_other_user(runs, name):
         assert wanted and answer == {"recommendations": wanted, "unknown": []}
     wanted = model.similar("i1", 3).to_dict("records")
     assert client.post("/similar", json={"items": "i1", "k": 3}).json()["similar"] == wanted
+    for where in ("r0!=e1", ["r0!=e1"], {"r0!=": "e1"}):
+        wanted = model.similar("i1", **rules | {"where": where}).to_dict("records")
+        answer = client.post("/similar", json={"items": "i1", **rules, "where": where}).json()
+        assert wanted and answer["similar"] == wanted
     pairs = [["u1", "i2"], ["u0", "i3"]]
     assert client.post("/score", json={"pairs": pairs}).json()["scores"] == model.score(pairs).to_dict(
         "records"

@@ -61,6 +61,18 @@ def test_rules_apply_before_the_cut(loaded, who):
     check(capped(ranking[1:9], r0, 1), candidates=ranking[:9], exclude=ranking[0], max_per={"r0": 1})
 
 
+def test_similar_takes_the_rules(loaded):
+    asked, r0, r1 = ["i1", "i7"], values_of("r0"), values_of("r1")
+    found = loaded.similar(asked, 100, exclude="i2", where="r0!=e1")
+    short = loaded.similar(asked, 3, max_per={"r1": 1})
+    for item in asked:
+        whole = loaded.similar(item, 100).set_index("item")["score"]
+        wanted = {each for each in whole.index if each != "i2" and "e1" not in r0[each]}
+        assert set(found["item"][found["query"] == item]) == wanted
+        scores = list(whole[capped(whole.index, r1, 1)[:3]])
+        assert list(short["score"][short["query"] == item]) == pytest.approx(scores, abs=1e-4)
+
+
 def test_a_shortlist_is_filled_from_the_items_that_qualify(runs):
     short = dglkg.load(runs["kprn"], rerank_depth=2, threads=1)
     ranking = list(short.recommend("u3", 100)["item"])
@@ -126,7 +138,11 @@ def test_unknown_ids_are_skipped_and_listed_on_request(kgat):
         ({"where": {"r0": "horror"}}, "no item has 'horror' as its r0"),
         ({"where": {"sequal": "i2"}}, "no relation 'sequal'; they have sequel"),
         ({"where": {"interact": "u1"}}, "no relation 'interact'"),
-        ({"where": "r0=e1"}, "where takes a dictionary"),
+        ({"where": "r0"}, "give RELATION=VALUE"),
+        ({"where": "r0!=horror"}, "no item has 'horror' as its r0"),
+        ({"where": {"sequal<=": 3}}, "no relation 'sequal'"),
+        ({"where": "r0<cheap"}, "r0< needs a number"),
+        ({"where": "r0<3"}, "no item has a number as its r0"),
         ({"max_per": {"r0": 0}}, "max_per must be at least 1"),
         ({"max_per": {"r0": 1.5}}, "whole number"),
     ],

@@ -2,12 +2,19 @@
 
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
 from dglkg.data.database import literal, literals
 from dglkg.data.graph import hints
+from dglkg.data.graph.current import NAME
 from dglkg.data.graph.facts import Facts
+from dglkg.data.graph.numbers import RANGE, are_amounts, bands_of, read_numbers
+from dglkg.data.graph.words import WORD, find_words
+from dglkg.data.numbering import ITEM
 from dglkg.data.read.cells import MISSING, comparable, values_in
 from dglkg.data.values import NO, YES
-from dglkg.errors import option
+from dglkg.errors import DglkgError, option
 
 _SET = literals(["1", "1.0", *YES])
 _NOT_SET = literals(["0", "0.0", *NO])
@@ -41,9 +48,20 @@ def add_attributes(facts: Facts) -> None:
             f"columns of yes and no, such as {flags[0].name!r}, were read as flags, where only a yes is a "
             f"fact; to keep both values, list the real flags in {option('flags')}, or give it empty"
         )
-    for type_name in dict.fromkeys(each.type_name for each in attributes):
-        columns = [each for each in attributes if each.type_name == type_name]
-        owned = [_flag_values(facts, each) if each in flags else _values(facts, each) for each in columns]
+    if unknown := {*(build.options.numbers or ())} - {each.name for each in attributes}:
+        raise DglkgError(
+            f"{option('numbers')} names {min(unknown)!r}, which is no attribute; spell it as there"
+        )
+    values, build.findings["banded"] = {}, []
+    for each in attributes:
+        if each not in flags and (bands := _bands(facts, each)):
+            values[each._replace(stated_type=f"{each.name} {RANGE}")] = bands
+        else:
+            values[each] = _flag_values(facts, each) if each in flags else _values(facts, each)
+    values |= _words(facts)
+    for type_name in dict.fromkeys(each.type_name for each in values):
+        columns = [each for each in values if each.type_name == type_name]
+        owned = [values[each] for each in columns]
         spellings = _one_spelling(
             facts, " UNION ALL ".join(f"SELECT value FROM {name}" for name in owned), type_name
         )
@@ -63,6 +81,7 @@ def add_attributes(facts: Facts) -> None:
                 build.report.warnings.append(
                     f"{build.origin(each.table)}: column {each.name!r} has no values"
                 )
+    _remember_former_values(facts)
 
 
 def _is_flag(facts: Facts, attribute: Attribute) -> bool:
@@ -83,6 +102,69 @@ def _flag_values(facts: Facts, attribute: Attribute) -> str:
     return name
 
 
+def _bands(facts: Facts, attribute: Attribute) -> str | None:
+    """For a column of numbers, a table of `owner` and `value`, which is the band of the owner's number."""
+    build, database, stated = facts.build, facts.build.database, facts.build.options.numbers
+    cells = f"({attribute.cells} AND rank = 1 AND cell NOT IN {_missing(facts)})"
+    # Most columns are plainly not numbers, and need not be fetched.
+    has_digits = f"SELECT avg(regexp_matches(cell, '^.{{0,6}}[0-9]')::INT) > 0.5 FROM {cells}"
+    if stated is None and (attribute.stated_type or not database.value(has_digits)):
+        return None
+    if stated is not None and attribute.name not in stated:
+        return None
+    rows = database.rows(f"SELECT cell, count(*) FROM {cells} GROUP BY cell ORDER BY cell")
+    texts, counts = [text for text, _ in rows], [count for _, count in rows]
+    numbers = read_numbers(texts).repeat(counts)
+    is_number, of_number = ~np.isnan(numbers), np.array(texts, object).repeat(counts)
+    if not is_number.any() or (stated is None and not are_amounts(attribute.name, texts, numbers)):
+        return None
+
+    name, bands = database.new_name(), bands_of(numbers[is_number])
+    database.run(
+        f"CREATE TABLE {name} AS SELECT owner, value FROM {cells} JOIN (SELECT DISTINCT * FROM batch) "
+        "USING (cell)",
+        pa.table({"cell": of_number[is_number], "value": bands}),
+    )
+    build.findings["banded"] += [attribute.name] if attribute.table == "items" else []
+    column = f"{build.origin(attribute.table)}: column {attribute.name!r}"
+    if len(others := of_number[~is_number]):
+        warning = f"{column} has values that are no numbers, such as {others[0]!r}, which were left out"
+        build.report_on(attribute.table).drop("missing_values", len(others), warning)
+    if stated is None and not build.is_addition:
+        build.report.warnings.append(
+            f"{column} was cut into bands, such as {bands[len(bands) // 2]!r}; if its numbers are codes, "
+            f"list the real numbers in {option('numbers')}, or give it empty"
+        )
+    return name
+
+
+def _words(facts: Facts) -> dict[Attribute, str]:
+    """For each column of text, a table of `owner` and `value`. Its cells are kept under its relation."""
+    database, others = facts.build.database, literals([NAME, *facts.build.columns["items"]])
+    cells = f"""SELECT number AS owner, "column", cell, rank FROM current_items JOIN items USING (id)
+        WHERE "column" NOT IN {others}"""
+    if not (names := database.column(f'SELECT DISTINCT "column" FROM ({cells}) ORDER BY ALL')):
+        return {}
+    words = f"SELECT owner, value FROM {find_words(database, cells)}"
+    return {Attribute("items", name, WORD): f'({words} WHERE "column" = {literal(name)})' for name in names}
+
+
+def _remember_former_values(facts: Facts) -> None:
+    """Keep the values that the last item has lost, since a rule that names one is no typing error."""
+    relations = f"[{', '.join(map(literal, facts.relations))}]"
+    lost = f"""UNION SELECT relation, tail.id FROM old_ends
+        WHERE head.type = {ITEM} AND tail.is_value AND tail.type_name != relation || ' {RANGE}'
+        EXCEPT SELECT {relations}[relation + 1], id FROM facts JOIN entities ON number = tail
+        WHERE head >= {facts.catalogue.first_node}"""
+    lost = lost if facts.build.inputs.previous else ""
+    facts.build.database.run(f"CREATE VIEW current_former AS FROM old_former {lost} ORDER BY ALL")
+
+
+def _missing(facts: Facts) -> str:
+    stated = facts.build.options.missing
+    return literals(["", *(MISSING if stated is None else stated)])
+
+
 def _values(facts: Facts, attribute: Attribute) -> str:
     """A table of `owner` and `value`, with a row for each value in each cell."""
     build, database = facts.build, facts.build.database
@@ -91,11 +173,11 @@ def _values(facts: Facts, attribute: Attribute) -> str:
     name = database.new_name()
     database.run(f"CREATE TABLE {name} AS SELECT owner, value FROM ({cells}) JOIN {in_cells} ON text = cell")
 
-    missing = literals(["", *(MISSING if build.options.missing is None else build.options.missing)])
+    missing = _missing(facts)
     [(count, example)] = database.rows(f"SELECT count(*), min(value) FROM {name} WHERE value IN {missing}")
     warning = (
-        f"{build.origin(attribute.table)}: values of {attribute.name!r} such as {example!r}, taken for no value and "
-        f"left out ({option('missing')} lists other markers in their place)"
+        f"{build.origin(attribute.table)}: values of {attribute.name!r} such as {example!r}, taken for no "
+        f"value and left out ({option('missing')} lists other markers in their place)"
     )
     build.report_on(attribute.table).drop("missing_values", count, warning * (build.options.missing is None))
     database.run(f"DELETE FROM {name} WHERE value IN {missing}")

@@ -3,6 +3,7 @@
 from dglkg.data.build import Build, part_of
 from dglkg.data.columns import column_and_type, extra_role
 from dglkg.data.database import literal, literals
+from dglkg.data.graph.words import WORD
 from dglkg.data.read.rdf import LABELS
 
 NAME = ""  # the column under which a name is kept
@@ -42,13 +43,17 @@ def _columns(build: Build, name: str) -> dict[str, str]:
     """The role under which a table holds each of its columns. They are added to `build.columns`."""
     table, item_name = build.tables[name], build.options.item_name
     roles = {NAME: extra_role(table.kind, item_name) if item_name else "name"} if name == "items" else {}
-    for extra in build.attributes[name]:
+    texts = build.options.text if name == "items" else ()
+    for extra in (*build.attributes[name], *texts):
         role = extra_role(table.kind, extra)
         if part := next((part for part in table.parts if role in part.places), None):
             column, stated_type = column_and_type(extra, part.header)
             if column.isdecimal() and column not in part.header:  # a position
                 column = part.heading(role) or stated_type or f"column {column}"
-            roles[column], build.columns[name][column] = role, stated_type
+            if extra in texts:
+                roles[f"{column} {WORD}"] = role
+            if extra in build.attributes[name]:
+                roles[column], build.columns[name][column] = role, stated_type
     return {column: role for column, role in roles.items() if table.has(role)}
 
 

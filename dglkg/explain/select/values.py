@@ -12,11 +12,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
+from dglkg.data.graph.words import WORD, is_readable
 
 # What a reason may do with a value.
 TELLING = 0  # offer it
 UNPREDICTIVE = 1  # offer it only if there is nothing else, since it is not rare and predicts little
-COMMON = 2  # never offer it, since most have it
+COMMON = 2  # never offer it, since most have it or it is a dull word
 
 COMMON_SHARE = 0.5  # of the items that have any fact
 RARE_HOLDERS = 10  # A value is rare if no more items than this have it.
@@ -55,6 +56,11 @@ def rate_values(data: Dataset) -> ValueRatings:
         if len(values):
             judged = _judge(facts[:, values], histories.tocsr(), relation_of[values])
             strength[values], verdict[values] = judged
+    # A word is cited only if it can be read alone, and never as a last resort.
+    for relation in (number for number, name in enumerate(data.relations) if name.endswith(f" {WORD}")):
+        words = np.unique(tails[relations == relation])
+        is_dull = ~np.array([is_readable(word) for word in data.labels(words)], bool)
+        verdict[words[is_dull | (verdict[words] != TELLING)]] = COMMON
     verdict[:first_entity] = TELLING
     return ValueRatings(strength, verdict, first_entity)
 

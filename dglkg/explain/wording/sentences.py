@@ -7,6 +7,8 @@ three steps, and a separator joins the clauses.
 
 from typing import NamedTuple, Self
 
+from dglkg.data.graph.numbers import RANGE
+from dglkg.data.graph.words import WORD
 from dglkg.data.numbering import FRIEND
 from dglkg.explain.wording import grammar
 from dglkg.explain.wording.phrases import NOTES, Phrases, fill
@@ -52,6 +54,12 @@ class Step(NamedTuple):
             return " ".join(self.did(phrases, item="").split())
         own = phrases.relations.get(self.relation, {})
         return own.get("label") or grammar.relation_label(self.relation)
+
+    @property
+    def place_of_word(self) -> str | None:
+        """Such as "in its title", if this hop is between an item and one of its words."""
+        is_word = WORD in (self.source.type, self.target.type) and self.relation.endswith(f" {WORD}")
+        return f"in its {grammar.relation_label(self.relation.removesuffix(WORD))}" if is_word else None
 
     def is_undone_by(self, following: "Step") -> bool:
         """Whether the following step takes the same relation the other way, as from a film to its director
@@ -147,6 +155,9 @@ def _english_fact(step: Step) -> str:
     """One fact as a statement of its own, such as "the director of Alien is Ridley Scott"."""
     (form, text), backward = _predicate(step)
     subject, other = (step.target, step.source) if backward else (step.source, step.target)
+    if step.place_of_word:
+        item, word = (step.target, step.source) if step.inverse else (step.source, step.target)
+        return f"{item.caption} has “{word.caption}” {step.place_of_word}"
     is_you = subject.caption == "you" and subject.type == "user"
     if form == "noun":
         owner = f"your {text}" if is_you else f"the {text} of {subject.caption}"
@@ -202,6 +213,11 @@ def _english_clause(step: Step, previous: Step, phrases: Phrases) -> str:
             return f"who {step.did(phrases)}"
         return f"as did {name}" if previous.event == step.event else f"also chosen by {name}"
 
+    if (place := step.place_of_word) and not step.inverse:
+        return f"which has “{name}” {place}"
+    if place:
+        return f"as does {name}" if place == previous.place_of_word else f"which {name} has {place}"
+
     predicate, backward = _predicate(step)
     repeats = previous.event is None and _predicate(previous) == (predicate, not backward)
     form, text, also = *predicate, "also " if repeats else ""
@@ -234,6 +250,9 @@ def _predicate(step: Step) -> tuple[grammar.Predicate, bool]:
     """A fact's predicate, and whether the step leads from the predicate's object to its subject."""
     if step.relation == FRIEND:
         return grammar.Predicate("verb", "is friends with"), False
+    tail = step.source if step.inverse else step.target
+    if f"{step.relation} {RANGE}" in (tail.type, f"user {tail.type}"):  # a band: "whose price range is"
+        return grammar.Predicate("noun", " ".join(grammar.words_of(tail.type))), step.inverse
     predicate, subject_is_tail = grammar.predicate_of(step.relation)
     return predicate, step.inverse != subject_is_tail
 

@@ -7,6 +7,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PositiveInt,
+    StrictBool,
     StrictFloat,
     StrictInt,
     StrictStr,
@@ -27,7 +28,13 @@ def ids(most: int, description: str) -> Any:
 
 
 Candidates = Annotated[list[Id], ids(limits.LISTED_ITEMS, "The only items to choose from.")]
-Wanted = Id | Annotated[list[Id], ids(limits.RULE_VALUES, "An item needs one of these values.")]
+Wanted = Id | StrictBool | Annotated[list[Id], ids(limits.RULE_VALUES, "An item needs one of these values.")]
+Condition = Annotated[StrictStr, Field(max_length=2 * limits.RELATION_CHARACTERS)]
+Where = (
+    Annotated[dict[Relation, Wanted], Field(max_length=limits.RULE_RELATIONS)]
+    | Annotated[list[Condition], ids(limits.RULE_VALUES, "Conditions such as price<=25.")]
+    | Condition
+)
 
 
 class RequestBody(BaseModel):
@@ -41,14 +48,17 @@ class WithReasons(RequestBody):
     max_hops: PositiveInt | None = None
 
 
-class RecommendRequest(WithReasons):
+class WithRules(RequestBody):
+    exclude: Annotated[list[Id], ids(limits.LISTED_ITEMS, "Items to leave out.")] | None = None
+    candidates: Candidates | None = None
+    where: Where | None = None
+    max_per: Annotated[dict[Relation, PositiveInt], Field(max_length=limits.RULE_RELATIONS)] | None = None
+
+
+class RecommendRequest(WithRules, WithReasons):
     user: Annotated[Id, Field(description="A user of the data. Leave it out for a visitor.")] | None = None
     liked: Annotated[list[Id], ids(limits.LIKED, "The items of this visit, oldest first.")] | None = None
     k: ListLength = 10
-    exclude: Annotated[list[Id], ids(limits.LISTED_ITEMS, "Items to leave out.")] | None = None
-    candidates: Candidates | None = None
-    where: Annotated[dict[Relation, Wanted], Field(max_length=limits.RULE_RELATIONS)] | None = None
-    max_per: Annotated[dict[Relation, PositiveInt], Field(max_length=limits.RULE_RELATIONS)] | None = None
     include_seen: bool = False
     only_seen: bool = False
     explain: bool = False
@@ -61,10 +71,9 @@ class RecommendRequest(WithReasons):
         return self
 
 
-class SimilarRequest(RequestBody):
+class SimilarRequest(WithRules):
     items: Id | Annotated[list[Id], ids(limits.SIMILAR_ITEMS, "The items to find neighbours for.")]
     k: ListLength = 10
-    candidates: Candidates | None = None
     skip_unknown: bool = True
 
 

@@ -103,7 +103,8 @@ class ItemSearch:
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
-        self.nodes = data.catalogue.nodes(np.argsort(-data.history.sum(0), kind="stable"))
+        columns = np.argsort(-data.history.sum(0), kind="stable")
+        self.nodes = data.catalogue.nodes(columns[~data.is_retired[columns]])
         names, ids = (column.take(self.nodes).cast(pa.large_string()) for column in (data.names, data.ids))
         space = pa.scalar(" ", pa.large_string())
         self.texts = pc.utf8_lower(pc.binary_join_element_wise(names.fill_null(""), ids, space))
