@@ -58,9 +58,8 @@ class Task:
             history = RunningHistory(data)
             askers, users, items = _held_out_events(data, number, include_seen).T
         else:
-            # In any other split, validation events are not the past of the test's.
-            is_past = number == TEST and all_events and data.is_split_in_time
-            history = History(data, number - 1, train_only=not is_past)
+            is_whole = number == TEST and all_events and tests_after_validation(data)
+            history = History(data, number - 1, train_only=not is_whole)
             askers, users, items = _held_out_pairs(history, number, include_seen).T[[0, 0, 1]]
         if not len(items):
             cause = " (a refit moves them into training)" if split == "valid" else ""
@@ -123,6 +122,14 @@ class Task:
         ranks = np.full(len(rows), np.inf)
         ranks[places] = ranks_among(hit_rows, lists.scores[hits], np.where(hits, -np.inf, lists.scores))
         return Ranks(rows, ranks)
+
+
+def tests_after_validation(data: Dataset) -> bool:
+    """Whether the test's histories hold the validation events, as a served list's would.
+
+    Published figures for random splits leave them out, and without times so does `recommend`.
+    """
+    return data.is_split_in_time or (data.times() is not None and data.reading.get("split_by") == "item")
 
 
 def _held_out_pairs(history: History, split: int, include_seen: bool) -> np.ndarray:

@@ -16,7 +16,7 @@ from dglkg.data.dataset import Dataset, as_dataset
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.evaluating import Evaluation
 from dglkg.evaluation.metrics import holm, paired_p_value, ranking_metrics
-from dglkg.evaluation.protocols import Task
+from dglkg.evaluation.protocols import Task, tests_after_validation
 from dglkg.experiments.costs import measured
 from dglkg.experiments.entries import Entry, Models, entries_of, stored_values
 from dglkg.experiments.folder import Experiment, open_experiment
@@ -97,7 +97,7 @@ def compare(
     request = {
         "protocol": {"split": split, **evaluation(False).describe()},
         # The results of older versions had no validation events in their histories.
-        "history": split == "test" and len(data.valid) > 0 and data.is_split_in_time,
+        "history": split == "test" and len(data.valid) > 0 and tests_after_validation(data),
         "k": ks,
         "seeds": int(seeds),
         "models": {
