@@ -58,7 +58,9 @@ def fit(job: Job) -> None:
         given = {name: job.keep(run) for name, run in given.items()}
         selection = _select_on_held_out(job, given)
 
-    if selection:
+    if selection and not job.selection:  # The validation split is still there to stop each model.
+        _keep_rankers(job, selection, given, lambda config, _: config)
+    elif selection:
         _keep_rankers(job, selection, given, lambda config, result: config.for_refit(result))
     elif job.previous:
         earlier = Run.open(job.previous.folder)
