@@ -140,8 +140,11 @@ class Dataset(Contents):
         goes_to = np.array(
             [TRAIN if split in splits else number for number, split in enumerate(SPLITS)] + [NEVER]
         )
-        events = self.timeline
-        return self._with_events(events.in_splits(goes_to[events["split"]], goes_to[events["undone_in"]]))
+        events, reading = self.timeline, dict(self.reading)
+        if "folded" in reading:  # Updates then hold nothing out there.
+            reading["folded"] = sorted({*reading["folded"], *splits})
+        events = events.in_splits(goes_to[events["split"]], goes_to[events["undone_in"]])
+        return replace(self._with_events(events), reading=reading)
 
     def without_test(self) -> "Dataset":
         """This data set without the events of its test split."""

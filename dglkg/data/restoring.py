@@ -14,7 +14,7 @@ from dglkg.data import store
 from dglkg.data.build import FIRST_VALUE, Build
 from dglkg.data.contents import Contents
 from dglkg.data.database import literal, literals
-from dglkg.data.events.log import AS_GIVEN, OLDER_FORMAT
+from dglkg.data.events.log import AS_GIVEN, ONLY_PAIRS
 from dglkg.data.events.meaning import PLAIN_EVENT
 from dglkg.data.graph.triples import MARK, SAME_AS
 from dglkg.data.numbering import FRIEND, ITEM, USER
@@ -74,8 +74,10 @@ def _is_value(data: Contents) -> np.ndarray:
 
 def _restore_log(build: Build, data: Contents) -> None:
     """Make `old_log`. An event's `split` is that of the table that gave it, and `was` where it ended up."""
-    given = [split for split in data.reading.get("given_splits", ()) if len(getattr(data, split))]
-    build.findings["given_splits"] = given
+    # Older formats show that a split was folded into training only by its being empty.
+    folded = data.reading.get("folded", [split for split in SPLITS[1:] if not len(getattr(data, split))])
+    given = [split for split in data.reading.get("given_splits", ()) if split not in folded]
+    build.findings.update(given_splits=given, folded=folded)
     split = f"(CASE WHEN split IN {(TRAIN, TRAIN, *map(SPLITS.index, given))} THEN split ELSE 0 END)::TINYINT"
     log, ignored = data.log or _log_of_pairs(data), data.tables.get("ignored")
     build.database.run(
@@ -105,8 +107,8 @@ def _log_of_pairs(data: Contents) -> pa.Table:
     """Where the splits hold every event, each pair is one."""
     events, weights = data.timeline, data.reading.get("event_weights") or {}
     columns: dict = {name: events[name] for name in ("user", "item", "split", "time") if name in events}
-    if "given_splits" not in data.reading:
-        columns["source"] = np.full(len(events), OLDER_FORMAT, np.int32)
+    if "given_splits" not in data.reading or {*data.reading["given_splits"]} & {*data.reading["folded"]}:
+        columns["source"] = np.full(len(events), ONLY_PAIRS, np.int32)
     if "kind" in events:
         names = [None if name == PLAIN_EVENT else name for name in data.event_names]
         columns["event"] = pa.array(names, pa.string()).take(events["kind"])

@@ -199,7 +199,8 @@ def _test_metrics(folder: Path) -> dict[str, float]:
 
 def _has_any(source: Dataset | Path, splits: tuple[str, ...]) -> bool:
     summary = source.summary() if isinstance(source, Dataset) else data_manifest(source).details["summary"]
-    return any(summary["interactions"][split] for split in splits)
+    likes = summary.get("events", summary["interactions"])  # Older formats have no repeats to count.
+    return any(likes[split] for split in splits)
 
 
 def _is_refit(folder: Path) -> bool:

@@ -53,6 +53,13 @@ def test_node_types_keep_their_ids_apart_and_reversed_edges_are_left_out(tmp_pat
     assert facts(later) == facts(data) | {("item:y", "r", "genre:0")} and names(later) == names(data)
 
 
+def test_a_forgotten_user_takes_their_own_entities_along():
+    edges = {("user", "buys", "item"): ([0, 1], [0, 0]), ("user", "lives", "home"): ([0, 1], [0, 1])}
+    data = Dataset.from_dgl(dgl.heterograph(edges), ids={"home": ["here", "there"]}).updated(forget_users=[1])
+    assert nodes(data) == [("user", "0"), ("item", "0"), ("home", "here")]
+    assert data.tables["entities"]["id"].to_pylist() == ["here"]
+
+
 def test_several_edge_types_are_events():
     graph, types = shop(views=([0, 2], [0, 2])), {"user_type": "customer", "item_type": "film"}
     with pytest.raises(DglkgError, match="name those that are interactions"):

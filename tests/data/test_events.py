@@ -292,3 +292,40 @@ def test_the_default_split_suits_the_log(time_of, method):
     summary = Dataset.from_tables(rows).summary()
     assert (summary["split_by"], summary["events"]) == (method, {"train": 240, "valid": 30, "test": 30})
     assert Dataset.from_tables(rows, test=frame("user item", [(0, "new")])).summary()["split_by"] == "item"
+
+
+@pytest.mark.parametrize("split_by", ["date", "time", "last"])
+def test_a_return_after_the_test_changes_no_earlier_split(split_by):
+    rows = [(user, item, MARCH + item, 1) for user in range(12) for item in range(11)]
+    rows += [(user, user % 3, MARCH + 20, -1) for user in range(12)]
+    data = Dataset.from_tables(frame("user item time quantity", rows), split_by=split_by)
+    returned = {(str(user), str(user % 3)) for user in range(12)}
+    assert returned < pairs(data.merged("valid"), "train") and not returned & pairs(
+        data.merged("valid", "test")
+    )
+
+
+def test_exports_that_overlap_at_their_ends():
+    rows = frame("user item time quantity", [("u", "a", 1, 2), ("u", "a", 2, -1), ("v", "b", 3, 1)])
+    assert pairs(whole(rows[:2]).updated(rows[1:])) == pairs(whole(rows)) == {("u", "a"), ("v", "b")}
+    days = frame("user item time", [(n % 7, n, MARCH + n // 30 * DAY) for n in range(300)])
+    data = whole(days[:100])
+    for start in (25, 70, 125, 200):
+        data = data.updated(days[start : start + 100])
+    assert events(data) == events(whole(days))
+
+
+def test_only_a_split_that_was_folded_in_stays_empty():
+    data, later = Dataset.from_tables(FOUR_DAYS[:5], split_by="date"), FOUR_DAYS[5:]
+    assert list(data.updated(later).summary()["events"].values()) == [10, 5, 5]
+    assert list(data.merged("valid", "test").updated(later).summary()["events"].values()) == [20, 0, 0]
+
+
+def test_dates_add_nothing_to_your_own_test():
+    data = Dataset.from_tables(FOUR_DAYS, test=frame("user item", ["0z"]), split="2024-03-03/2024-03-04")
+    assert list(data.summary()["events"].values()) == [10, 10, 1]
+
+
+def test_a_header_alone_is_refused():
+    with pytest.raises(DglkgError, match="it has no rows"):
+        Dataset.from_tables(frame("user item event rating weight quantity time", []))

@@ -180,3 +180,24 @@ def test_version_1_finds_its_attributes_by_its_relations():
     )
     assert later.n_nodes == stored.n_nodes + 1 and len(facts(later) - facts(stored)) == 1
     assert pairs(later) == pairs(stored) | {("new", "i0")}
+
+
+def test_a_user_whom_min_count_left_out_can_be_forgotten():
+    about = {
+        "users": frame("user town", [("ada", "Hidden")]),
+        "friends": frame("user friend", [("a", "ada")]),
+    }
+    data = Dataset.from_tables(
+        frame("user item", ["ax", "ay", "bx", "by"]), **about, user_attributes="town", min_count=2
+    )
+    assert {"users", "friends"} <= data.tables.keys() and data.updated(
+        forget_users=["ada"]
+    ).tables.keys() == {"forgotten"}
+
+
+def test_version_1_takes_its_old_files_again_with_the_times_that_it_did_not_keep():
+    data = Dataset.load(VERSION_1)
+    log = frame("user item", sorted(pairs(data))).assign(time=lambda rows: 10**9 + rows.index)
+    later = data.updated([log[:15], log[15:30], log[30:]]).updated(log)
+    assert [pairs(later, split) for split in SPLITS] == [pairs(data, split) for split in SPLITS]
+    assert sorted(later.timeline["time"]) == log["time"].tolist()

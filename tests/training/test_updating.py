@@ -190,6 +190,13 @@ def test_a_training_that_folds_in_is_measured_first_and_then_learns_everything(m
     assert dglkg.Dataset.load(tmp_path / "after-folded").summary()["events"]["train"] == 480 + 135
 
 
+def test_folding_in_takes_splits_that_hold_only_repeats(tmp_path):
+    log = dated_log()
+    data = dglkg.Dataset.from_tables(pd.concat([log, log.assign(time=log["time"] + 1000)]))
+    dglkg.train(dglkg.WalkConfig(), data, tmp_path / "run", fold_in=True)
+    assert not len(data.valid) and dglkg.Dataset.load(tmp_path / "run").summary()["events"]["train"] == 960
+
+
 def test_a_resumed_update_takes_a_corrected_name(runs, tmp_path):
     for name in ("Flim", "Film"):
         items = pd.DataFrame({"item": ["i1"], "title": [name]})

@@ -1,5 +1,6 @@
 """Choose how the database's table `events` is split, at first and in an update."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from dglkg.data.build import Build
 from dglkg.data.columns import column_option
 from dglkg.data.database import Database, double
 from dglkg.data.splits import IN_TIME, Census, Divide, Shares
-from dglkg.data.timeline import LEAST_DATE, TEST, TRAIN, VALID, Events
+from dglkg.data.timeline import LEAST_DATE, NEVER, TEST, TRAIN, VALID, Events
 from dglkg.errors import DglkgError, option
 
 # A split by date needs users with events on both sides of it: a fifth of those who ever came back, but no
@@ -21,26 +22,36 @@ NEW_ITEM_SHARE = 0.9  # A given test with this share of its rows on new items is
 
 
 class Plan(NamedTuple):
-    """How to split the events that no table of the user's holds out. With neither field, none is moved."""
+    """How to split the events that no table of the user's holds out. With no `divide`, they stay put."""
 
-    divide: Divide | None = None
-    cuts: list[float] | None = None  # for a split by date
+    divide: Callable[[Events, np.ndarray], np.ndarray] | None = None
+    is_in_time: bool = False
 
     def apply(self, events: Events, earlier: np.ndarray) -> Events:
         """These events in their splits. `earlier` has the split that each had before an update, or -1."""
         is_free, found = events["split"] == TRAIN, events["split"].copy()
-        undone_in = events["undone_in"]
-        if self.cuts:
-            found[is_free] = splits.by_date(self.cuts, events["time"][is_free])
-            # A return after a cut must not reach back and change what was trained on.
-            undone_in = np.maximum(undone_in, splits.by_date(self.cuts, events["undone_at"]))
-        elif self.divide:
-            found[is_free] = self.divide(free := events.where(is_free))
-            if (earlier >= 0).any():
-                found[is_free] = splits.moved_forward(free, found[is_free], earlier[is_free])
+        if self.divide:
+            found[is_free] = self.divide(events.where(is_free), earlier[is_free])
         elif (earlier > TRAIN).any():
             found[is_free] = splits.as_before(events, earlier)[is_free]
+        undone_in = np.array(events["undone_in"])
+        if self.is_in_time and (is_undone := undone_in < NEVER).any():
+            # A return after a cut must not reach back and change what was trained on. Complex numbers sort
+            # by their real part first, which finds the user's moment.
+            moments = events["user"] + 1j * events["time"]
+            undoing = np.searchsorted(
+                moments, events["user"][is_undone] + 1j * events["undone_at"][is_undone]
+            )
+            undone_in[is_undone] = np.maximum(undone_in[is_undone], found[undoing])
         return events.in_splits(found, undone_in)
+
+
+def _by_date(cuts: list[float]) -> Plan:
+    return Plan(lambda events, _: splits.by_date(cuts, events["time"]), is_in_time=True)
+
+
+def _by_user(divide: Divide, events: Events, earlier: np.ndarray) -> np.ndarray:
+    return splits.moved_forward(events, divide(events), earlier) if (earlier >= 0).any() else divide(events)
 
 
 def plan_split(build: Build, census: Census) -> Plan:
@@ -63,33 +74,31 @@ def plan_split(build: Build, census: Census) -> Plan:
     method = method or ("random" if previous else _suitable_method(build, likes, times))
     build.findings["split_by"] = method
     if times and (dates := options.dates()):
+        dates[1] = np.inf if "test" in build.tables else dates[1]
         # Updates will move the cuts forward, and keep the shares that these dates gave.
         train, before_test = (times.before(date) / times.count for date in dates)
         build.findings["split"] = f"{train}/{before_test - train}/{1 - before_test}"
-        return Plan(cuts=np.nextafter(dates, -np.inf).tolist())
+        return _by_date(np.nextafter(dates, -np.inf).tolist())
 
     shares = _shares(build, method)
     if not any(shares):
         return Plan()
     if method != "date" or not times:
-        return Plan(splits.by_census(method, census, shares, options.seed, partial(_on_disk, database)))
+        divide = splits.by_census(method, census, shares, options.seed, partial(_on_disk, database))
+        return Plan(partial(_by_user, divide), method in IN_TIME)
     cuts = times.cuts(shares)
     if previous:  # No cut moves back, or the updated run would be measured on what it has learned.
         latest = f"SELECT coalesce(max(time), '-inf') FROM events WHERE split = {TRAIN} AND was <= "
         cuts = [max(cuts[split], database.value(f"{latest}{split}")) for split in (TRAIN, VALID)]
-    return Plan(cuts=cuts)
+    return _by_date(cuts)
 
 
 def _shares(build: Build, method: str) -> Shares:
     """The shares to hold out anew."""
-    (valid, test), previous = build.options.shares(), build.inputs.previous
-    has_given_test = "test" in build.findings["given_splits"]
-    if previous is None:
-        return Shares(valid, 0.0 if has_given_test else test)
-    if method not in IN_TIME or not (previous.is_split_in_time or has_given_test):
+    previous, given = build.inputs.previous, build.findings["given_splits"]
+    if previous and (method not in IN_TIME or not (previous.is_split_in_time or given)):
         return Shares(0.0, 0.0)
-    held = np.unique(previous.timeline["split"])  # A split that was folded into training stays so.
-    return Shares(valid if VALID in held else 0.0, test if TEST in held and not has_given_test else 0.0)
+    return build.options.shares()._replace(**dict.fromkeys([*given, *build.findings["folded"]], 0.0))
 
 
 def _suitable_method(build: Build, likes: str, times: "_Times | None") -> str:

@@ -12,7 +12,7 @@ from dglkg.errors import DglkgError, option
 
 AS_GIVEN = ("time", "event", "rating", "label", "weight", "quantity", "basket")  # A log may lack any.
 NEW_ROWS = 1 << 40  # The rows that were given now are numbered from here, after the stored ones.
-OLDER_FORMAT = -1  # the source of events from formats 1 and 2, which kept no ratings, quantities or baskets
+ONLY_PAIRS = -1  # the source of events of which no more than a pair was stored, as in formats 1 and 2
 # What an empty cell means. A file that lacks the column has NULL there, which decides nothing.
 _EMPTY = {"rating": "'nan'", "label": "0", "weight": "0", "quantity": "NULL"}
 NEARLY_ALL = 0.9
@@ -25,7 +25,7 @@ def gather_rows(build: Build) -> None:
         selects.append("FROM old_log")
         source = database.value("SELECT coalesce(max(source), -1) + 1 FROM old_log")
     else:
-        build.findings["given_splits"] = [split for split in SPLITS[1:] if split in build.tables]
+        build.findings.update(given_splits=[name for name in SPLITS[1:] if name in build.tables], folded=[])
     for split, name in enumerate(SPLITS):
         if table := build.tables.get(name):
             columns = _typed_columns(build, table) | {
@@ -89,12 +89,11 @@ def make_log(build: Build) -> None:
     _check_columns(build, columns)
 
     time = "time" if "time" in columns else "NULL::DOUBLE"
-    cells = ", ".join(["split", *(name for name in AS_GIVEN if name in columns)])
     if build.inputs.previous or any(
         len(build.tables[name].parts) > 1 for name in build.tables.keys() & SPLITS
     ):
-        repeats = _drop_repeated_files(database, f"source != {OLDER_FORMAT}", cells, time)
-        repeats += _drop_repeated_files(database, f"source = {OLDER_FORMAT}", time, time)
+        cells = ", ".join(["split", *(name for name in AS_GIVEN if name in columns)])
+        repeats = _drop_repeated_files(database, cells, time) + _replace_pairs(database, time)
         build.report.drop("already_taken", repeats)
     if "time" in columns and database.has_rows("log WHERE time IS NULL"):
         _fill_times(build)
@@ -115,43 +114,43 @@ def _check_columns(build: Build, columns: list[str]) -> None:
             )
 
 
-def _drop_repeated_files(database: Database, earlier: str, cells: str, time: str) -> int:
+def _drop_repeated_files(database: Database, cells: str, time: str) -> int:
     """Delete the new rows that only repeat an earlier file, and count them.
 
     A file repeats another if it has nearly all of that one's rows for the time that both cover, as a log
     does that has grown, or an export that overlaps the last. Any other equal rows are separate events.
-
-    Args:
-        earlier: A condition on `source`, for the files that may be repeated.
-        cells: SQL for what must be equal besides the user and the item.
-        time: SQL for a row's time.
+    `cells` is SQL for what must be equal besides the user and the item, and `time` for a row's time.
     """
     database.run(f"""
-        CREATE OR REPLACE VIEW keyed AS
-        SELECT rowid AS id, row, source, split, {time} AS time, hash(user, item, {cells}) AS key FROM log;
-        CREATE OR REPLACE TABLE spans AS SELECT source, min(split) AS split, count(*) AS size,
+        CREATE VIEW keyed AS
+        SELECT rowid AS id, row, source, split, {time} AS time, hash(user, item, {cells}) AS key
+        FROM log WHERE source != {ONLY_PAIRS};
+        CREATE TABLE spans AS SELECT source, min(split) AS split, count(*) AS size,
             min(row) >= {NEW_ROWS} AS is_new, count(time) > 0 AS is_timed,
             coalesce(min(time), '-inf') AS first, coalesce(max(time), 'inf') AS last
         FROM keyed GROUP BY source""")
-    rivals = f"""(FROM spans WHERE {earlier}) AS a JOIN spans AS b
+    rivals = """spans AS a JOIN spans AS b
         ON a.source < b.source AND b.is_new AND a.split = b.split
         AND a.first <= b.last AND b.first <= a.last"""
     if not database.has_rows(rivals):
         return 0
+    # An export may begin or end within a day, so the moments at its ends count only if there are no others.
     rows_within = """(
-        SELECT count(*) FROM keyed WHERE keyed.source = {0}.source
+        SELECT coalesce(nullif(count(*) FILTER (time > {1}.first AND time < {1}.last), 0), count(*))
+        FROM keyed WHERE keyed.source = {0}.source
         AND (time IS NULL OR time BETWEEN {1}.first AND {1}.last))"""
+    overlap = """(least(a.last, b.last) - greatest(a.first, b.first))
+        / greatest(a.last - a.first, b.last - b.first, 1)"""
     database.run(f"""
-        CREATE OR REPLACE TABLE copies AS SELECT key, source, count(*) AS n FROM keyed
+        CREATE TABLE copies AS SELECT key, source, count(*) AS n FROM keyed
         WHERE key IN (SELECT key FROM keyed GROUP BY key HAVING min(source) < max(source)) GROUP BY ALL;
-        CREATE OR REPLACE TABLE suspects AS SELECT a, b, shared FROM {rivals} JOIN (
+        CREATE TABLE suspects AS SELECT a, b, shared FROM {rivals} JOIN (
             SELECT a.source AS older, b.source AS newer, sum(least(a.n, b.n)) AS shared
             FROM copies AS a JOIN copies AS b ON a.key = b.key AND a.source < b.source GROUP BY ALL
         ) ON older = a.source AND newer = b.source
-        -- A row or so in common is chance, as where a log was cut between two equal rows.
-        WHERE shared = least(a.size, b.size) OR shared > greatest(1, least(a.size, b.size) / 1000);
-        CREATE OR REPLACE TABLE repeating AS
-        SELECT a.source AS older, a.is_new, b.source AS newer FROM suspects
+        -- This estimate spares the count below for files that have a few rows in common by chance.
+        WHERE 1000 * shared >= least(a.size, b.size) * if(a.is_timed AND b.is_timed, {overlap}, 1);
+        CREATE TABLE repeating AS SELECT a.source AS older, a.is_new, b.source AS newer FROM suspects
         WHERE shared >= {NEARLY_ALL} * {rows_within.format("a", "b")}
             OR (a.is_timed AND shared >= {NEARLY_ALL} * {rows_within.format("b", "a")})""")
     # Stored files have no rows in common any more, so their copies add up. New ones may repeat each other.
@@ -161,6 +160,28 @@ def _drop_repeated_files(database: Database, earlier: str, cells: str, time: str
                 SELECT key, newer AS source, greatest(sum(n) FILTER (NOT is_new), max(n)) AS taken
                 FROM copies JOIN repeating ON older = copies.source GROUP BY ALL) USING (key, source)
             QUALIFY row_number() OVER (PARTITION BY key, source ORDER BY row) <= taken)""")
+
+
+def _replace_pairs(database: Database, time: str) -> int:
+    """Where the rows come again of which only pairs were stored, they take those pairs' place and split."""
+    if not database.has_rows(f"log WHERE source = {ONLY_PAIRS}"):
+        return 0
+    database.run(f"""
+        CREATE VIEW stored AS
+        SELECT rowid AS id, user, item, was, {time} AS time FROM log WHERE source = {ONLY_PAIRS};
+        CREATE VIEW arrived AS
+        SELECT rowid AS id, user, item, {time} AS time FROM log WHERE row >= {NEW_ROWS};
+        CREATE TABLE matches AS SELECT stored.id AS old, arrived.id AS new, was
+        FROM stored JOIN arrived USING (user, item) WHERE stored.time IS NULL OR stored.time = arrived.time""")
+    is_covered = (
+        "time IS NULL OR time BETWEEN (SELECT min(time) FROM arrived) AND (SELECT max(time) FROM arrived)"
+    )
+    if 2 * database.value("SELECT count(DISTINCT old) FROM matches") <= database.count(
+        f"stored WHERE {is_covered}"
+    ):
+        return 0
+    database.run("UPDATE log SET was = matches.was FROM matches WHERE log.rowid = new")
+    return database.value("DELETE FROM log WHERE rowid IN (SELECT old FROM matches)")
 
 
 def _fill_times(build: Build) -> None:

@@ -96,7 +96,11 @@ def _event_weights(build: Build) -> dict[str, float]:
             f"{option('event_weights')} does not list; give each a weight, or 0 to ignore it"
         )
     weights = dict(sorted((usual | dict(sorted(given.items()))).items(), key=lambda each: each[1]))
-    if not given and not build.is_addition and (len(found) > 1 + ("" in found) or min(usual.values()) <= 0):
+    if (
+        not given
+        and not build.is_addition
+        and (len(found) > 1 + ("" in found) or min(usual.values(), default=1) <= 0)
+    ):
         as_read = ",".join(f"{name}={weight:g}" for name, weight in weights.items())
         build.report.warnings.append(
             f"{origin}: events were weighed as in {option('event_weights', as_read)}, where 0 ignores "

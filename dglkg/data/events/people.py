@@ -25,7 +25,8 @@ def forget(build: Build) -> None:
     """
     database = build.database
     time = "time" if "time" in database.columns_of("all_rows") else "NULL::DOUBLE"
-    mentioned = f"{_listed(build, USER)} UNION SELECT user FROM all_rows"
+    mentioned = f"""{_listed(build, USER)} UNION ALL SELECT id FROM old_users
+        UNION ALL SELECT unnest([user, friend]) FROM old_friends UNION SELECT user FROM all_rows"""
     database.run("CREATE TABLE forgotten AS FROM old_forgotten")
     if build.inputs.forget:
         database.run(f"CREATE TABLE found AS FROM asked_users WHERE id IN ({mentioned})")

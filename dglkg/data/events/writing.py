@@ -14,7 +14,7 @@ from dglkg.data import store
 from dglkg.data.build import Build
 from dglkg.data.database import Database
 from dglkg.data.events.dividing import plan_split
-from dglkg.data.events.log import AS_GIVEN, OLDER_FORMAT
+from dglkg.data.events.log import AS_GIVEN, ONLY_PAIRS
 from dglkg.data.events.meaning import COUNTS
 from dglkg.data.numbering import Catalogue
 from dglkg.data.splits import IN_TIME, Census
@@ -30,7 +30,7 @@ def write_events(build: Build, catalogue: Catalogue, folder: Path) -> Tally:
     columns = database.columns_of("events")
     census = Census.of((events for events, _ in _batches(database, store.TIMELINE)), *catalogue)
     plan = plan_split(build, census)
-    one_file_each = f"count(DISTINCT source) = count(DISTINCT split) AND min(source) > {OLDER_FORMAT}"
+    one_file_each = f"count(DISTINCT source) = count(DISTINCT split) AND min(source) > {ONLY_PAIRS}"
     needs_log = has_ignored or census.has_repeats or not _IN_PAIRS.issuperset(columns)
     needs_log = needs_log or database.value(f"SELECT NOT ({one_file_each}) FROM events")
     is_weighted = "strength" in columns or census.has_repeats

@@ -3,7 +3,9 @@
 from dglkg.data.build import Build, part_of
 from dglkg.data.columns import column_and_type, extra_role
 from dglkg.data.database import literal, literals
+from dglkg.data.graph.triples import MARK
 from dglkg.data.graph.words import WORD
+from dglkg.data.numbering import USER
 from dglkg.data.read.rdf import LABELS
 
 NAME = ""  # the column under which a name is kept
@@ -21,6 +23,8 @@ def make_current(build: Build) -> None:
         new = f" UNION ALL SELECT {columns} FROM {tables[name].view}" if name in tables else ""
         return f"(SELECT {columns} FROM old_{name}{new})"
 
+    if build.inputs.forget:
+        _forget_triples(build)
     database.run(f"""
         CREATE VIEW current_triples AS FROM {with_new("triples", "head, relation, tail")};
         CREATE TABLE current_links AS SELECT DISTINCT * FROM {with_new("links", "item, entity")} ORDER BY ALL;
@@ -37,6 +41,15 @@ def make_current(build: Build) -> None:
             for column, role in _columns(build, name).items():
                 _replace_cells(build, name, column, role)
     database.run("DELETE FROM current_users WHERE id IN (FROM gone)")
+
+
+def _forget_triples(build: Build) -> None:
+    """A DGL graph can give users triples. A forgotten user's go, with the entities that only they had."""
+    gone, ends = f"(SELECT {literal(MARK)} || {USER} || id FROM gone)", "SELECT unnest([head, tail]) AS id"
+    build.database.run(f"""
+        CREATE TABLE lost AS {ends} FROM old_triples WHERE head IN {gone} OR tail IN {gone};
+        DELETE FROM old_triples WHERE head IN {gone} OR tail IN {gone};
+        DELETE FROM old_entities WHERE id IN (FROM lost EXCEPT {ends} FROM old_triples)""")
 
 
 def _columns(build: Build, name: str) -> dict[str, str]:
