@@ -43,7 +43,7 @@ class Format(NamedTuple):
 def format_of(text: str) -> Format | None:
     """The format of a text, or None if it has a word or a number that no date has."""
     text, cuts = re.subn(AFTER_OFFSET, r"\1", text[:200])
-    pattern, numbers, hours, at = "", [], 0.0, 0
+    pattern, numbers, hours, at = "", list[int](), 0.0, 0
     while piece := _PIECE.match(text, at):
         found, at = piece[0], piece.end()
         if piece["clock"]:

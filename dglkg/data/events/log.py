@@ -172,7 +172,8 @@ def _replace_pairs(database: Database, time: str) -> int:
         CREATE VIEW arrived AS
         SELECT rowid AS id, user, item, {time} AS time FROM log WHERE row >= {NEW_ROWS};
         CREATE TABLE matches AS SELECT stored.id AS old, arrived.id AS new, was
-        FROM stored JOIN arrived USING (user, item) WHERE stored.time IS NULL OR stored.time = arrived.time""")
+        FROM stored JOIN arrived USING (user, item)
+        WHERE stored.time IS NULL OR stored.time = arrived.time""")
     is_covered = (
         "time IS NULL OR time BETWEEN (SELECT min(time) FROM arrived) AND (SELECT max(time) FROM arrived)"
     )
