@@ -4,13 +4,14 @@ import glob
 import itertools
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from dglkg.errors import DglkgError, option
 from dglkg.resources import usable_cores
@@ -43,6 +44,12 @@ def file_literal(path: Path) -> str:
     return literal(glob.escape(str(path)))
 
 
+def rows_in(*files: Path) -> str:
+    """SQL for the rows of scratch files that `Database.keep` wrote, with the columns that any has."""
+    listed = ", ".join(map(file_literal, files))
+    return f"read_parquet([{listed}], union_by_name = true, hive_partitioning = false)"
+
+
 class Database:
     """A connection, with short ways to run a statement and fetch its result."""
 
@@ -63,6 +70,26 @@ class Database:
 
     def load(self, name: str, table: pa.Table) -> None:
         self.run(f"CREATE TABLE {name} AS FROM batch", table)
+
+    def keep(self, sql: str) -> Path:
+        """Write a result to a scratch file.
+
+        This is for large text that is scanned many times. As a table it would be spilled again in each scan.
+        """
+        file = self.new_file()
+        self.run(f"COPY ({sql}) TO {literal(str(file))} (FORMAT parquet, COMPRESSION uncompressed)")
+        return file
+
+    def keep_each(self, sql: str, batches: Iterable[pa.Table], schema: pa.Schema) -> Path:
+        """The same for the results of a query over each `batch` in turn."""
+        file = self.new_file()
+        with pq.ParquetWriter(
+            file, schema, use_dictionary=False, compression="none", write_statistics=False
+        ) as writer:
+            for batch in batches:
+                self._connection.register("batch", batch)
+                writer.write_table(pa.table(self._connection.sql(sql), schema))
+        return file
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         # DuckDB can miss Ctrl-C until a statement ends, so another thread runs it while this one listens.
@@ -142,6 +169,7 @@ def open_database(
             with closing(duckdb.connect(config=settings)) as connection:
                 connection.execute(f"""
                     SET enable_progress_bar = false;
+                    SET enable_external_file_cache = false;
                     SET GLOBAL TimeZone = 'UTC';
                     SET allowed_directories = [{", ".join(allowed)}];
                     SET enable_external_access = false""")

@@ -38,14 +38,14 @@ def read_delimited(text: Path, origin: str, request: ReadRequest) -> TablePart:
         readings = quoted if layout.separator in _ALWAYS_QUOTED else [*quoted, as_they_are]
     for rows in readings:
         try:
-            request.insert(part, _columns(rows, part, width), width)
+            read = request.insert(part, _columns(rows, part, width), width)
         except DglkgError as refusal:
             refusals.append(refusal)
             continue
         if refusals and rows is as_they_are:
             warning = f"{origin} has quotes that do not pair up, so all were read as part of its text"
             request.report.warnings.append(warning)
-        return part
+        return read
     raise refusals[0]
 
 

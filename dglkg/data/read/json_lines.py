@@ -9,7 +9,7 @@ from dglkg.data.database import file_literal, literal
 from dglkg.data.read.cells import NOT_DATA, cell_text
 from dglkg.data.read.fields import json_text
 from dglkg.data.read.files import MAX_LINE, format_of, text_blocks
-from dglkg.data.read.table import PART, SAMPLE_ROWS, ReadRequest, TablePart
+from dglkg.data.read.table import SAMPLE_ROWS, ReadRequest, TablePart
 from dglkg.data.read.typed import INEXACT
 from dglkg.errors import DglkgError
 
@@ -60,8 +60,7 @@ def read_json(text: Path, origin: str, request: ReadRequest) -> TablePart:
     cells = ", ".join(f"{json_text(f'cells[{at}]')} AS c{place}" for at, place in enumerate(places, 1))
     source = f"""(SELECT row_number() OVER () AS line, {cells}
         FROM (SELECT json_extract(json, [{", ".join(pointers)}]) AS cells FROM {records}))"""
-    database.run(f"CREATE TABLE {PART} AS {request.select(part, source, len(header))}")
-    return part
+    return part._replace(file=database.keep(request.select(part, source, len(header))))
 
 
 def _from_python(text: Path, copy: Path, origin: str) -> Path:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dglkg.data.database import rows_in
 from dglkg.data.read.files import format_of
-from dglkg.data.read.table import PART, ReadRequest, TablePart, as_batches
+from dglkg.data.read.table import ReadRequest, TablePart, as_batches
 from dglkg.errors import DglkgError
 
 EXTENSIONS = (".nt", ".nq", ".ttl", ".trig")
@@ -57,8 +58,9 @@ def read_rdf(copy: Path, path: Path, request: ReadRequest) -> TablePart:
         raise DglkgError(
             f"{path} is not valid RDF ({str(error).replace(copy.name, path.name)}); correct it"
         ) from None
+    rows = rows_in(part.file)
     request.database.run(f"""
         CREATE TABLE IF NOT EXISTS {LABELS} (id VARCHAR, name VARCHAR, rank INTEGER);
-        INSERT INTO {LABELS} SELECT head, tail, relation[-1] FROM {PART} WHERE relation LIKE 'label _';
-        CREATE OR REPLACE TABLE {PART} AS FROM {PART} WHERE relation NOT LIKE 'label _'""")
-    return part._replace(header=["subject", "predicate", "object"], is_rdf=True)
+        INSERT INTO {LABELS} SELECT head, tail, relation[-1] FROM {rows} WHERE relation LIKE 'label _'""")
+    facts = request.database.keep(f"FROM {rows} WHERE relation NOT LIKE 'label _'")
+    return part._replace(file=facts, header=["subject", "predicate", "object"], is_rdf=True)

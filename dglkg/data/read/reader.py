@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from dglkg.data.columns import EVENT_VALUES, plain, read_by_position
-from dglkg.data.database import literal, literals
+from dglkg.data.database import literal, literals, rows_in
 from dglkg.data.read import files, workbooks
 from dglkg.data.read.cells import MISSING, WHOLE
 from dglkg.data.read.delimited import read_delimited
 from dglkg.data.read.json_lines import is_json, read_json
 from dglkg.data.read.rdf import is_rdf, read_rdf
 from dglkg.data.read.sql import read_sql
-from dglkg.data.read.table import PART, ReadRequest, Table, TablePart
+from dglkg.data.read.table import ReadRequest, Table, TablePart
 from dglkg.data.read.typed import read_frame, read_parquet
 from dglkg.errors import DglkgError, option
 from dglkg.storage import PathLike
@@ -57,7 +57,7 @@ def _listed(source: Source | None) -> Sequence[Any]:
 
 
 def _parts(source: Source, request: ReadRequest) -> Iterator[TablePart]:
-    """Put the rows of each part in turn into the database's table `PART`."""
+    """Read each part in turn."""
     kind = request.kind
     amending = replace(kind, needs_extra=False)  # a later part may have only some of the columns
     for one in _listed(source) or [source]:
@@ -103,19 +103,16 @@ def read_parts(reading: Iterable[TablePart], request: ReadRequest) -> Table:
     first_rows, size = [], 0
     for part in (_settle(each, request) for each in reading):
         first_rows.append(size)
-        size += database.count(PART)
-        if parts:
-            for role in part.places:
-                database.run(f'ALTER TABLE {name} ADD COLUMN IF NOT EXISTS "{role}" VARCHAR')
-            database.run(f"INSERT INTO {name} BY NAME FROM {PART}; DROP TABLE {PART}")
-        else:
-            database.run(f"ALTER TABLE {PART} RENAME TO {name}")
+        size += database.count(rows_in(part.file))
         if part.sample and not any(part.header) and not kind.is_query:
             request.report.warnings.append(read_by_position(kind, part.origin, part.places, len(part.header)))
         parts.append(part._replace(sample=[]) if parts else part)
+    database.run(f"""
+        CREATE VIEW {name} AS SELECT {first_rows}[file_index::INTEGER + 1] + file_row_number AS row, *
+        FROM {rows_in(*(part.file for part in parts))}""")
 
     def line_of(row: int) -> int:
-        return database.value(f"SELECT line FROM {name} WHERE rowid = {row}")
+        return database.value(f"SELECT line FROM {name} WHERE row = {row}")
 
     table = _whole_rows(Table(name, kind, parts, first_rows, size, line_of), request)
     if request.options.missing is None and not kind.is_query:
@@ -125,25 +122,25 @@ def read_parts(reading: Iterable[TablePart], request: ReadRequest) -> Table:
 
 def _settle(part: TablePart, request: ReadRequest) -> TablePart:
     """Decide what only a whole column can tell, and rewrite the part if that changes anything."""
-    places, has_rows = dict(part.places), request.database.has_rows
+    places, rows, has_rows = dict(part.places), rows_in(part.file), request.database.has_rows
     texts = {"user": "''"} if "basket" in places and "user" not in places else {}
     # One gap in a column of whole numbers makes pandas save them all as 12347.0.
     for role in places.keys() & {*request.kind.required, "basket"}:
         is_id = f'"{role}" NOT IN {literals(["", part.heading(role), *MISSING])}'
-        if not has_rows(f"""{PART} WHERE {is_id} AND NOT regexp_full_match("{role}", '{WHOLE}')"""):
+        if not has_rows(f"""{rows} WHERE {is_id} AND NOT regexp_full_match("{role}", '{WHOLE}')"""):
             texts[role] = f"""regexp_replace("{role}", '[.]0$', '')"""
     if "rating" not in request.named and plain(part.heading("rating").rpartition(".")[2]) in EVENT_VALUES:
         texts["rating"] = f"CASE WHEN {_IS_RATING} THEN rating ELSE '' END"
-        if not has_rows(f"{PART} WHERE {_IS_RATING} AND rating != ''"):
+        if not has_rows(f"{rows} WHERE {_IS_RATING} AND rating != ''"):
             del places["rating"], texts["rating"]
     is_guessed = "label" in places and not part.heading("label") and "label" not in request.named
-    if is_guessed and not has_rows(f"{PART} WHERE label NOT IN ('', '0', '0.0')"):
+    if is_guessed and not has_rows(f"{rows} WHERE label NOT IN ('', '0', '0.0')"):
         del places["label"]
     if texts or places != part.places:
         texts = {role: f'"{role}"' for role in places} | texts
         roles = ", ".join(f'{text} AS "{role}"' for role, text in texts.items())
-        request.database.run(f"CREATE OR REPLACE TABLE {PART} AS SELECT line, {roles} FROM {PART}")
-    return part._replace(places=places)
+        return part._replace(places=places, file=request.database.keep(f"SELECT line, {roles} FROM {rows}"))
+    return part
 
 
 def _whole_rows(table: Table, request: ReadRequest) -> Table:
@@ -165,7 +162,7 @@ def _whole_rows(table: Table, request: ReadRequest) -> Table:
     whole, size, view = "true", table.size, database.new_name()
     for (reason, what), condition in faults.items():
         [(count, row)] = database.rows(
-            f"SELECT count(*), min(rowid) FROM {table.view} WHERE {condition} AND {whole}"
+            f"SELECT count(*), min(row) FROM {table.view} WHERE {condition} AND {whole}"
         )
         if not count:
             continue
@@ -173,7 +170,7 @@ def _whole_rows(table: Table, request: ReadRequest) -> Table:
             raise DglkgError(f"{table.where(row)} has {what}; fill or remove the row")
         request.report.drop(reason, count, f"rows with {what}, left out (the first is {table.where(row)})")
         whole, size = f"{whole} AND ({condition}) IS NOT TRUE", size - count
-    database.run(f"CREATE VIEW {view} AS SELECT rowid AS row, {columns} FROM {table.view} WHERE {whole}")
+    database.run(f"CREATE VIEW {view} AS SELECT {columns} FROM {table.view} WHERE {whole}")
     return replace(table, view=view, size=size)
 
 

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,6 @@ from dglkg.data.read.fields import FieldPath, field_sql, find_fields
 from dglkg.data.report import Report
 
 SAMPLE_ROWS, BATCH = 2_000, 100_000  # rows
-PART = "part"  # the table into which a format's reader puts the rows of one file
 
 # Some rows: the number of each one's line, and an array of text for each place.
 Batch = tuple[Sequence[int] | np.ndarray, Mapping[int, pa.Array]]
@@ -32,6 +32,7 @@ class TablePart(NamedTuple):
     places: Mapping[str, int]  # each role's column
     sample: Sequence[Sequence[str]] = ()  # the first cells of each column, whether it is used or not
     fields: Mapping[int, FieldPath] = {}  # for the places that are fields
+    file: Path = Path()  # the scratch file with each row's `line` and its text for each role, once it is read
     is_text: bool = False  # it has lines, where other formats have rows
     is_rdf: bool = False
 
@@ -104,14 +105,17 @@ class ReadRequest:
         return f"SELECT line::UINTEGER AS line, {', '.join(roles)} FROM {source}"
 
     def insert(self, part: TablePart, batches: Iterable[Batch], width: int) -> TablePart:
-        """Put the rows of a file that has `width` columns into the database."""
-        columns = ", ".join(f'"{role}" VARCHAR' for role in part.places)
-        self.database.run(f"CREATE OR REPLACE TABLE {PART} (line UINTEGER, {columns})")
-        for lines, cells in batches:
-            texts = {f"c{place}": pc.utf8_trim_whitespace(column) for place, column in cells.items()}
-            batch = pa.table({"line": pa.array(lines, pa.int64()), **texts})
-            self.database.run(f"INSERT INTO {PART} {self.select(part, 'batch', width)}", batch)
-        return part
+        """The part with its rows, from a file that has `width` columns."""
+
+        def trimmed() -> Iterator[pa.Table]:
+            for lines, cells in batches:
+                texts = {f"c{place}": pc.utf8_trim_whitespace(column) for place, column in cells.items()}
+                yield pa.table({"line": pa.array(lines, pa.int64()), **texts})
+
+        schema = pa.schema({"line": pa.uint32()} | dict.fromkeys(part.places, pa.string()))
+        return part._replace(
+            file=self.database.keep_each(self.select(part, "batch", width), trimmed(), schema)
+        )
 
     def insert_roles(self, origin: str, roles: Sequence[str], batches: Iterable[Batch]) -> TablePart:
         """The same for a file with no header, whose columns are these roles."""
