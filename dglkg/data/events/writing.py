@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from dglkg.data import store
 from dglkg.data.build import Build
-from dglkg.data.database import Database
+from dglkg.data.database import Database, rows_in
 from dglkg.data.events.dividing import plan_split
 from dglkg.data.events.log import AS_GIVEN, ONLY_PAIRS
 from dglkg.data.events.meaning import COUNTS
@@ -51,14 +51,14 @@ def write_events(build: Build, catalogue: Catalogue, folder: Path) -> Tally:
                 (is_held_out if split else is_trained)[pairs.rows] = True
             if needs_log:
                 write_log({name: table[name] for name in columns if name != "was"} | dict(events.columns))
-    database.run("DROP TABLE events; DROP TABLE all_users; DROP TABLE all_items")
+    database.run("DROP TABLE all_users; DROP TABLE all_items")
     if "train" in build.tables and not build.is_addition:
         _check(build, tally, *np.split(is_held_out & ~is_trained, [catalogue.first_node]))
     return tally
 
 
 def _sort_events(build: Build, folder: Path) -> bool:
-    """Make the table `events` of the rows that count, in order. Store any others, and say if there are."""
+    """Make the view `events` of the rows that count, in order. Store any others, and say if there are."""
     database = build.database
     judged = database.columns_of("judged")
     given = [name for name in ("split", "source", *AS_GIVEN, "untimed") if name in judged]
@@ -66,9 +66,10 @@ def _sort_events(build: Build, folder: Path) -> bool:
     # The rows' order is kept where it can matter, as between two ratings. Sorting by it takes much room.
     last = "source" if _IN_PAIRS.issuperset(given) else "row"
     is_kept = f"{COUNTS} AND user NOT IN (FROM dropped_users) AND item NOT IN (FROM dropped_items)"
-    database.run(f"""
-        CREATE TABLE events AS SELECT user, item, was, {", ".join(given + derived)} FROM judged
+    events = database.keep(f"""
+        SELECT user, item, was, {", ".join(given + derived)} FROM judged
         WHERE {is_kept} ORDER BY user, {"time," if "time" in given else ""} item, {last}""")
+    database.run(f"CREATE VIEW events AS FROM {rows_in(events)}")
     if has_ignored := database.count("events") < database.count("log"):
         ignored = f"""
             SELECT all_users.id AS user, all_items.id AS item, {", ".join(given)} FROM verdicts
