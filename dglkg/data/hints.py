@@ -2,8 +2,8 @@
 
 import re
 
-from dglkg.data.columns import UNUSED, column_option
 from dglkg.data.database import Database
+from dglkg.data.kinds import UNUSED, column_option
 from dglkg.data.options import Options
 from dglkg.data.read.cells import unsplit_separator
 from dglkg.data.read.table import Table

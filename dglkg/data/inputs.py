@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from dglkg.data import hints
 from dglkg.data.build import Build
-from dglkg.data.columns import INTERACTIONS, ITEMS, KINDS, UNUSED, USERS, Kind, column_option, plain
 from dglkg.data.database import literal
+from dglkg.data.kinds import INTERACTIONS, ITEMS, KINDS, UNUSED, USERS, Kind, column_option, plain
 from dglkg.data.numbering import GUEST, ITEM, USER
 from dglkg.data.options import Options
 from dglkg.data.preview import table_lines

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any
 
-from dglkg.data.columns import KINDS, USUAL_NAMES, column_option
+from dglkg.data.kinds import KINDS, USUAL_NAMES, column_option
 from dglkg.data.splits import METHODS, Shares
 from dglkg.errors import DglkgError, option
 from dglkg.resources import parse_size

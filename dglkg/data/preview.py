@@ -1,7 +1,7 @@
 """Lines that show how each table was read, so that its owner can see a misreading at a glance."""
 
 from dglkg.data.build import Build
-from dglkg.data.columns import extra_role
+from dglkg.data.kinds import extra_role
 from dglkg.data.read.table import Table
 
 ROWS, MAX_RELATIONS, MAX_UNUSED, MAX_WIDTH = 3, 100, 12, 30

@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from dglkg.data.columns import Kind, find_columns, missing_columns, no_such_column, plain
+from dglkg.data.columns import find_columns, missing_columns, no_such_column
 from dglkg.data.database import open_database
+from dglkg.data.kinds import Kind, plain
 from dglkg.data.numbering import id_text
 from dglkg.data.options import Options
 from dglkg.data.read.cells import WHOLE

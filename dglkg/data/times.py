@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dglkg.data.build import part_of
-from dglkg.data.columns import UNUSED, column_option
 from dglkg.data.database import Database, literal, literals
+from dglkg.data.kinds import UNUSED, column_option
 from dglkg.data.read.cells import MISSING
 from dglkg.data.read.table import Table
 from dglkg.data.time_formats import AFTER_OFFSET, Format, format_of

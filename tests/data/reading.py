@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from dglkg.data.columns import KINDS
 from dglkg.data.database import open_database
 from dglkg.data.hints import check_unused_columns
+from dglkg.data.kinds import KINDS
 from dglkg.data.options import Options
 from dglkg.data.read.reader import read_table
 from dglkg.data.read.table import ReadRequest

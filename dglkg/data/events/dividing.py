@@ -8,8 +8,8 @@ import numpy as np
 
 from dglkg.data import splits
 from dglkg.data.build import Build
-from dglkg.data.columns import column_option
 from dglkg.data.database import Database, double
+from dglkg.data.kinds import column_option
 from dglkg.data.splits import IN_TIME, Census, Divide, Shares
 from dglkg.data.timeline import LEAST_DATE, NEVER, TEST, TRAIN, VALID, Events
 from dglkg.errors import DglkgError, option

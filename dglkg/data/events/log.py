@@ -2,8 +2,8 @@
 
 from dglkg.data import values
 from dglkg.data.build import Build, part_of
-from dglkg.data.columns import column_option
 from dglkg.data.database import Database, literal
+from dglkg.data.kinds import column_option
 from dglkg.data.numbering import GUEST
 from dglkg.data.read.table import Table
 from dglkg.data.timeline import SPLITS, TRAIN

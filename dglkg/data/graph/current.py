@@ -1,10 +1,11 @@
 """Bring the stored tables up to date with the given ones. Each result is named current_NAME."""
 
 from dglkg.data.build import Build, part_of
-from dglkg.data.columns import column_and_type, extra_role
+from dglkg.data.columns import column_and_type
 from dglkg.data.database import literal, literals
 from dglkg.data.graph.triples import MARK
 from dglkg.data.graph.words import WORD
+from dglkg.data.kinds import extra_role
 from dglkg.data.numbering import USER
 from dglkg.data.read.rdf import LABELS
 

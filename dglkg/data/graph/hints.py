@@ -3,9 +3,9 @@
 import re
 
 from dglkg.data.build import Build, part_of
-from dglkg.data.columns import column_option, qualified
 from dglkg.data.graph.facts import Facts
 from dglkg.data.hints import check_lists
+from dglkg.data.kinds import column_option, qualified
 from dglkg.data.read.table import Table
 from dglkg.errors import option
 

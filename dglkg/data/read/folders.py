@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dglkg.data.columns import KINDS
+from dglkg.data.kinds import KINDS
 from dglkg.data.read.delimited import Rows, split_lines
 from dglkg.data.read.files import UNPACKERS, plain_copy, text_blocks, unpacked
 from dglkg.data.read.reader import read_parts

@@ -6,17 +6,8 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from dglkg.data.columns import (
-    Kind,
-    columns_in_order,
-    find_columns,
-    is_id,
-    is_usual,
-    missing_columns,
-    no_such_column,
-    plain,
-    positions,
-)
+from dglkg.data.columns import columns_in_order, find_columns, missing_columns, no_such_column, positions
+from dglkg.data.kinds import Kind, is_id, is_usual, plain
 from dglkg.data.read.table import ReadRequest, TablePart
 from dglkg.errors import DglkgError, option
 

@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from dglkg.data.columns import EVENT_VALUES, plain, read_by_position
+from dglkg.data.columns import read_by_position
 from dglkg.data.database import literal, literals, rows_in
+from dglkg.data.kinds import EVENT_VALUES, plain
 from dglkg.data.read import files, workbooks
 from dglkg.data.read.cells import MISSING, WHOLE
 from dglkg.data.read.delimited import read_delimited

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dglkg.data.columns import Kind, first_column, is_usual, places_of
+from dglkg.data.columns import first_column, places_of
 from dglkg.data.database import Database, literal, literals
+from dglkg.data.kinds import Kind, is_usual
 from dglkg.data.options import Options
 from dglkg.data.read.cells import cell_text
 from dglkg.data.read.fields import FieldPath, field_sql, find_fields
