@@ -74,7 +74,7 @@ class Database:
     def keep(self, sql: str) -> Path:
         """Write a result to a scratch file.
 
-        This is for large text that is scanned many times. As a table it would be spilled again in each scan.
+        This is for many rows that are scanned often. As a table they would be spilled again in each scan.
         """
         file = self.new_file()
         self.run(f"COPY ({sql}) TO {literal(str(file))} (FORMAT parquet, COMPRESSION uncompressed)")

@@ -1,4 +1,4 @@
-"""Choose how the database's table `events` is split, at first and in an update."""
+"""Choose how the database's view `events` is split, at first and in an update."""
 
 from collections.abc import Callable
 from functools import cache, partial
