@@ -12,7 +12,8 @@ import scipy.sparse as sp
 from dglkg.data.contents import interaction_matrix
 from dglkg.data.dataset import Dataset
 from dglkg.data.timeline import SPLITS, TRAIN, Events
-from dglkg.scoring.queries import Queries, take_rows
+from dglkg.scoring.pieces import events_of, usual_gap
+from dglkg.scoring.queries import Likes, Queries, take_rows
 
 
 class History:
@@ -25,9 +26,10 @@ class History:
         self.data, self.split, self.last_liked = data, split, TRAIN if train_only else split
 
     def queries(self, users: np.ndarray) -> Queries:
-        if self.liked is self.data.history:
-            return Queries.of_users(self.data, users)
-        return Queries(users.astype(np.int64), take_rows(self.liked, users), take_rows(self._later, users))
+        data, events = self.data, events_of(self.data, users, self.last_liked)
+        likes = Likes.of_events(data, events.where(events.liked_through(self.split)), len(users))
+        liked, later = take_rows(self.liked, users), take_rows(self._later, users)
+        return Queries(users.astype(np.int64), liked, later, likes, usual_gap(data))
 
     def seen(self, users: np.ndarray) -> sp.csr_array:
         return take_rows(self._seen, users)
@@ -78,7 +80,8 @@ class RunningHistory:
         users, earlier = self.events["user"][moments].astype(np.int64), self._before(moments)
         stands = earlier["liked"] & (earlier["undone_at"] >= self.events["time"][moments][earlier["user"]])
         liked = _weights(self.data, earlier.where(stands), len(moments))
-        return Queries(users, liked, _without(liked, self.data.history[users]))
+        likes = Likes.of_events(self.data, earlier.where(stands), len(moments))
+        return Queries(users, liked, _without(liked, self.data.history[users]), likes, usual_gap(self.data))
 
     def seen(self, moments: np.ndarray) -> sp.csr_array:
         earlier = self._before(moments)

@@ -14,6 +14,7 @@ from dglkg.registry import RowKind
 from dglkg.runs.run import read_run
 from dglkg.runs.shards import NUMBERS, TABLE, read_weights, write_tensors
 from dglkg.scoring.lists import Lists
+from dglkg.scoring.pieces import training_rows
 from dglkg.scoring.queries import VISITOR, Queries
 from dglkg.scoring.scorer import Scorer
 
@@ -82,11 +83,14 @@ class Renumbered(Scorer):
         self.new_columns[self.old_columns[kept]] = kept
         ones = np.ones(len(kept), np.float32)
         self.to_old = sp.csr_array((ones, (kept, self.old_columns[kept])), (data.n_items, old.n_items))
+        self.old_kinds = np.append(_places(old.event_names, data.event_names), -1).astype(np.int32)
 
     def _asked(self, queries: Queries) -> Queries:
         users, history = self.old_users[queries.users], (queries.history @ self.to_old).sorted_indices()
-        learned = self.earlier.data.history[np.maximum(users, 0)].sign() * (users != VISITOR)[:, None]
-        return Queries(users, history, sp.csr_array(history - history * learned))
+        learned = training_rows(self.earlier.data, users).sign()  # A visitor's row is empty.
+        likes, columns = queries.likes, self.old_columns[queries.likes.columns].astype(np.int32)
+        likes = likes._replace(columns=columns, kinds=self.old_kinds[likes.kinds]).where(columns != NEW)
+        return Queries(users, history, sp.csr_array(history - history * learned), likes, queries.gap)
 
     def knows(self, queries: Queries) -> np.ndarray:
         return self.earlier.knows(self._asked(queries))

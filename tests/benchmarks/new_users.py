@@ -32,7 +32,7 @@ def median_ms(request, arguments):
 def compare(model, data, split):
     task = Task.of(data, split, limit=3_000)
     known = Queries.of_users(data, task.users)
-    visitors = Queries(np.full(len(known), VISITOR), known.history, known.history)
+    visitors = Queries(np.full(len(known), VISITOR), known.history, known.history, known.likes)
     users = task.users[known.has_history][:100]
     ids = data.ids.take(users).to_pylist()
     liked = [data.ids.take(data.catalogue.nodes(data.history[[user]].indices)).to_pylist() for user in users]

@@ -16,7 +16,7 @@ from dglkg.models.kprn.scorer import KPRNScorer
 from dglkg.models.kprn.starting_weights import starting_weights
 from dglkg.models.kprn.trainer import KPRNTrainer
 from dglkg.paths.count.route_counts import Walk
-from dglkg.scoring.queries import Queries
+from dglkg.scoring.queries import Likes, Queries
 from tests.support import hops, small
 
 
@@ -110,7 +110,9 @@ def test_a_mixed_batch_of_queries_scores_as_each_does_alone(data):
         Queries.of_visit(data, np.array([5])),
     ]
     stacked = (sp.vstack([getattr(each, name) for each in alone], "csr") for name in ("history", "visit"))
-    together = Queries(np.concatenate([each.users for each in alone]), *map(sp.csr_array, stacked))
+    offsets = np.cumsum([0, *(len(each.likes.columns) for each in alone)])
+    likes = Likes(offsets, *map(np.concatenate, zip(*(each.likes[1:] for each in alone), strict=True)))
+    together = Queries(np.concatenate([each.users for each in alone]), *map(sp.csr_array, stacked), likes)
     wanted = np.stack([scorer.score_pairs(each, 0 * columns, columns) for each in alone])
     found = scorer.score_pairs(together, np.arange(4).repeat(len(columns)), np.tile(columns, 4))
     np.testing.assert_allclose(found, wanted.ravel(), atol=1e-4)
