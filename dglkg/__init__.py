@@ -49,7 +49,7 @@ _HOMES = {
     "load": "serving.loading",
     "partition": "partitioning",
     "prepare": "data.preparing",
-    "register_aggregator": "models.kgat.aggregators",
+    "register_aggregator": "models.kgat.settings",
     "register_model": "registry",
     "serve": "serving.serve",
     "train": "training.train",
@@ -77,7 +77,7 @@ if TYPE_CHECKING:  # The same names again, for editors and type checkers.
     from dglkg.models.baselines.settings import NFMConfig as NFMConfig
     from dglkg.models.baselines.walk import WalkConfig as WalkConfig
     from dglkg.models.hybrid.settings import HybridConfig as HybridConfig
-    from dglkg.models.kgat.aggregators import register_aggregator as register_aggregator
+    from dglkg.models.kgat.settings import register_aggregator as register_aggregator
     from dglkg.models.kgat.settings import KGATConfig as KGATConfig
     from dglkg.models.kprn.settings import KPRNConfig as KPRNConfig
     from dglkg.partitioning import partition as partition

@@ -213,7 +213,7 @@ class TrainConfig(ModelConfig):
         """Whether the user or the recipe gave this setting, which `fitted_to` must then leave alone."""
         return name in self.given or name in self.recipe_defaults(self.given)
 
-    def decay(self, epoch: int) -> float:
+    def decay(self, epoch: float) -> float:
         """The factor on every learning rate. It ignores `epochs`, so that a run can be extended."""
         return self.lr_scale * self.lr_decay ** (epoch - 1)
 

@@ -37,7 +37,8 @@ BUILT_IN = {
 
 # Arrays by name. A value may also be a dictionary, which the run keeps in its manifest.
 Weights = dict[str, Any]
-RowKind = Literal["node", "item", "relation", "type"]  # "relation" is a directed relation
+# A "relation" is a directed one. A table of "last nodes" may leave out the users.
+RowKind = Literal["node", "last nodes", "item", "relation", "type", "event"]
 NODE_TABLE_ONLY: dict[str, RowKind] = {"entities": "node"}
 
 

@@ -119,6 +119,11 @@ def choose_precision(name: str, device: torch.device, worthwhile: bool) -> torch
     return torch.bfloat16 if native and worthwhile else torch.float32
 
 
+def fits_on(device: torch.device, size: int) -> bool:
+    """Whether so many bytes leave a GPU half of its free memory for the steps."""
+    return device.type != "cuda" or 2 * size <= torch.cuda.mem_get_info(device)[0]
+
+
 @contextmanager
 def using_threads(count: int | None, local_ranks: int = 1) -> Iterator[None]:
     """Give torch this many threads, or the default, and afterwards those that it had."""

@@ -36,8 +36,8 @@ class Edges(NamedTuple):
         keys //= nodes
         return cls((keys // kinds).astype(np.int32), (keys % kinds).astype(np.int32), tails)
 
-    def where(self, keep: np.ndarray) -> "Edges":
-        """The edges that a mask selects."""
+    def where(self, keep: np.ndarray | slice) -> "Edges":
+        """The edges that a mask or a slice selects."""
         return Edges(*(column[keep] for column in self))
 
     def offsets(self, n_nodes: int) -> np.ndarray:

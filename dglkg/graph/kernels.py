@@ -11,10 +11,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
+from dglkg.graph import loops
 from dglkg.graph.backend import dgl
 
 # Takes the tails' vectors, [tails, width], and the heads that are wanted, or None for all.
@@ -27,6 +29,8 @@ BACKWARD_CHUNK = 2**25
 
 
 class DglKernel:
+    is_reused = False
+
     def __init__(self, tails: Tensor, heads: Tensor, n_tails: int, n_heads: int) -> None:
         self.block = dgl.create_block((tails, heads), n_tails, n_heads, device=tails.device)
 
@@ -44,6 +48,8 @@ class DglKernel:
 
     def dots(self, tail_vectors: Tensor, head_vectors: Tensor) -> Tensor:
         """For each edge, the inner product of its tail's vector and its head's."""
+        if not self.block.num_edges():
+            return tail_vectors[:0, 0] + head_vectors[:0, 0]
         return dgl.ops.u_dot_v(self.block, tail_vectors, head_vectors).squeeze(1)
 
     def softmax(self, logits: Tensor) -> Tensor:
@@ -53,6 +59,10 @@ class DglKernel:
 
 class TorchKernel:
     """The same methods as `DglKernel`."""
+
+    # Set this for edges that serve many steps. Sorting them by tail then pays on a CPU too, since all
+    # threads can share the backward pass.
+    is_reused = False
 
     def __init__(self, tails: Tensor, heads: Tensor, n_tails: int, n_heads: int) -> None:
         self.tails, self.heads, self.n_tails, self.n_heads = tails, heads, n_tails, n_heads
@@ -71,6 +81,25 @@ class TorchKernel:
         return _WeightedRows(self, weights)
 
     def dots(self, tail_vectors: Tensor, head_vectors: Tensor) -> Tensor:
+        return _Dots.apply(tail_vectors, head_vectors, self)
+
+    def has_loops_for(self, values: Tensor) -> bool:
+        return values.is_cpu and values.dtype == torch.float32 and not self.is_reused
+
+    def to_tails(self, weights: Tensor, head_vectors: Tensor) -> Tensor:
+        """The weighted sum along the edges reversed, with no gradient."""
+        if self.has_loops_for(head_vectors):
+            totals = head_vectors.new_zeros(self.n_tails, head_vectors.shape[1])
+            loops.add_to_tails(*_arrays(totals, self.offsets, self.tails, weights, head_vectors))
+            return totals
+        offsets, heads, order = self.by_tail
+        return Rows(offsets, heads, weights.index_select(0, order)).without_zeros().times(head_vectors)
+
+    def plain_dots(self, tail_vectors: Tensor, head_vectors: Tensor) -> Tensor:
+        """`dots`, with no gradient."""
+        if self.has_loops_for(tail_vectors):
+            arrays = _arrays(self.offsets, self.tails, tail_vectors, head_vectors)
+            return torch.from_numpy(loops.edge_dots(*arrays))
         # This is `embedding_bag`'s gradient for its weights. Unlike indexing, it copies no row for an edge.
         backward = torch.ops.aten._embedding_bag_per_sample_weights_backward
         dots = tail_vectors.new_empty(len(self.tails))
@@ -83,6 +112,8 @@ class TorchKernel:
     def softmax(self, logits: Tensor) -> Tensor:
         if not len(logits):
             return logits
+        if self.has_loops_for(logits):
+            return _Softmax.apply(logits, self.offsets)
         largest = torch.segment_reduce(logits.detach(), "max", offsets=self.offsets, unsafe=True)
         return shares_by_head((logits - largest[self.heads]).exp(), self.heads, self.offsets)
 
@@ -176,11 +207,6 @@ class _WeightedRows:
         self.edges, self.weights = edges, weights
         self.matrix = Rows(edges.offsets, edges.tails, weights).without_zeros()
 
-    @cached_property
-    def transposed(self) -> Rows:
-        offsets, heads, order = self.edges.by_tail
-        return Rows(offsets, heads, self.weights.detach().index_select(0, order)).without_zeros()
-
     def __call__(self, vectors: Tensor, rows: Tensor | None) -> Tensor:
         if rows is not None and not rows.is_cuda and 16 * len(rows) < self.edges.n_heads:
             return self.matrix.pick(rows).times(vectors)  # So few rows are not worth a pass over all edges.
@@ -201,5 +227,56 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         edges, (vectors,), gradient = ctx.rows.edges, ctx.saved_tensors, gradient.contiguous()
-        by_vector = ctx.rows.transposed.times(gradient) if ctx.needs_input_grad[0] else None
-        return by_vector, None if vectors is None else edges.dots(vectors, gradient), None
+        by_vector = edges.to_tails(ctx.rows.weights.detach(), gradient) if ctx.needs_input_grad[0] else None
+        return by_vector, None if vectors is None else edges.plain_dots(vectors, gradient), None
+
+
+class _Dots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tail_vectors: Tensor, head_vectors: Tensor, edges: TorchKernel) -> Tensor:
+        ctx.edges = edges
+        ctx.save_for_backward(tail_vectors, head_vectors)
+        return edges.plain_dots(tail_vectors, head_vectors)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        edges, (tail_vectors, head_vectors) = ctx.edges, (each.detach() for each in ctx.saved_tensors)
+        by_head = Rows(edges.offsets, edges.tails, gradient.contiguous()).times(tail_vectors)
+        return edges.to_tails(gradient, head_vectors), by_head, None
+
+
+class _Softmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, offsets: Tensor) -> Tensor:
+        shares = torch.from_numpy(loops.edge_softmax(*_arrays(offsets, logits)))
+        ctx.save_for_backward(offsets, shares)
+        return shares
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return torch.from_numpy(loops.edge_softmax_gradient(*_arrays(*ctx.saved_tensors, gradient))), None
+
+
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+def with_first(table: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The table itself, to be passed to a weighted sum, and its first rows.
+
+    The backward pass adds those rows' gradient into the one that the sum has just made. A plain slice would
+    fill a second table with zeros and add the two, which takes three more passes over memory.
+    """
+    return _WithFirst.apply(table, count)
+
+
+class _WithFirst(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        return table.view_as(table), table[:count]
+
+    @staticmethod
+    def backward(ctx: Any, table_gradient: Tensor, first_gradient: Tensor) -> tuple[Tensor, None]:
+        table_gradient = table_gradient.contiguous()
+        table_gradient[: len(first_gradient)] += first_gradient
+        return table_gradient, None

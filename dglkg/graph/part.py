@@ -1,35 +1,17 @@
-"""One rank's share of the graph. In one process the whole graph is the only part."""
+"""One part of a partitioned graph, as PARTS stores it."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError
 from dglkg.graph.backend import dgl, writing
-from dglkg.graph.edges import Edges
 
 MAX_PART_EDGES = 2**31 - 1  # local indices are int32
-
-
-class Sizes(NamedTuple):
-    """The whole graph's counts, which every rank knows. Relations and edges include the inverses."""
-
-    users: int
-    items: int
-    nodes: int
-    relations: int
-    interactions: int
-    edges: int
-
-    @classmethod
-    def of(cls, data: Dataset) -> "Sizes":
-        edges = 2 * (len(data.train) + len(data.triples))
-        return cls(data.n_users, data.n_items, data.n_nodes, 2 * len(data.relations), len(data.train), edges)
 
 
 @dataclass(frozen=True)
@@ -37,18 +19,12 @@ class Part:
     """A DGL graph of the nodes that one rank owns, all edges into them, and its halo.
 
     The halo is the other ranks' nodes that those edges come from. The owned nodes are first, in the order
-    of their numbers. The halo follows, grouped by owner, which is the order in which its rows arrive. An
-    edge runs from its tail to its head, and the edges keep the order of `Edges`.
+    of their numbers. The halo follows, grouped by owner. An edge
+    runs from its tail to its head, and the edges keep the order of `Edges`.
     """
 
     graph: Any
     n_owned: int
-
-    @classmethod
-    def cut(cls, data: Dataset, edges: Edges) -> "Part":
-        """The whole graph as a single part."""
-        owners = np.zeros(data.n_nodes, np.int16)
-        return cls.assemble(0, owners, data.types, edges.offsets(data.n_nodes), edges.tails, edges.relations)
 
     @classmethod
     def assemble(
@@ -94,27 +70,6 @@ class Part:
         with writing(path) as name:
             dgl.save_graphs(name, [self.graph])
 
-    @classmethod
-    def load(cls, path: Path, sizes: Sizes) -> "Part":
-        """Read a part's file, and check that its numbers are within `sizes`."""
-        try:
-            graph = dgl.load_graphs(str(path))[0][0]
-            part = cls(graph, int(graph.ndata["owned"].sum()))
-            # Compiled code indexes with these arrays, and anyone can recompute a checksum.
-            if graph.formats()["created"] != ["coo"] or len(part.tails) != len(part.heads):
-                raise ValueError
-            limits = (
-                (part.tails, len(part.numbers)),
-                (part.heads, part.n_owned),
-                (part.relations, sizes.relations),
-                (part.numbers, sizes.nodes),
-            )
-            if any(len(array) and not 0 <= array.min() <= array.max() < limit for array, limit in limits):
-                raise ValueError
-        except (dgl.DGLError, KeyError, IndexError, ValueError):
-            raise DglkgError(f"{path} is damaged; partition the data again") from None
-        return part
-
     @property
     def numbers(self) -> Tensor:
         """The number in the whole graph of each of this part's nodes."""
@@ -142,10 +97,3 @@ class Part:
     def relations(self) -> Tensor:
         """Each edge's directed relation."""
         return self.graph.edata["relation"]
-
-    def groups(self) -> Tensor:
-        """Where each run of edges with one head and one relation begins, and the last one's end."""
-        heads, relations = self.heads, self.relations
-        begins = torch.ones(len(heads) + 1, dtype=torch.bool)
-        begins[1:-1] = (heads[1:] != heads[:-1]) | (relations[1:] != relations[:-1])
-        return begins.nonzero().squeeze(1)

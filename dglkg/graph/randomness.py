@@ -40,3 +40,10 @@ def draw_unseen(
         below = (low < high) & (known[middle.clamp_max(len(known) - 1)] - (middle - starts) <= wanted)
         low, high = torch.where(below, middle + 1, low), torch.where(below, high, middle)
     return wanted + low - starts, free > 0
+
+
+def uniform_of(numbers: Tensor, seed: int) -> Tensor:
+    """For each number, a value in [0, 1) that looks random, and is the same wherever it is computed."""
+    mixed = (numbers + seed) * 0x5851F42D4C957F2D
+    mixed = (mixed ^ (mixed >> 29)) * 0x2545F4914F6CDD1D
+    return ((mixed >> 32) & (2**24 - 1)) / 2**24

@@ -7,7 +7,8 @@
 3. `formats` writes the parts, as dglkg's own files or as DistDGL's.
 """
 
-from dglkg.partitioning.folder import partition, rank_bytes, write_parts
-from dglkg.partitioning.formats import OWNERS, part_file
+from dglkg.partitioning.disk_graph import sorted_edges
+from dglkg.partitioning.folder import assign_owners, partition, rank_bytes
+from dglkg.partitioning.formats import OWNERS
 
-__all__ = ["OWNERS", "part_file", "partition", "rank_bytes", "write_parts"]
+__all__ = ["OWNERS", "assign_owners", "partition", "rank_bytes", "sorted_edges"]

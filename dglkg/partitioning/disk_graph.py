@@ -3,8 +3,9 @@
 A stored data set is never loaded whole. Only arrays with an entry for each node are in memory.
 """
 
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -16,6 +17,8 @@ from dglkg.compiled import compiled
 from dglkg.data.dataset import Dataset, data_manifest
 from dglkg.data.numbering import INTERACT, ITEM, USER, encode_relation
 from dglkg.errors import DglkgError
+from dglkg.graph.devices import default_threads
+from dglkg.graph.edges import Edges
 from dglkg.partitioning.workspace import Buckets, DiskArray, Workspace, group_by, offsets_of
 from dglkg.progress import track
 from dglkg.storage import PathLike
@@ -30,6 +33,7 @@ HEAD_SHIFT, RELATION_SHIFT = 48, 32
 # A sweep over the graph has this many steps, and a step is divided into blocks for the threads. Neither
 # depends on the threads or the memory, so the result does not either.
 STEPS, SMALLEST_STEP, BLOCK_EDGES = 32, 1024, 2**17
+TRIPLES_IN_MEMORY, SORTING_MEMORY = 2**22, 2**30
 
 
 class Triples(NamedTuple):
@@ -55,7 +59,7 @@ class InputGraph(NamedTuple):
     type_names: list[str]
     relations: list[str]
     n_triples: int  # the training interactions included
-    fingerprint: str
+    fingerprint: Callable[[], str]  # It can take long to compute.
     batches: Callable[[int], Iterator[Triples]]  # takes the most triples in a batch
 
     @classmethod
@@ -66,7 +70,7 @@ class InputGraph(NamedTuple):
                     yield Triples.of(list(rows[start : start + size].T))
 
         count = len(data.train) + len(data.triples)
-        return cls(data.types, data.type_names, data.relations, count, data.fingerprint, batches)
+        return cls(data.types, data.type_names, data.relations, count, lambda: data.fingerprint, batches)
 
     @classmethod
     def stored(cls, folder: PathLike) -> "InputGraph":
@@ -84,7 +88,7 @@ class InputGraph(NamedTuple):
                 yield from map(Triples.of, _read(path, ranges, size))
 
         count = sum(pq.read_metadata(path).num_rows for path in files)
-        return cls(types, type_names, relations, count, manifest.fingerprint, batches)
+        return cls(types, type_names, relations, count, lambda: manifest.fingerprint, batches)
 
 
 def _read(path: Path, ranges: dict[str, range], size: int) -> Iterator[list[np.ndarray]]:
@@ -229,6 +233,20 @@ class DiskGraph:
         """Free the disk space now, before the workspace does."""
         self.tails.close()
         self.relations.close()
+
+
+def sorted_edges(data: Dataset, interactions: bool, scratch: Path | None) -> Iterator[Edges]:
+    """`Edges.of(data)` in pieces, with or without the interactions. A large graph is sorted on disk."""
+    if not interactions:
+        data = replace(data, train=data.train[:0])
+    if len(data.train) + len(data.triples) <= TRIPLES_IN_MEMORY:
+        yield Edges.of(data)
+        return
+    with Workspace(scratch or Path(tempfile.gettempdir()), SORTING_MEMORY, default_threads()) as workspace:
+        graph = DiskGraph.of(InputGraph.in_memory(data), workspace)
+        for block in map(graph.read, graph.batches):
+            heads = np.arange(block.nodes.start, block.nodes.stop, dtype=np.int32)
+            yield Edges(heads.repeat(np.diff(block.offsets)), graph.relations_of(block), block.tails)
 
 
 def _divide(offsets: np.ndarray, nodes: range, most_edges: int, most_nodes: int) -> list[range]:

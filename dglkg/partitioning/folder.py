@@ -16,7 +16,7 @@ from dglkg.partitioning.formats import OWNERS, SHARED_NODE_MEMORY, DistDGLWriter
 from dglkg.partitioning.methods import METHODS, assign, metis_bytes
 from dglkg.partitioning.workspace import Workspace, removed_if_killed
 from dglkg.progress import log
-from dglkg.resources import check_free_disk, format_size, parse_size
+from dglkg.resources import check_free_disk, format_size, parse_size, usable_cores
 from dglkg.storage import Manifest, PathLike, checksums, link_folder, new_folder
 
 MAX_PARTS = 4_096
@@ -122,8 +122,14 @@ def write_parts(
         "memory_per_rank_mb": round(max(rank_bytes(**share) for share in shares) / 2**20),
         "shares": shares,
     }
-    Manifest(folder, "parts", source.fingerprint, report, checksums(folder)).write()
+    Manifest(folder, "parts", source.fingerprint(), report, checksums(folder)).write()
     return report
+
+
+def assign_owners(data: Dataset, parts: int, scratch: Path) -> np.ndarray:
+    """The part of each node, as `partition` chooses it by default. No part is written."""
+    with Workspace(scratch, DEFAULT_MEMORY, usable_cores()) as workspace:
+        return assign(DiskGraph.of(InputGraph.in_memory(data), workspace), parts, "auto", 0).owners
 
 
 def rank_bytes(nodes: int, halo: int, edges: int) -> int:

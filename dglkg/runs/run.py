@@ -12,6 +12,7 @@ from dglkg.errors import DglkgError, option
 from dglkg.registry import ModelSpec, Weights, model_spec
 from dglkg.runs.shards import read_weights
 from dglkg.storage import Manifest, PathLike, atomic_file, kind_of, remove
+from dglkg.storage.arrays import mapped
 from dglkg.storage.outputs import own_files, remove_empty_folders
 
 DATA_MANIFEST = "data/manifest.json"
@@ -89,13 +90,23 @@ class Run:
 
     def for_serving(self) -> Manifest:
         """The manifest with only the files that `read_run` needs."""
-        needed = "data/", f"checkpoints/{self.progress.served}/weights-"
+        needed = "data/", f"checkpoints/{self.progress.served}/weights-", self.mapped_prefix
         files = {name: sha for name, sha in self.manifest.files.items() if name.startswith(needed)}
         return replace(self.manifest, files=files)
 
     def weights(self) -> Weights:
         """The weights that the run serves. No optimiser state is read."""
-        return read_weights(self.served_shards()) | self.progress.structure
+        weights = {name: mapped(self.manifest.file(file)) for name, file in self.mapped_files.items()}
+        return (weights or read_weights(self.served_shards())) | self.progress.structure
+
+    @property
+    def mapped_prefix(self) -> str:
+        return f"checkpoints/{self.progress.served}/mapped/"
+
+    @property
+    def mapped_files(self) -> dict[str, str]:
+        """A finished large run has its served weights whole, each in a file that can be mapped."""
+        return {Path(name).stem: name for name in self.manifest.files if name.startswith(self.mapped_prefix)}
 
     def unused_checkpoint_name(self, wanted: str) -> str:
         """`wanted`, or a variant of it if the manifest lists it, since committed files never change."""
@@ -114,6 +125,7 @@ class Run:
             f"checkpoints/{progress.last}/",
             f"checkpoints/{progress.best}/weights-",
             f"checkpoints/{progress.served}/weights-",
+            self.mapped_prefix,
             # The history is rewritten after each commit, so its checksum holds only at the end.
             *([HISTORY] if progress.result else []),
         )

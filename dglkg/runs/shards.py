@@ -4,7 +4,7 @@ The rows of one weight, the *table*, are divided among the ranks, and each file 
 rows. So any number of ranks can load what any other number saved. Rank 0 stores the other weights.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,9 +16,11 @@ from torch import Tensor, nn
 
 from dglkg.errors import DglkgError
 from dglkg.storage import atomic_file, checksum
+from dglkg.storage.arrays import joined
 
 TABLE = "entities"
 NUMBERS = "numbers"
+VECTORS = "vectors"  # what a large run has computed from its weights, for serving
 ROWS_AT_ONCE = 2**16
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -55,34 +57,46 @@ def weight_names(path: Path) -> set[str]:
         return set(shard.keys()) - {NUMBERS}
 
 
+def first_stored_row(paths: list[Path]) -> int:
+    """The number of the first node that has a row in these files."""
+    return int(min(numbers[0] for path in paths if len(numbers := load_file(path)[NUMBERS])))
+
+
 def read_weights(paths: list[Path]) -> dict[str, np.ndarray]:
     """A whole checkpoint, with the ranks' rows put back in the order of their numbers."""
     try:
         shards = [load_file(path) for path in paths]
+        tables = [name for name in shards[0] if is_table(name) and NUMBERS in shards[0]]
         # The copies stay valid when a training that is still running deletes the files.
         weights = {
-            name: tensor.clone() for shard in shards for name, tensor in shard.items() if name != TABLE
+            name: tensor.numpy().copy()
+            for shard in shards
+            for name, tensor in shard.items()
+            if name not in (*tables, NUMBERS)
         }
-        if TABLE in shards[0] and NUMBERS in shards[0]:
-            del weights[NUMBERS]
-            order = torch.cat([shard[NUMBERS] for shard in shards]).argsort()
-            weights[TABLE] = torch.cat([shard[TABLE] for shard in shards])[order]
-        elif TABLE in shards[0]:
-            weights[TABLE] = shards[0][TABLE].clone()
-    except (SafetensorError, RuntimeError, IndexError, KeyError) as error:
+        return weights | {name: joined(_rows_in_order(shards, name)) for name in tables}
+    except (SafetensorError, RuntimeError, IndexError, KeyError, ValueError) as error:
         raise DglkgError(f"the checkpoint {', '.join(map(str, paths))} is damaged: {error}") from None
-    return {name: tensor.numpy() for name, tensor in weights.items()}
 
 
-def load_into(network: Network, weights: Mapping[str, np.ndarray], device: torch.device) -> Network:
-    """Give a network its stored weights for serving. On a CPU they are shared, not copied."""
+def _rows_in_order(shards: list[dict[str, Tensor]], name: str) -> Iterator[np.ndarray]:
+    numbers = [shard[NUMBERS].numpy() for shard in shards]
+    for start in range(0, max(each.max(initial=0) for each in numbers) + 1, ROWS_AT_ONCE):
+        spans = [slice(*each.searchsorted([start, start + ROWS_AT_ONCE])) for each in numbers]
+        order = np.concatenate([each[span] for each, span in zip(numbers, spans, strict=True)]).argsort()
+        yield torch.cat([shard[name][span] for shard, span in zip(shards, spans, strict=True)]).numpy()[order]
+
+
+def load_into(network: Network, weights: Mapping[str, np.ndarray], device: torch.device, *on_host: str) -> Network:
+    """Give a network its stored weights for serving. On the host they are shared, not copied."""
+    tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
     try:
-        network.load_state_dict(
-            {name: torch.from_numpy(array) for name, array in weights.items()}, assign=True
-        )
+        moved = {name: each if name in on_host else each.to(device) for name, each in tensors.items()}
+        network.load_state_dict(moved, assign=True)
     except RuntimeError as error:
         raise DglkgError(f"the stored weights do not fit this run's settings and data: {error}") from None
-    return network.requires_grad_(False).eval().to(device)
+    network.requires_grad_(False).eval()
+    return network if on_host else network.to(device)
 
 
 @torch.no_grad()
@@ -107,12 +121,13 @@ def read_shards(paths: Iterable[Path], tensors: Mapping[str, Tensor], owned: Ten
 
 def _copy_rows(path: Path, name: str, numbers: Tensor, table: Tensor, owned: Tensor) -> int:
     """Copy into `table` those of a file's rows that this rank owns, and return how many they are."""
-    wanted = torch.isin(numbers, owned)
+    places = torch.searchsorted(owned, numbers)
+    wanted = torch.cat([owned, owned.new_full((1,), -1)])[places] == numbers
     for start in range(0, len(numbers), ROWS_AT_ONCE):
         chunk = slice(start, min(start + ROWS_AT_ONCE, len(numbers)))
         if wanted[chunk].any():
             # The file is mapped again for each chunk, so that a whole table is never in memory.
             with safe_open(path, "pt") as shard:
                 rows = shard.get_slice(name)[chunk][wanted[chunk]]
-            table[torch.searchsorted(owned, numbers[chunk][wanted[chunk]])] = rows.to(table)
+            table[places[chunk][wanted[chunk]]] = rows.to(table)
     return int(wanted.sum())

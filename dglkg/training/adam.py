@@ -1,11 +1,21 @@
-"""Adam for a table whose rows are divided among the ranks, and for weights that all ranks share."""
+"""Optimisers for a table whose rows are divided among the ranks, and for weights that all ranks share."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from dglkg.compiled import compiled
+from dglkg.distributed.exchange import Exchange, Fetch
 from dglkg.distributed.group import Group
+from dglkg.graph.loops import VECTORISED
 from dglkg.runs.shards import TABLE
+
+# Which rows of the table a step has taken, and the copy of them that its loss was computed from.
+Taken = tuple[Any, Tensor]
+TINY = 1e-30
 
 
 class Adam:
@@ -34,7 +44,14 @@ class Adam:
         """A copy of these distinct rows of the table, to compute a loss from for a row-sparse `descend`."""
         return self.weights[TABLE].detach().index_select(0, rows).requires_grad_()
 
-    def descend(self, loss: Tensor, decay: float, taken: tuple[Tensor, Tensor] | None = None) -> Tensor:
+    def fetch(self, exchange: Exchange, numbers: Tensor) -> tuple[Tensor, Taken]:
+        """These nodes' rows from whichever ranks own them, and what `descend` then takes."""
+        route = exchange.route(numbers)
+        rows = route.rows.to(self.weights[TABLE].device)
+        own = self.take(rows)
+        return route(own.to(self.group.device)), (rows, own)
+
+    def descend(self, loss: Tensor, decay: float, taken: Taken | None = None) -> Tensor:
         """Take one step, and return the loss summed over the ranks.
 
         Args:
@@ -49,17 +66,20 @@ class Adam:
 
         means, squares = ([state[name] for name in self.shared] for state in (self.means, self.squares))
         self._step(shared, gradients, means, squares, decay * self.shared_lr)
-        mean, square = self.means[TABLE], self.squares[TABLE]
-        if taken is None:
-            self._step([table], [table_gradient], [mean], [square], decay * self.table_lr)
-        else:
-            rows = taken[0]
-            some_mean, some_square = mean.index_select(0, rows), square.index_select(0, rows)
-            self._step([table], [table_gradient], [some_mean], [some_square], decay * self.table_lr)
-            for whole, some in ((self.weights[TABLE], table), (mean, some_mean), (square, some_square)):
-                whole.detach().index_copy_(0, rows, some.detach())
+        self._step_table(table_gradient, taken, decay * self.table_lr)
         self.steps += 1
         return loss
+
+    def _step_table(self, gradient: Tensor, taken: Taken | None, lr: float) -> None:
+        table, mean, square = self.weights[TABLE], self.means[TABLE], self.squares[TABLE]
+        if taken is None:
+            self._step([table], [gradient], [mean], [square], lr)
+            return
+        rows, own = taken
+        some_mean, some_square = mean.index_select(0, rows), square.index_select(0, rows)
+        self._step([own], [gradient], [some_mean], [some_square], lr)
+        for whole, some in ((table, own), (mean, some_mean), (square, some_square)):
+            whole.detach().index_copy_(0, rows, some.detach())
 
     def _sum_over_ranks(self, tensors: list[Tensor]) -> list[Tensor]:
         """One message carries them all."""
@@ -98,3 +118,48 @@ class Adam:
             eps=1e-8,
             maximize=False,
         )
+
+
+class RowAdagrad(Adam):
+    """Adam for the shared weights, and row-wise Adagrad for the rows of the table that a step has fetched.
+
+    The table's only state is `totals`: for each row, the sum of its gradients' mean squares.
+    """
+
+    def __init__(
+        self, weights: dict[str, Tensor], totals: Tensor, table_lr: float, shared_lr: float, group: Group
+    ) -> None:
+        super().__init__({name: weights[name] for name in weights if name != TABLE}, table_lr, shared_lr, group)
+        self.weights, self.totals = weights, totals
+
+    def fetch(self, exchange: Exchange, numbers: Tensor) -> tuple[Tensor, Taken]:
+        """The numbers must be distinct."""
+        fetch = Fetch(exchange, numbers)
+        rows = fetch.rows_of(self.weights[TABLE]).requires_grad_()
+        return rows, (fetch, rows)
+
+    def _step_table(self, gradient: Tensor, taken: Taken | None, lr: float) -> None:
+        assert taken
+        table, totals = self.weights[TABLE].detach(), self.totals
+        for places, rows in taken[0].send_back(gradient.to(table.device).contiguous()):
+            if table.is_cpu:
+                _adagrad(table.numpy(), totals.numpy(), places.numpy(), rows.numpy(), lr)
+                continue
+            kept = (places >= 0).nonzero().squeeze(1)
+            places, rows = places[kept].to(table.device), rows[kept]
+            totals.index_add_(0, places, rows.square().mean(1))
+            table.index_add_(0, places, rows * (totals[places, None] + TINY).rsqrt(), alpha=-lr)
+
+
+@compiled(fastmath=VECTORISED)
+def _adagrad(table: np.ndarray, totals: np.ndarray, places: np.ndarray, rows: np.ndarray, lr: float) -> None:
+    for index, place in enumerate(places):
+        if place < 0:
+            continue
+        row, gradient, squares = table[place], rows[index], np.float32(0)
+        for column in range(len(row)):
+            squares += gradient[column] * gradient[column]
+        totals[place] += squares / len(row)
+        rate = np.float32(lr / np.sqrt(totals[place] + TINY))
+        for column in range(len(row)):
+            row[column] -= rate * gradient[column]

@@ -1,6 +1,6 @@
 """Start a training from an earlier run's weights, on data that has changed since. Rows carry over by id."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +10,11 @@ import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import encode_relation
+from dglkg.data.timeline import TRAIN, is_among, pair_keys
+from dglkg.scoring.pieces import events_of, span_numbers, user_batches
 from dglkg.registry import RowKind
 from dglkg.runs.run import read_run
-from dglkg.runs.shards import NUMBERS, TABLE, read_weights, write_tensors
+from dglkg.runs.shards import NUMBERS, TABLE, VECTORS, read_weights, write_tensors
 from dglkg.scoring.lists import Lists
 from dglkg.scoring.pieces import training_rows
 from dglkg.scoring.queries import VISITOR, Queries
@@ -37,12 +39,20 @@ def carry_over(previous: Previous, data: Dataset, start: Path, row_kinds: Mappin
         if name.startswith(previous.prefix)
     }
     weights, nodes = read_weights([start]), old_numbers(old_data, data)
+    # The last nodes of either data set may begin after its users.
+    first, old_first = (
+        each.n_nodes - len(table) if row_kinds[TABLE] == "last nodes" else 0
+        for each, table in ((data, weights[TABLE]), (old_data, old[TABLE]))
+    )
     old_rows = {
         "node": nodes,
+        "last nodes": np.where(nodes < old_first, NEW, nodes - old_first)[first:],
         "item": np.where(nodes == NEW, NEW, old_data.catalogue.columns(nodes))[data.catalogue.rows],
         "relation": _old_directed_relations(old_data, data),
         "type": _places(old_data.type_names, data.type_names),
+        "event": _places(old_data.event_names, data.event_names),
     }
+    old.pop(VECTORS, None)
     for name, values in old.items():
         if name not in row_kinds:
             weights[name] = values
@@ -52,8 +62,36 @@ def carry_over(previous: Previous, data: Dataset, start: Path, row_kinds: Mappin
         fresh[: len(rows)][rows != NEW] = values[rows[rows != NEW]]
         # Any further rows, such as that of KPRN's end relation, keep their place at the end.
         fresh[len(rows) :] = values[len(values) - (len(fresh) - len(rows)) :]
-    _place_new_nodes(weights[TABLE], nodes[: len(weights[TABLE])] != NEW, data)
-    write_tensors(start, {**weights, NUMBERS: np.arange(len(weights[TABLE]))})
+    known = old_rows[row_kinds[TABLE]][: len(weights[TABLE])] != NEW
+    table = with_user_rows(weights[TABLE], data, known) if first else weights[TABLE]
+    _place_new_nodes(table, np.append(table[:first].any(1), known), data)
+    write_tensors(start, {**weights, TABLE: table[first:], NUMBERS: np.arange(first, len(table))})
+
+
+def with_user_rows(table: np.ndarray, data: Dataset, known: np.ndarray | None = None) -> np.ndarray:
+    """For a table that leaves out the users: one in which each has the mean row of their `known` items."""
+    liked = data.history.sign() if known is None else data.history.sign() * known[: data.n_items]
+    means = liked @ table[: data.n_items] / liked.sum(1).clip(1)[:, None]
+    return np.concatenate([means, table], dtype=np.float32)
+
+
+def new_likes(previous: Previous, data: Dataset, likes: Likes) -> Iterator[np.ndarray]:
+    """Which of all users' training likes the previous run has not learned from, a piece at a time.
+
+    Those are the likes of new pairs, and those that are later than all that their user had.
+    """
+    old_data = Dataset.load(previous.folder)
+    numbers = old_numbers(old_data, data)
+    for piece in user_batches(data, data.n_users):
+        users, some = numbers[: data.n_users][piece], likes.rows(piece)
+        rows = span_numbers(some.offsets[:-1], some.offsets[1:])
+        learned = events_of(old_data, users, TRAIN)  # A new user's number finds none.
+        learned, latest = learned.where(learned.stands), np.full(len(users), -np.inf)
+        is_old = is_among(pair_keys(rows, numbers[data.catalogue.nodes(some.columns)].clip(0)), np.sort(learned.keys))
+        if "time" in learned and some.times.any():
+            np.maximum.at(latest, learned["user"], learned["time"])
+            is_old &= some.times <= latest[rows]
+        yield ~is_old
 
 
 def old_numbers(old: Dataset, new: Dataset) -> np.ndarray:

@@ -2,12 +2,16 @@
 
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
+from dglkg.registry import Weights
+from dglkg.runs.run import Run
+from dglkg.storage import atomic_file, checksum
 from dglkg.runs.shards import read_shards, weight_names, write_shard
 from dglkg.training.job import Job
 from dglkg.training.monitor import Monitor
@@ -19,10 +23,25 @@ Row = dict[str, Any]  # an epoch's line in history.jsonl
 CHECKPOINT_SECONDS = {"cpu": 0.0, "cuda": 60.0}
 
 
-def run_epochs(trainer: Trainer, job: Job) -> None:
-    """Train until validation stops improving or a limit is reached, and end the job."""
+def run_epochs(trainer: Trainer, job: Job, to_map: Callable[[Weights], Weights] | None = None) -> None:
+    """Train until validation stops improving or a limit is reached, and end the job.
+
+    `to_map` takes the served weights, and gives the arrays to store for `Run.weights` to map in their place.
+    """
     with closing(Monitor(job.run, job.group)) as monitor:
-        _Loop(trainer, job, monitor).run()
+        result, files = _Loop(trainer, job, monitor).run(), {}
+    if to_map and not job.run.mapped_files:
+        with job.group.patiently():
+            files = job.group.first(lambda: _write_mapped(job.run, to_map(job.run.weights())))
+    job.end(result, files)
+
+
+def _write_mapped(run: Run, arrays: Weights) -> dict[str, str]:
+    files = {f"{run.mapped_prefix}{name}.npy": array for name, array in arrays.items()}
+    for name, array in files.items():
+        with atomic_file(run.folder / name) as draft, draft.open("wb") as file:
+            np.save(file, array)
+    return {name: checksum(run.folder / name) for name in files}
 
 
 class _Loop:
@@ -32,7 +51,7 @@ class _Loop:
         self.checkpoints = Checkpoints(trainer, job)
         self.weights = trainer.model.state_dict()
 
-    def run(self) -> None:
+    def run(self) -> dict[str, Any]:
         trainer, progress = self.trainer, self.progress
         self.job.group.agree(self.checkpoints.restore)
         if progress.last is None:
@@ -49,7 +68,7 @@ class _Loop:
             self.monitor.finish_epoch(row, trainer.goal)
             if self.job.on_epoch:
                 self.job.on_epoch(dict(row))
-        self.job.end(self._result(cut_short))
+        return self._result(cut_short)
 
     def _should_stop(self) -> bool:
         config, progress = self.config, self.progress

@@ -71,7 +71,7 @@ class Monitor:
 
     def _check_finite(self, loss: Tensor, weights: dict[str, Tensor], phase: Phase, epoch: int) -> None:
         values = {"the loss": loss, **weights}
-        is_bad = torch.stack([~value.detach().norm().isfinite() for value in values.values()])
+        is_bad = torch.stack([~value.detach().norm().isfinite().to(loss.device) for value in values.values()])
         if (bad := self.group.sum(is_bad.int())).any():
             raise DglkgError(
                 f"{list(values)[int(bad.nonzero()[0])]} turned NaN or infinite in the {phase.name} phase of "

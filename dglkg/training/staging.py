@@ -26,9 +26,8 @@ class Staging:
     work: Path  # the folder for files that are needed only until training ends
     ranks: int
     parts: Path | None  # the PARTS folder that the user gave as the data
-    needs_start: bool  # False when the run continues from a checkpoint
-    source: Dataset | Path  # a folder that holds `data`, for work that streams it, or else `data` itself
-    is_update: bool  # whether an earlier run's weights will be carried into the file of starting weights
+    checkpoint: list[Path]  # the files of the weights that the run continues from, if any
+    previous: Previous | None  # the run whose weights will be carried into the file of starting weights
 
 
 @dataclass(frozen=True)
@@ -65,13 +64,12 @@ def stage(request: StagingRequest) -> dict[str, Any]:
     work.mkdir(parents=True, exist_ok=True)
     for draft in work.glob(".*"):
         remove(draft)
-    spec, needs_start = run.spec, not run.progress.last
+    spec, checkpoint = run.spec, run.shards(run.progress.last, "weights") if run.progress.last else []
     if spec.prepare:  # It comes before the first commit, so that a mistake in the settings leaves no run.
-        source, is_update = stored or data, request.previous is not None
         plan = spec.prepare(
-            Staging(run.config, data, work, request.ranks, request.parts, needs_start, source, is_update)
+            Staging(run.config, data, work, request.ranks, request.parts, checkpoint, request.previous)
         )
-        if needs_start and request.previous and spec.row_kinds and (work / START).exists():
+        if not checkpoint and request.previous and spec.row_kinds and (work / START).exists():
             carry_over(request.previous, data, work / START, spec.row_kinds)
     run.commit({})
     _store_data(run, data, stored)

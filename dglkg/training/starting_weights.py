@@ -22,7 +22,7 @@ SVD_ROUNDS = 12
 def svd_embeddings(data: Dataset, dim: int, random: torch.Generator) -> Tensor:
     """Users and items from a truncated SVD of the degree-normalised interactions; the rest at random.
 
-    This is a randomised SVD in one process. KGAT has one of its own, which the ranks compute together.
+    This is a randomised SVD. KGAT has one of its own, which also takes the facts.
     """
     matrix = data.history
     users, items = (np.maximum(matrix.sum(axis), 1) ** -0.5 for axis in (1, 0))
@@ -52,11 +52,11 @@ def xavier(weight: Tensor, random: torch.Generator) -> None:
 
 
 @torch.no_grad()
-def write_start(work: Path, make_weights: Callable[[], dict[str, Tensor]]) -> None:
+def write_start(work: Path, make_weights: Callable[[], dict[str, Tensor]], first_row: int = 0) -> None:
     """Compute the starting weights, the whole table among them, and store them for the ranks to load.
 
     A weight that is left out keeps the value that the trainer gave it.
     """
     with using_threads(1):  # An SVD magnifies rounding, and the rounding depends on the number of threads.
         weights = make_weights()
-    write_shard(work / START, weights, torch.arange(len(weights[TABLE])), with_shared=True)
+    write_shard(work / START, weights, first_row + torch.arange(len(weights[TABLE])), with_shared=True)

@@ -1,161 +1,300 @@
-"""KGAT's batches. Every rank draws the same global batch, and keeps the edges whose heads it owns.
+"""What each training step learns from. It is all drawn on the host, from the mapped graph.
 
-An epoch is planned before its first step, on the training device, so that no step waits for a size.
+An epoch is a shuffled list of *windows*, each a run of one user's likes. In a step on the whole graph, every
+rank draws the same batch and keeps its own users' share. In a sampled step, each rank draws its own.
 """
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dglkg.distributed.exchange import Route
-from dglkg.graph.kernels import Rows, row_offsets
-from dglkg.graph.randomness import draw_unseen
-from dglkg.models.kgat.local_graph import LocalGraph
+from dglkg.data.numbering import LIKED_BY
+from dglkg.data.timeline import pair_keys, starts_of_runs
+from dglkg.distributed.exchange import Exchange
+from dglkg.graph.blocks import EdgeFilter, pieces_of
+from dglkg.graph.edges import Edges
+from dglkg.graph.kernels import Rows
+from dglkg.graph.loops import first_at_least, renumber
+from dglkg.graph.randomness import derive_seed, draw_unseen
+from dglkg.models.kgat.graph import HAS_FACTS, INTERACTIONS, ROWS_AT_ONCE
 from dglkg.models.kgat.losses import Panels
+from dglkg.models.kgat.sampling import MOST_EXTRA_LIKES, Histories, Sampler, Spans, Subgraph
+from dglkg.scoring.lists import batches
+from dglkg.scoring.pieces import span_numbers
+from dglkg.scoring.queries import Likes
 
-EDGES_AT_ONCE = 2**18
-# The CPU backend caches a bfloat16 kernel for each shape, so many different shapes would waste memory.
-SEAT_MULTIPLE = 16
+# An epoch takes about this many likes at most, so that a huge graph is validated and saved every few minutes.
+EPOCH_LIKES = 2**25
+OLD_PER_NEW, LEAST_OLD_SHARE = 2.0, 0.05  # how many of the old likes an epoch of an update takes
+# Multiplying by a prime permutes the numbers below any smaller one, and needs no array of them.
+PRIMES = np.array([2_147_483_647, 2_147_483_629, 1_999_999_973, 1_610_612_741, 1_073_741_827, 805_306_457])
 
 
-class PairwiseBatch(NamedTuple):
-    route: Route  # fetches the users, then their liked items, then a negative for each
-    size: int  # the number of interactions on all ranks together
-    weights: Tensor
+class Windows(NamedTuple):
+    users: np.ndarray
+    starts: np.ndarray  # places among the graph's likes
+    stops: np.ndarray
+    is_whole: np.ndarray  # False where an update learns from only the window's new likes
+
+    def where(self, rows: np.ndarray | slice) -> "Windows":
+        return Windows(*(column[rows] for column in self))
 
 
-class SoftmaxBatch(NamedTuple):
-    users: Tensor  # the places of its distinct users, who all belong to this rank
-    route: Route  # fetches its distinct items
-    size: int
-    liked: Rows  # [users, items]: the interactions' weights
-    panels: Panels
+class Targets(NamedTuple):
+    """The likes that a step predicts. A *head* is a user, at the moment of some of them."""
+
+    likes: Likes  # the targets, and any others that the heads are computed from
+    rows: np.ndarray  # each target's place in `likes`
+    heads: np.ndarray  # each target's head, in ascending order
+    users: np.ndarray  # each head's user
+    spans: Spans | None  # each head's history, unless users have rows
+
+
+class Batch(NamedTuple):
+    """A step's share for one rank. Users and items are given as places in `nodes`."""
+
+    nodes: np.ndarray  # the distinct nodes whose vectors it needs
+    subgraph: Subgraph | None  # their blocks, unless the step is on the whole graph
+    log_popularity: Tensor  # for each of `nodes`
+    users: Tensor | None  # each head's user; with histories -1 for one with no facts, and None if none has any
+    histories: Histories | None
+    liked: Rows  # [heads, nodes]: the targets' weights, which add up to about 1 over all ranks
+    negatives: Panels | Tensor  # for the softmax, or else one for each target
 
 
 class TripleBatch(NamedTuple):
-    route: Route  # fetches the head, the tail and a corrupted tail for each triple in turn
-    size: int
+    nodes: np.ndarray
+    places: Tensor  # [triples, 3]: the head, the tail and a corrupted tail, as places in `nodes`
+    size: int  # the number of triples on all ranks together
     relations: Tensor  # The triples are grouped by relation. This lists the groups' relations.
     counts: list[int]  # the number of triples in each group
 
 
+class Step(NamedTuple):
+    windows: Windows
+    key: tuple[int | str, ...]  # its random choices follow from this
+    size: float  # about how many targets it has on all ranks
+
+
 class Batches:
-    def __init__(self, graph: LocalGraph, negatives: Tensor) -> None:
-        """`negatives` are the node numbers of the items that the softmax loss may use as negatives."""
-        self.graph, self.negatives = graph, negatives
-        self.sizes, self.device, self.route = graph.sizes, graph.device, graph.exchange.route
-        self.tail_numbers = graph.numbers.int().index_select(0, graph.tails)
-        self.offsets = row_offsets(graph.heads, graph.n_owned).long()
+    def __init__(self, sampler: Sampler, exchange: Exchange) -> None:
+        self.sampler, self.graph, self.config = sampler, sampler.graph, sampler.config
+        self.group, self.likes, self.catalogue = exchange.group, self.graph.likes, self.graph.sizes.catalogue
+        self.is_own = exchange.owners.numpy() == self.group.rank
+        self.shares_draws = self.config.is_whole_graph
+        count = len(self.likes.columns)
+        self.epochs_a_pass = math.ceil(count / EPOCH_LIKES)
+        self.mean_weight = float(self.likes.weights.mean(dtype=np.float64))
 
-    def pairwise(self, size: int, random: torch.Generator) -> list[PairwiseBatch]:
-        """An epoch of interactions, each with an item that its user does not have."""
-        graph, batches = self.graph, []
-        uniform = self._uniform(self.sizes.interactions, random)[graph.interaction_rows]
-        nodes, usable = self._corrupt(graph.interaction_edges.long(), graph.catalogue.node_range, uniform)
-        for ours, count in self._shuffled_interactions(size, random):
-            ours = ours[usable[ours]]
-            batches.append(
-                PairwiseBatch(self.route(nodes[ours].T.flatten()), count, graph.interaction_weights[ours])
-            )
-        return batches
+        # In an update. A fixed number of steps would cost the same with fewer likes, so those take them all.
+        self.is_new = self.graph.arrays.get("like_is_new") if self.config.batch_size else None
+        self.n_new = 0 if self.is_new is None else int(self.is_new.sum())
+        wanted = OLD_PER_NEW * self.n_new / max(count - self.n_new, 1)
+        self.old_share = 1.0 if self.is_new is None else min(max(wanted, LEAST_OLD_SHARE), 1.0)
 
-    def softmax(self, size: int, negatives: int, pool: int, random: torch.Generator) -> list[SoftmaxBatch]:
-        """An epoch of interactions. Each step divides a random pool into panels of about `negatives` items.
+        self.pool = np.arange(self.catalogue.size, dtype=np.int32)
+        if self.config.fact_weight or self.config.cold_share:
+            # A new item has had no chance to be chosen, so it is no evidence of what users pass over.
+            self.pool = self.pool[self.graph.traits[self.catalogue.rows, INTERACTIONS] > 0]
 
-        A user meets only one panel. That costs no more than a single panel for everyone, and gives every item
-        of the pool a gradient.
+    def plan(self, epoch: int) -> list[Step]:
+        """The epoch's steps. Every rank has the same number."""
+        config, key = self.config, (epoch,) if self.shares_draws else (epoch, self.group.rank)
+        random, offsets = self._random(*key, "windows"), self.likes.offsets
+        users = np.arange((epoch - 1) % self.epochs_a_pass, self.graph.sizes.users, self.epochs_a_pass)
+        likes = int((offsets[users + 1] - offsets[users]).sum())
+        new_share = self.n_new / len(self.likes.columns)
+        targets = max(likes * (new_share + self.old_share * (1 - new_share)), 1)
+        count = math.ceil(targets / config.batch_size) if config.batch_size else min(config.batches, math.ceil(targets))
+
+        users = users if self.shares_draws else users[self.is_own[users]]
+        lengths = offsets[users + 1] - offsets[users]
+        per_user = -(-lengths // max(1, min(config.history, math.ceil(targets / count))))
+        order = random.permutation(per_user.sum())
+        rows, numbers = (each[order] for each in _expanded(0 * per_user, per_user))
+        # A user's windows are of one length, so that none is left with a short history.
+        bounds = (offsets[users[rows]] + lengths[rows] * (numbers + end) // per_user[rows] for end in (0, 1))
+        windows = Windows(users[rows], *bounds, random.random(len(rows)) < self.old_share)
+        pieces = pieces_of(windows.stops - windows.starts, count)
+        return [Step(windows.where(piece), (*key, step), targets / count) for step, piece in enumerate(pieces)]
+
+    def draw(self, step: Step) -> Batch:
+        config, graph, random = self.config, self.graph, self._random(*step.key, "batch")
+        drawn = random.choice(self.pool, min(max(config.negative_pool, config.negatives), len(self.pool)), False)
+        find = self._pairs if not config.history else self._moments if config.ordered else self._samples
+        likes, rows, heads, users, spans = find(step.windows, step.key[0])
+        if config.loss == "bpr":
+            drawn, usable = self._unseen(users[heads], random.random(len(rows)))
+        is_kept = self.is_own[users[heads]] & (usable if config.loss == "bpr" else True)
+        has_facts = graph.traits[users, HAS_FACTS] > 0
+        if spans:
+            is_hidden = has_facts & (random.random(len(users)) < (config.cold_share or 0))
+            spans = spans._replace(starts=np.where(is_hidden, spans.stops, spans.starts))
+            is_kept &= (has_facts | (spans.stops - spans.starts > (spans.skipped >= 0)))[heads]
+        if config.loss == "bpr":
+            drawn = drawn[is_kept]
+        rows, is_first = rows[is_kept], starts_of_runs(heads[is_kept])
+        kept = heads[is_kept][is_first]
+        users, has_vector = users[kept], has_facts[kept] | (not spans)
+
+        # Only histories need the likes that are no targets.
+        columns = [drawn, likes.columns[rows], likes.columns if spans else rows[:0]]
+        wanted = [*map(self.catalogue.nodes, columns), users[has_vector]]
+        nodes, places = renumber(rows[:0], np.concatenate(wanted), graph.sizes.nodes)
+        drawn, liked, tails, known = np.split(places, np.cumsum([len(each) for each in columns]))
+        user_places = np.full(len(users), -1)
+        user_places[has_vector] = known
+
+        weights = likes.weights[rows] / np.float32(self.mean_weight * step.size)
+        offsets = np.append(is_first.nonzero()[0], len(rows)).astype(np.int32)
+        is_item, seed = self.catalogue.holds(nodes), int(random.integers(2**30))
+        keep = None if spans else _without(users[is_first.cumsum() - 1], nodes[liked])
+        visible = random.random(len(tails)) >= config.edge_dropout
+        return Batch(
+            nodes,
+            None if config.is_whole_graph else self.sampler.around(nodes, config.fanout, seed, keep),
+            self._moved(graph.arrays["log_popularity"][self.catalogue.columns(nodes) * is_item] * is_item),
+            self._moved(user_places) if len(known) or not spans else None,
+            spans and self.sampler.histories(likes._replace(columns=tails), Spans(*(each[kept] for each in spans)), len(nodes), visible),
+            Rows(*map(self._moved, (offsets, liked, weights))),
+            self._moved(drawn) if config.loss == "bpr" else self._panels(nodes, drawn, liked, users, step, random),
+        )
+
+    def _gathered(self, positions: np.ndarray) -> Likes:
+        return Likes(positions[:0], *(column[positions] for column in self.likes[1:]))
+
+    def _is_target(self, positions: np.ndarray, is_whole: np.ndarray) -> np.ndarray:
+        return is_whole if self.is_new is None else is_whole | self.is_new[positions]
+
+    def _pairs(self, windows: Windows, _: object) -> Targets:
+        """For users who have rows. A window is then a single like."""
+        windows = windows.where(windows.starts.argsort())
+        windows = windows.where(self._is_target(windows.starts, windows.is_whole))
+        is_first, likes = starts_of_runs(windows.users), self._gathered(windows.starts)
+        return Targets(likes, np.arange(len(is_first)), is_first.cumsum() - 1, windows.users[is_first], None)
+
+    def _samples(self, windows: Windows, epoch: int | str) -> Targets:
+        """With no order, a window is a random sample of its user's likes, each predicted from the others."""
+        members, positions = _expanded(windows.starts, windows.stops)
+        users, offsets = windows.users[members], self.likes.offsets
+        # All of a user's windows in an epoch share one permutation, so each like is in exactly one.
+        shuffle = (users * 0x9E3779B1 + derive_seed(self.config.seed, epoch, "samples")) * 0x5851F42D >> 20
+        firsts, lengths = offsets[users], offsets[users + 1] - offsets[users]
+        positions = firsts + ((positions - firsts) * PRIMES[shuffle % len(PRIMES)] + (shuffle >> 4) % lengths) % lengths
+        is_target = self._is_target(positions, windows.is_whole[members])
+        is_used = np.bincount(members, is_target)[members] > 0
+        members, rows = members[is_used], np.flatnonzero(is_target[is_used])
+        spans = Spans(members.searchsorted(members[rows]), members.searchsorted(members[rows], "right"), rows)
+        return Targets(self._gathered(positions[is_used]), rows, np.arange(len(rows)), users[is_target], spans)
+
+    def _moments(self, windows: Windows, _: object) -> Targets:
+        """With an order, the likes of each moment are predicted from those of the moments before it."""
+        if self.is_new is not None:
+            members, positions = _expanded(windows.starts, windows.stops)
+            windows = windows.where(np.unique(members[self._is_target(positions, windows.is_whole[members])]))
+        times, firsts, limit = self.likes.times, self.likes.offsets[windows.users], self.config.history
+
+        def moment_start(positions: np.ndarray) -> np.ndarray:
+            return first_at_least(times, firsts, positions, times[positions])
+
+        earliest = np.maximum(moment_start(windows.starts) - limit, firsts)
+        members, positions = _expanded(np.maximum(moment_start(earliest), earliest - MOST_EXTRA_LIKES), windows.stops)
+        likes = self._gathered(positions)
+        is_target = (positions >= windows.starts[members]) & self._is_target(positions, windows.is_whole[members])
+        rows, is_first = np.flatnonzero(is_target), starts_of_runs(members, likes.times)
+        stops, heads = np.unique(np.flatnonzero(is_first)[is_first.cumsum()[rows] - 1], return_inverse=True)
+        spans = Spans(members.searchsorted(members[stops]), stops, np.full(len(stops), -1))
+        return Targets(likes, rows, heads, windows.users[members[stops]], spans)
+
+    def _unseen(self, users: np.ndarray, uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An item for each of these users, and whether there is one. Where events repeat, any item will do."""
+        starts = self.likes.offsets[users]
+        stops = starts if self.config.ordered else self.likes.offsets[users + 1]
+        return _draw_unseen(self.likes.columns, starts, stops, range(self.catalogue.size), uniform)
+
+    @cached_property
+    def _target_shares(self) -> np.ndarray:
+        """Each item's share of the targets that this rank takes."""
+        counts, likes = np.zeros(self.catalogue.size), self.likes
+        for span in batches(len(likes.columns), ROWS_AT_ONCE):
+            columns = likes.columns[span]
+            users = likes.offsets.searchsorted(span.start + np.arange(len(columns)), "right") - 1
+            chances = 1.0 if self.is_new is None else np.where(self.is_new[span], 1, self.old_share)
+            np.add.at(counts, columns, self.is_own[users] * chances)
+        return (counts / max(counts.sum(), 1)).astype(np.float32)
+
+    def _panels(
+        self,
+        nodes: np.ndarray,
+        drawn: np.ndarray,
+        liked: np.ndarray,
+        users: np.ndarray,
+        step: Step,
+        random: np.random.Generator,
+    ) -> Panels:
+        """Divide the negatives into panels. A head meets only one, and yet all of them get a gradient.
+
+        A sampled step has computed its targets' vectors anyway, so those serve as negatives too.
         """
-        graph, batches = self.graph, []
-        pool = min(max(pool, negatives), len(self.negatives))
-        n_panels = max(1, pool // negatives)
-        for ours, count in self._shuffled_interactions(size, random):
-            order = torch.randperm(len(self.negatives), generator=random, device=self.device)
-            drawn = self.negatives[order[: pool - pool % n_panels]]
-            edges = graph.interaction_edges[ours]
-            places, user_of = graph.heads[edges].unique_consecutive(return_inverse=True)
-            users = graph.owned[places]
-            items, columns = graph.exchange.distinct(torch.cat([self.tail_numbers[edges], drawn]))
-            liked = Rows(
-                row_offsets(user_of, len(users)), columns[: len(edges)].int(), graph.interaction_weights[ours]
-            )
-            panels = _panels(users % n_panels, columns[len(edges) :].view(n_panels, -1))
-            batches.append(SoftmaxBatch(places.long(), self.route(items), count, liked, panels))
-        return batches
+        chances, count = np.full(len(drawn), len(drawn) / len(self.pool)), len(drawn)
+        if not self.shares_draws:
+            count = max(count, liked.max(initial=-1) + 1)  # `nodes` begins with the drawn, then the targets.
+            expected = len(liked) * self._target_shares[self.catalogue.columns(nodes[:count])]
+            chances = 1 - (1 - chances[0]) * np.exp(-expected.astype(float))
+        size = min(self.config.negatives, count)
+        items = random.permutation(count)[: count - count % size].reshape(-1, size)
+        # Ranks that share their draws must agree on a user's panel.
+        panels = users % len(items) if self.shares_draws else np.arange(len(users)) * len(items) // max(len(users), 1)
+        return Panels.seating(panels, items, np.log(chances * size / count).astype(np.float32), self.group.device)
 
-    def triples(self, size: int, count: int, random: torch.Generator) -> Iterator[TripleBatch]:
+    def triples(self, epoch: int, count: int) -> Iterator[TripleBatch]:
         """`count` batches of random edges, or of every edge once if the graph has no more than that."""
-        if count * size < self.sizes.edges:
-            drawn = torch.randint(self.sizes.edges, (count * size,), generator=random, device=self.device)
-        else:
-            drawn = torch.randperm(self.sizes.edges, generator=random, device=self.device)
-        # Planning all the batches at once could take more memory than the graph.
-        for block in drawn.split(size * max(1, EDGES_AT_ONCE // size)):
-            yield from list(self._plan_triples(block, size, random))
+        edges, size, random = self.graph.edges, self.config.graph_batch_size, self._random(epoch, "triples")
+        total, sizes = len(edges.tails), self.graph.sizes
+        drawn = random.integers(total, size=count * size) if count * size < total else random.permutation(total)
+        for chosen in (drawn[span].astype(edges.offsets.dtype) for span in batches(len(drawn), size)):
+            heads, relations = edges.offsets.searchsorted(chosen, "right") - 1, edges.relations[chosen]
+            bounds = edges.offsets[heads], edges.offsets[heads + 1]
+            runs = (first_at_least(edges.relations, *bounds, relations + np.int32(end)) for end in (0, 1))
+            others, usable = _draw_unseen(edges.tails, *runs, range(sizes.first_row, sizes.nodes), random.random(len(chosen)))
+            order = np.flatnonzero(usable & self.is_own[heads])
+            order = order[relations[order].argsort(kind="stable")]
+            triples = np.stack([heads, edges.tails[chosen], others], 1)[order]
+            nodes, places = renumber(order[:0], triples.ravel(), sizes.nodes)
+            present, counts = np.unique(relations[order].astype(np.int64), return_counts=True)
+            yield TripleBatch(nodes, self._moved(places).view(-1, 3), len(chosen), self._moved(present), counts.tolist())
 
-    def _plan_triples(self, drawn: Tensor, size: int, random: torch.Generator) -> Iterator[TripleBatch]:
-        positions, edges = self._own_edges(drawn)
-        nodes, usable = self._corrupt(
-            edges, range(self.sizes.nodes), self._uniform(len(drawn), random)[positions]
-        )
-        starts = range(0, len(drawn), size)
-        counts = (positions[usable] // size).bincount(minlength=len(starts)).tolist()
-        for start, ours, triples in zip(
-            starts, edges[usable].split(counts), nodes[usable].split(counts), strict=True
-        ):
-            relations, order = self.graph.relations[ours].long().sort(stable=True)
-            present, group_sizes = relations.unique_consecutive(return_counts=True)
-            route = self.route(triples[order].flatten())
-            yield TripleBatch(route, min(size, len(drawn) - start), present, group_sizes.tolist())
+    def _random(self, *key: int | str) -> np.random.Generator:
+        return np.random.default_rng(derive_seed(self.config.seed, *key))
 
-    def _uniform(self, count: int, random: torch.Generator) -> Tensor:
-        return torch.rand(count, generator=random, dtype=torch.float64, device=self.device)
-
-    def _shuffled_interactions(self, size: int, random: torch.Generator) -> Iterator[tuple[Tensor, int]]:
-        """For each batch: which of this rank's interactions it holds, in order, and its size on all ranks."""
-        total = self.sizes.interactions
-        shuffled = torch.randperm(
-            total, generator=random, dtype=torch.int32 if total < 2**31 else torch.int64, device=self.device
-        )
-        steps, order = (shuffled[self.graph.interaction_rows] // size).sort(stable=True)
-        counts = steps.bincount(minlength=math.ceil(total / size)).tolist()
-        return ((ours, min(size, total - step * size)) for step, ours in enumerate(order.split(counts)))
-
-    def _own_edges(self, drawn: Tensor) -> tuple[Tensor, Tensor]:
-        """Which of these edges of the whole graph this rank holds, and their indices among its edges."""
-        first_edges = self.graph.first_edges
-        if not len(first_edges):
-            return drawn[:0], drawn[:0]
-        heads = (torch.searchsorted(first_edges, drawn, right=True) - 1).clamp_min(0)
-        edges = self.offsets[heads] + drawn - first_edges[heads]
-        positions = ((edges >= self.offsets[heads]) & (edges < self.offsets[heads + 1])).nonzero().squeeze(1)
-        return positions, edges[positions]
-
-    def _corrupt(self, edges: Tensor, allowed: range, uniform: Tensor) -> tuple[Tensor, Tensor]:
-        """For each edge, draw another tail from `allowed` that makes no known triple.
-
-        Returns the node numbers of the head, the tail and the other tail, as [edges, 3], and a mask of the
-        edges for which there is such a tail.
-        """
-        graph, starts = self.graph, self.graph.run_starts
-        run = torch.searchsorted(starts, edges, right=True)
-        others, exists = draw_unseen(self.tail_numbers, starts[run - 1], starts[run], allowed, uniform)
-        return torch.stack(
-            [graph.owned[graph.heads[edges]], self.tail_numbers[edges].long(), others], 1
-        ), exists
+    def _moved(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.group.device)
 
 
-def _panels(panel_of_user: Tensor, items: Tensor) -> Panels:
-    """Seat the users at the panels of `items`, which is [panels, negatives].
+def _expanded(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For every number in these ranges: which range it is in, and the number."""
+    members = span_numbers(starts, stops)
+    return members, np.arange(len(members)) + (stops - np.cumsum(stops - starts))[members]
 
-    The panels are put in order of size, so that those which are computed together need little padding.
-    """
-    panels, users = panel_of_user.sort(stable=True)
-    starts = row_offsets(panels, len(items))
-    sizes, order = starts.diff().sort(stable=True)
-    widths = [SEAT_MULTIPLE * math.ceil(size / SEAT_MULTIPLE) for size in sizes.tolist()]
-    seats = users.new_full((len(items), widths[-1]), -1)
-    seats[panels, torch.arange(len(users), device=users.device) - starts[panels]] = users
-    return Panels(seats[order], items[order], widths)
+
+def _draw_unseen(
+    known: np.ndarray, starts: np.ndarray, stops: np.ndarray, allowed: range, uniform: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    drawn, exists = draw_unseen(*map(torch.from_numpy, (known, starts, stops)), allowed, torch.from_numpy(uniform))
+    return drawn.numpy(), exists.numpy()
+
+
+def _without(users: np.ndarray, items: np.ndarray) -> EdgeFilter:
+    """Leaves out these interactions, in both directions, since a target must not be its own evidence."""
+    targets = pair_keys(users, items)
+
+    def keep(edges: Edges) -> np.ndarray:
+        ends = np.minimum(edges.heads, edges.tails), np.maximum(edges.heads, edges.tails)
+        return (edges.relations > LIKED_BY) | ~np.isin(pair_keys(*ends), targets)
+
+    return keep

@@ -1,14 +1,19 @@
 """KGAT's interaction losses. Each is a weighted sum over the interactions of a batch."""
 
+import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from dglkg.graph.kernels import Rows
+from dglkg.graph.kernels import Rows, TorchKernel
+from dglkg.models.kgat.settings import KGATConfig
 
-LOGITS_AT_ONCE = {"cpu": 2**18, "cuda": 2**27}  # On a CPU, a chunk should fit in the cache.
+LOGITS_AT_ONCE = {"cpu": 2**17, "cuda": 2**27}  # On a CPU, a chunk should fit in the cache.
+# The CPU backend caches a bfloat16 kernel for each shape, so many different shapes would waste memory.
+SEAT_MULTIPLE = 16
 
 
 class Panels(NamedTuple):
@@ -16,26 +21,65 @@ class Panels(NamedTuple):
 
     users: Tensor  # [panels, seats]: places among the batch's users, padded with -1
     items: Tensor  # [panels, negatives]: places among the batch's items
+    log_chances: Tensor  # [panels, negatives]: how likely each item was to be in a given panel
     widths: list[int]  # for each panel, a number of seats after which it has only padding
 
+    @classmethod
+    def seating(
+        cls, panel_of_user: np.ndarray, items: np.ndarray, log_chances: np.ndarray, device: torch.device
+    ) -> "Panels":
+        """The panels are put in order of size, so that those which are computed together need little padding."""
+        users, sizes = panel_of_user.argsort(kind="stable"), np.bincount(panel_of_user, minlength=len(items))
+        order = sizes.argsort(kind="stable")
+        widths = [SEAT_MULTIPLE * math.ceil(size / SEAT_MULTIPLE) for size in sizes[order].tolist()]
+        seats = np.full((len(items), widths[-1]), -1)
+        seats[np.arange(widths[-1]) < sizes[:, None]] = users
+        arrays = seats[order], items[order], log_chances[items[order]]
+        return cls(*(torch.from_numpy(array).to(device) for array in arrays), widths)
 
-def bpr_loss(users: Tensor, liked: Tensor, negatives: Tensor, weights: Tensor) -> Tensor:
-    """Σ w · −ln σ(u·i − u·j), for three tensors of [interactions, width]."""
-    return softplus((users * (negatives - liked)).sum(1)) @ weights
+
+def _with_targets(users: Tensor, items: Tensor, liked: Rows) -> tuple[Tensor, Tensor]:
+    """The user's and the item's vector for each entry of `liked`."""
+    heads = torch.repeat_interleave(liked.offsets.diff(), output_size=len(liked.columns))
+    return users.index_select(0, heads), items.index_select(0, liked.columns)
+
+
+def _squares(liked: Rows, *vectors: Tensor) -> Tensor:
+    return sum(each.square().sum(1) for each in vectors) @ liked.weights
+
+
+def bpr_loss(users: Tensor, items: Tensor, terms: Tensor, liked: Rows, negatives: Tensor, l2: float) -> Tensor:
+    """Σ w · −ln σ(s(u, i) − s(u, j)), with one negative j for each target. See `softmax_loss` for the rest."""
+    (users, targets), others = _with_targets(users, items, liked), items.index_select(0, negatives)
+    gaps = (users * (others - targets)).sum(1) + terms.index_select(0, negatives) - terms.index_select(0, liked.columns)
+    return softplus(gaps) @ liked.weights + l2 / 2 * _squares(liked, users, targets, others)
 
 
 def softmax_loss(
-    users: Tensor, items: Tensor, liked: Rows, panels: Panels, temperature: float, precision: torch.dtype
+    users: Tensor,
+    items: Tensor,
+    terms: Tensor,
+    liked: Rows,
+    panels: Panels,
+    config: KGATConfig,
+    precision: torch.dtype,
 ) -> Tensor:
-    """Σ w · (ln Σ_j exp(u·j / T) − u·i / T) over interactions (u, i), with j over the user's panel.
+    """Σ w · (ln Σ_j exp(s(u, j) / T) / q_j − s(u, i) / T) over targets (u, i), with j over the user's panel.
+
+    Dividing by q_j, the chance that j is in the panel, makes the sum an estimate of that over all items.
 
     Args:
-        users: [users, width], the batch's distinct users.
-        items: [items, width], its distinct items.
-        liked: [users, items], the weight of each interaction.
+        users: [users, width].
+        items: [items, width].
+        terms: [items]. The score s is the inner product plus the item's term.
+        liked: [users, items], the weight of each target.
         precision: The number format of the logits.
     """
-    return _SoftmaxLoss.apply(users, items, liked, panels, temperature, precision)
+    temperature = config.score_per_logit
+    biases = _gather(terms, panels.items) / temperature - panels.log_chances
+    loss = _SoftmaxLoss.apply(users, items, biases, liked, panels, temperature, precision)
+    loss = loss - terms.index_select(0, liked.columns) @ liked.weights / temperature
+    return loss + config.l2 / 2 * _squares(liked, *_with_targets(users, items, liked)) if config.l2 else loss
 
 
 class _SoftmaxLoss(torch.autograd.Function):
@@ -46,51 +90,48 @@ class _SoftmaxLoss(torch.autograd.Function):
         ctx: Any,
         users: Tensor,
         items: Tensor,
+        biases: Tensor,
         liked: Rows,
         panels: Panels,
         temperature: float,
         precision: torch.dtype,
     ) -> Tensor:
-        users, items = users.detach(), items.detach()
+        users, items, device = users.detach() / temperature, items.detach(), users.device
         # The liked items' term is bilinear, so two sparse products give it and both of its gradients.
-        negated = liked._replace(weights=-liked.weights)
-        user_gradient, item_gradient = negated.times(items), negated.transposed(len(items)).times(users)
-        total = user_gradient.flatten() @ users.flatten() / temperature
+        heads = torch.repeat_interleave(liked.offsets.diff(), output_size=len(liked.columns))
+        edges, negated = TorchKernel(liked.columns, heads.int(), len(items), len(users)), -liked.weights
+        user_gradient, item_gradient = liked._replace(weights=negated).times(items), edges.to_tails(negated, users)
+        total = user_gradient.flatten() @ users.flatten()
 
-        # The other term is the same for all of a user's interactions, so it is computed once for each user.
-        user_weights = liked.times(items.new_ones(len(items), 1))
+        # The other term is the same for all of a user's targets, so it is computed once for each user.
+        user_weights = users.new_zeros(len(users), 1).index_add_(0, heads, liked.weights[:, None])
         (n_panels, n_seats), n_negatives = panels.users.shape, panels.items.shape[1]
-        seats_at_once = max(1, LOGITS_AT_ONCE[users.device.type] // n_negatives)
-        panels_at_once = max(1, seats_at_once // max(n_seats, 1))
+        seats_at_once = max(1, LOGITS_AT_ONCE[device.type] // n_negatives)
+        panels_at_once, bias_gradient = max(1, seats_at_once // max(n_seats, 1)), torch.zeros_like(biases)
         for first in range(0, n_panels if n_seats else 0, panels_at_once):
             group = slice(first, first + panels_at_once)
             seats, places = panels.users[group, : max(panels.widths[group])], panels.items[group]
-            negatives = _gather(items, places).to(precision)  # [panels, negatives, width]
+            negatives, by_item = _gather(items, places).to(precision), 0  # [panels, negatives, width]
             for chunk in seats.split(seats_at_once, 1):
                 rows = chunk.clamp_min(0)
                 some = _gather(users, rows)  # [panels, seats, width]
                 weights = _gather(user_weights, rows) * (chunk >= 0)[..., None]
-                logits = (some / temperature).to(precision) @ negatives.mT  # [panels, seats, negatives]
-                shares = logits.softmax(2)
+                logits = torch.baddbmm(biases[group, None].to(precision), some.to(precision), negatives.mT)
+                shares = logits.softmax(2)  # [panels, seats, negatives]
                 # At the largest logit, ln Σ exp = logit − ln share. This saves a second pass of exp.
                 log_sums = logits.amax(2).to(some) - shares.amax(2).to(some).log()
                 total += log_sums.flatten() @ weights.flatten()
                 by_user = (shares @ negatives).to(some).mul_(weights)
-                by_item = (shares.mT @ some.mul_(weights).to(precision)).to(some)
                 user_gradient.index_add_(0, rows.flatten(), by_user.flatten(0, 1))
-                item_gradient.index_add_(0, places.flatten(), by_item.flatten(0, 1))
-        ctx.gradients, ctx.temperature = (user_gradient, item_gradient), temperature
+                by_item = by_item + (shares.mT @ some.mul_(weights).to(precision)).to(some)
+                bias_gradient[group] += (weights.mT.to(precision) @ shares).squeeze(1)
+            item_gradient.index_add_(0, places.flatten(), by_item.flatten(0, 1))
+        ctx.gradients = user_gradient.div_(temperature), item_gradient, bias_gradient
         return total
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return (
-            *(gradient * (upstream / ctx.temperature) for gradient in ctx.gradients),
-            None,
-            None,
-            None,
-            None,
-        )
+        return *(gradient * upstream for gradient in ctx.gradients), None, None, None, None
 
 
 def _gather(table: Tensor, places: Tensor) -> Tensor:

@@ -1,16 +1,64 @@
-"""KGAT's settings."""
+"""KGAT's settings, and the names of its aggregators, to which users can add their own."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field
 
 from dglkg.config import Count, Decay, Range, Rate, Share, TrainConfig, Weight, Width
 from dglkg.data.dataset import Dataset
-from dglkg.models.kgat.aggregators import BUILT_IN, check_aggregator
+from dglkg.data.timeline import TRAIN, starts_of_runs
+from dglkg.errors import DglkgError
+from dglkg.registry import load_plugins
+
+if TYPE_CHECKING:
+    from torch import nn
 
 LARGE_GRAPH = 50_000  # From this many nodes, bfloat16 is worth its cost, and checkpoints are less frequent.
+MOST_SVD_TRIPLES = 2**24  # An SVD holds the graph in memory, so a larger one starts at random.
+BUILT_IN = ("bi-interaction", "gcn", "graphsage")
+registered: dict[str, Callable[[int, int], "nn.Module"]] = {}
+
+
+def register_aggregator(name: str, layer: Callable[[int, int], "nn.Module"]) -> None:
+    """Add an aggregator, which `KGATConfig(aggregator=name)` then selects.
+
+    A run stores only the name, so register it again before loading the run, or do so in a plugin.
+
+    Args:
+        name: Its name in the settings.
+        layer: A subclass of `torch.nn.Module`, made as `layer(inputs, outputs)`. Its `forward(own, around)`
+            takes the nodes' vectors and the weighted sums of their neighbours' vectors, both
+            [nodes, inputs], and returns [nodes, outputs]. It must treat each row separately.
+    """
+    if name in BUILT_IN:
+        raise DglkgError(f"KGAT has an aggregator named {name!r} already; choose another name")
+    registered[name] = layer
+
+
+def check_aggregator(name: str) -> str:
+    if name not in BUILT_IN:
+        load_plugins()
+        if name not in registered:
+            known = ", ".join([*BUILT_IN, *registered])
+            raise DglkgError(f"there is no aggregator {name!r}; choose among {known}, or register it first")
+    return name
+
+
+# The recipe that gives each user a row, and propagates over every edge in each step.
+WHOLE_GRAPH = {
+    "history": 0,
+    "fanout": 0,
+    "layers": (32,),
+    "graph_loss": True,
+    "negative_pool": 32_768,
+    "dropout": 0.1,
+    "edge_dropout": 0.5,
+    "epochs": 100,
+    "lr_decay": 0.95,
+}
 
 
 class KGATConfig(TrainConfig):
@@ -19,7 +67,7 @@ class KGATConfig(TrainConfig):
     model = "kgat"
     flags = (*TrainConfig.flags, "kernel", "dropout", "edge_dropout", "warm_start")
     resumable_settings = TrainConfig.resumable_settings | {"kernel"}
-    values_in_older_runs = {"fact_weight": 0.0, "popularity": False}
+    values_in_older_runs = {"fact_weight": 0.0, "popularity": False, "history": 0, "fanout": 0}
     update_settings = {"warm_start": False}
     search_space = {
         "lr": Range(0.005, 0.08, log=True),
@@ -28,7 +76,7 @@ class KGATConfig(TrainConfig):
         "cold_share": Range(0.0, 0.7),
         "edge_dropout": Range(0.0, 0.8),
     }
-    paper = {
+    paper = WHOLE_GRAPH | {
         "epochs": 1_000,
         "patience": 50,
         "lr_decay": 1.0,
@@ -51,23 +99,31 @@ class KGATConfig(TrainConfig):
         "cold_share": 0.0,
     }
 
+    recipe: Literal["tuned", "whole-graph", "paper"] = "tuned"  # type: ignore[assignment]
+    """The set of defaults: tuned, whole-graph, or paper for the model as it was published."""
+    history: Annotated[int, Field(ge=0, le=4_096)] = 50
+    """How many likes a user is computed from in training. With 0, each user has a row instead."""
+    ordered: bool | None = None
+    """Predict each like from those before it. By default, if the data is split in time."""
+    fanout: Annotated[int, Field(ge=0)] = 16
+    """The most facts or neighbours that a step draws for a node. 0 is no limit."""
     dim: Width = 128
     """The size of a node's embedding."""
     relation_dim: Width = 64
     """The size of a relation's embedding."""
-    layers: tuple[Width, ...] = (32,)
-    """The output size of each propagation layer."""
+    layers: tuple[Width, ...] = ()
+    """The output size of each later layer."""
     aggregator: Annotated[str, AfterValidator(check_aggregator)] = "bi-interaction"
     """How a layer joins a node with its neighbours: bi-interaction, gcn, graphsage, or your own."""
     attention: bool = True
-    """Weigh neighbours by attention, not equally."""
+    """Weigh likes, facts and neighbours by attention, not equally."""
     fact_weight: Weight = 1.0
     """How much a user's or item's facts add to its layer 0. With 0 they reach it only through the layers."""
     popularity: bool = True
     """Add a learned multiple of the item's log popularity to the score."""
     new_item_popularity: Weight | None = None
     """How far to trust the popularity that a new item's facts predict. By default, more on dense data."""
-    graph_loss: bool = True
+    graph_loss: bool = False
     """Train TransR on the triples."""
     cosine: bool = True
     """Scale layer 0, and the whole vector, to unit length."""
@@ -87,14 +143,14 @@ class KGATConfig(TrainConfig):
     """The interaction loss: softmax or bpr."""
     negatives: Count = 256
     """About how many items each user's softmax runs over. By default it rises with the data's density."""
-    negative_pool: Count = 32_768
-    """How many items are drawn as negatives in a step, for all users together."""
+    negative_pool: Count = 512
+    """How many items a step draws at random as negatives, for all users together."""
     temperature: Rate | None = None
     """The softmax's temperature. By default it follows from the data's density and size."""
     batches: Count = 8
-    """Interaction steps in an epoch."""
+    """Interaction steps in an epoch, where there is no `batch_size`."""
     batch_size: Count | None = None
-    """Interactions in a step. If given, it replaces `batches`."""
+    """Interactions in a step. It counts those of all ranks. By default it follows from their number."""
     lr: Rate | None = None
     """The embeddings' learning rate. By default it follows from the data's density."""
     layer_lr: Rate = 1e-3
@@ -112,16 +168,41 @@ class KGATConfig(TrainConfig):
     """L2 on a batch's vectors in the graph loss."""
 
     dropout: Share = 0.1
-    """The dropout rate on the layers' outputs."""
-    edge_dropout: Share = 0.5
+    """The dropout rate on the items of a history, and on the later layers' outputs."""
+    edge_dropout: Share = 0.0
     """The share of edges that each step leaves out."""
     cold_share: Share | None = None
     """The share of users and items whose history each step hides, so that their facts learn to stand in."""
 
+    epochs: Count = 30
+    """The most epochs. Training stops sooner when validation stops improving."""
     patience: Count = 3
     """Stop after this many epochs without a better validation score. By default it rises with the density."""
-    lr_decay: Decay = 0.95
+    lr_decay: Decay = 0.85
     """The factor on every learning rate after each epoch."""
+
+    @property
+    def width(self) -> int:
+        """Of a node's vector, which has all its layers side by side."""
+        return self.dim + sum(self.layers)
+
+    @property
+    def is_whole_graph(self) -> bool:
+        """Whether every step has the same blocks, which hold the whole graph."""
+        return not (self.history or self.fanout)
+
+    @property
+    def follows_order(self) -> bool:
+        return bool(self.history and self.ordered and self.attention)
+
+    @property
+    def has_transr(self) -> bool:
+        return self.graph_loss or not self.history
+
+    @property
+    def reads_edges(self) -> bool:
+        """Whether anything reads more of the graph than the facts of layer 0."""
+        return self.has_transr or bool(self.layers)
 
     @property
     def score_per_logit(self) -> float:
@@ -131,7 +212,8 @@ class KGATConfig(TrainConfig):
     @classmethod
     def recipe_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         # Whoever asks for a number of batches does not want the recipe's batch size.
-        return super().recipe_defaults(given) | ({"batch_size": None} if "batches" in given else {})
+        defaults = WHOLE_GRAPH if given.get("recipe") == "whole-graph" else super().recipe_defaults(given)
+        return defaults | ({"batch_size": None} if "batches" in given else {})
 
     @classmethod
     def from_stored(cls, settings: dict[str, Any]) -> Self:
@@ -141,22 +223,44 @@ class KGATConfig(TrainConfig):
 
     def fitted_to(self, data: Dataset) -> Self:
         """Dense data takes a softer softmax over more negatives, in smaller steps, and for longer."""
-        density = len(data.train) / data.n_users / len(np.unique(data.train[:, 1]))
+        is_liked = np.zeros(data.n_nodes, bool)
+        is_liked[data.train[:, 1]] = True
+        density = len(data.train) / data.n_users / is_liked.sum()
 
         def by_density(sparse: float, dense: float) -> float:
             return float(np.interp(math.log10(density), [-3, -1.5], [sparse, dense]))
 
         # With many interactions, sparse data can support a sharper softmax without overfitting.
         large = float(np.interp(math.log10(len(data.train)), [5.3, 5.7], [0, 1]))
-        fitted = self.with_defaults(
-            temperature=round(by_density(0.15 - 0.04 * large, 0.27), 3),
-            lr=round(by_density(0.03, 0.02), 4),
-            new_item_popularity=round(by_density(0.0, 1.0), 2),
-            cold_share=0.3 if self.fact_weight else 0.0,
+        fitted = {
+            "ordered": False,
+            "temperature": round(by_density(0.15 - 0.04 * large, 0.27), 3),
+            "lr": round(by_density(0.03, 0.02), 4),
+            "negatives": round(2 ** by_density(8 + large, 10)),
+            "patience": round(by_density(3, 8)),
+            "new_item_popularity": round(by_density(0.0, 1.0), 2),
+            "cold_share": 0.3 if self.fact_weight else 0.0,
+            "start": "svd" if len(data.train) + len(data.triples) <= MOST_SVD_TRIPLES else "xavier",
             # A large graph's checkpoint takes a quarter as long as its epoch.
-            checkpoint_seconds=60.0 if data.n_nodes >= LARGE_GRAPH else None,
-        )
-        counts = {"negatives": round(2 ** by_density(8 + large, 10)), "patience": round(by_density(3, 8))}
-        return fitted.model_copy(
-            update={name: count for name, count in counts.items() if not self.is_chosen(name)}
-        )
+            "checkpoint_seconds": 60.0 if data.n_nodes >= LARGE_GRAPH else None,
+        }
+        if not self.is_whole_graph and "batches" not in self.given:
+            fitted["batch_size"] = int(2 ** np.clip(round(math.log2(len(data.train) / 128)), 6, 14))
+        if self.history:
+            ordered = _has_order(data) if self.ordered is None else self.ordered
+            if ordered and data.times() is None:
+                raise DglkgError("ordered = true needs the events' times; prepare a log that has them")
+            fitted |= {"ordered": ordered, "lr": 0.1, "negatives": 512, "cold_share": 0.2 if self.fact_weight else 0.0}
+        unset = (name for name in fitted if getattr(self, name) is None or not self.is_chosen(name))
+        return self.model_copy(update={name: fitted[name] for name in unset})
+
+
+def _has_order(data: Dataset) -> bool:
+    """Whether the split respects time, and enough training likes follow an earlier one of their user."""
+    if not data.is_split_in_time:
+        return False
+    events = next(data.timeline_pieces())
+    events = events.where(events.stands & (events["split"] == TRAIN))
+    is_first = starts_of_runs(events["user"])
+    first_times = events["time"][is_first][is_first.cumsum() - 1]
+    return 2 * int((events["time"] > first_times).sum()) > int((~is_first).sum())

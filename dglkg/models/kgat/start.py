@@ -1,20 +1,33 @@
-"""KGAT's starting weights. Each rank computes its own rows, and the number of ranks does not change them."""
+"""What one process does before the ranks train: it writes the graph, the owners and the starting weights."""
 
 import math
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
 import torch
+from safetensors.numpy import load
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from dglkg.data.dataset import Dataset
-from dglkg.graph.devices import choose_kernel
-from dglkg.graph.kernels import WeightedSum
+from dglkg.errors import DglkgError, option
+from dglkg.graph.kernels import Rows
 from dglkg.graph.randomness import generator
-from dglkg.models.kgat.local_graph import LocalGraph
+from dglkg.models.kgat.graph import INTERACTIONS, Graph, Sizes, first_row_for
+from dglkg.models.kgat.inference import validation_sample
 from dglkg.models.kgat.network import KGAT
-from dglkg.models.kgat.propagation import Propagation
 from dglkg.models.kgat.settings import KGATConfig
+from dglkg.partitioning import OWNERS, assign_owners
+from dglkg.runs.shards import TABLE, first_stored_row
+from dglkg.storage import Manifest, atomic_folder, remove
+from dglkg.storage.arrays import joined
+from dglkg.training.carrying import new_likes
+from dglkg.training.staging import Staging
+from dglkg.training.starting_weights import write_start
 
+GRAPH = "graph"  # in the run's work folder
 NODES_AT_ONCE = 2**15
 SVD_ROUNDS = 8
 SVD_FACT_WEIGHT = 0.5  # of a fact, where an interaction has 1
@@ -22,88 +35,117 @@ LENGTH = 0.8  # of a starting embedding
 NOISE = 0.01  # in each of its coordinates
 
 
+def prepare(staging: Staging) -> dict[str, Any]:
+    """Write the arrays that the ranks map, and return the graph's sizes."""
+    config, data = staging.config, staging.data
+    arrays = {"owners": _owners(staging)}
+    if len(data.valid):
+        arrays |= {f"valid_{name}": each for name, each in validation_sample(data, config).items()}
+    first_row = first_stored_row(staging.checkpoint) if staging.checkpoint else first_row_for(data, config)
+    remove(staging.work / GRAPH)
+    with atomic_folder(staging.work / GRAPH) as folder:
+        graph = Graph.of(data, config, first_row, folder)
+        for name, array in arrays.items():
+            np.save(folder / name, array)
+        if staging.previous:
+            joined(new_likes(staging.previous, data, graph.likes), folder / "like_is_new.npy")
+    if not staging.checkpoint and staging.previous:
+        write_start(staging.work, lambda: _weights_for_update(config, graph.sizes), first_row)
+    elif not staging.checkpoint and config.start == "svd":
+        write_start(staging.work, lambda: _weights_from_svd(config, data, graph), first_row)
+    return {"sizes": list(graph.sizes)}
+
+
+def _owners(staging: Staging) -> np.ndarray:
+    """Each node's rank: from the PARTS that the user gave, unless those are of the data before a refit."""
+    data, ranks = staging.data, staging.ranks
+    if ranks == 1:
+        return np.zeros(data.n_nodes, np.int16)
+    manifest = staging.parts and Manifest.read(staging.parts, "parts")
+    if not manifest or manifest.fingerprint != data.fingerprint:
+        return assign_owners(data, ranks, staging.work)
+    if (count := manifest.details["parts"]) != ranks:
+        raise DglkgError(
+            f"{staging.parts} has {count} parts and this job has {ranks} ranks; start {count} "
+            f"ranks, or partition again with {option('parts', ranks)}"
+        )
+    return _checked_owners(manifest.file(OWNERS), data.n_nodes, ranks)
+
+
+def _checked_owners(path: Path, n_nodes: int, ranks: int) -> np.ndarray:
+    owners = load(path.read_bytes())["owners"]
+    if owners.shape != (n_nodes,) or not 0 <= owners.min() <= owners.max() < ranks:
+        raise DglkgError(f"{path} is damaged; partition the data again")
+    return owners
+
+
 @torch.no_grad()
-def set_starting_weights(propagation: Propagation) -> None:
-    """Fill in the table and TransR's weights. The layers and scalars start when the network is made."""
-    model, graph, config = propagation.model, propagation.graph, propagation.config
-    _start_transr(model)
-    uniform = _uniform_rows(model, graph)
-    if config.start == "xavier":
-        model.entities.copy_(_xavier(uniform, graph.sizes.nodes, config.dim))
-        return
-    noise = uniform.sub_(0.5).mul_(math.sqrt(12))  # Its variance is 1.
-    model.entities.copy_(normalize(svd_embeddings(propagation, noise)).mul_(LENGTH).add_(noise, alpha=NOISE))
+def set_random_weights(model: KGAT, owned: Tensor | None) -> None:
+    """Fill in the weights that do not start when the network is made, with the rows of any `owned` nodes.
+
+    The number of ranks does not change them. A file of starting weights then replaces some.
+    """
+    config, random = model.config, generator(model.config.seed, "start")
+    if config.has_transr:
+        for weight in (model.relations, model.projections):
+            weight.copy_(_xavier(torch.rand(weight.shape, generator=random), *weight.shape[-2:]))
+        if config.start == "svd":
+            # Attention grows with the square of the projections. At full size it would start sharp and random.
+            model.projections.mul_(0.25)
+    if model.sizes.features:  # An orthogonal map keeps the angles between the items' own vectors, roughly.
+        rotation = torch.nn.init.orthogonal_(torch.empty(model.from_features.shape), generator=random)
+        model.from_features.copy_(rotation * LENGTH * math.sqrt(max(1, len(rotation) / config.dim)))
+    for start in range(0, model.sizes.nodes if owned is not None else 0, NODES_AT_ONCE):
+        assert owned is not None
+        first, end = torch.searchsorted(owned, torch.tensor([start, start + NODES_AT_ONCE])).tolist()
+        if first < end:
+            piece = torch.rand(NODES_AT_ONCE, config.dim, generator=generator(config.seed, "start", start))
+            model.entities[first:end].copy_(_xavier(piece[owned[first:end] - start], model.sizes.nodes, config.dim))
 
 
-def weights_for_update(config: KGATConfig, data: Dataset) -> dict[str, Tensor]:
+def _weights_for_update(config: KGATConfig, sizes: Sizes) -> dict[str, Tensor]:
     """The whole network's weights. An update keeps only the rows of new nodes and new relations."""
-    model = KGAT(config.model_copy(update={"layers": ()}), data.n_nodes, 2 * len(data.relations))
-    _start_transr(model)
+    model = KGAT(config, sizes, sizes.nodes - sizes.first_row)
+    set_random_weights(model, None)
     model.entities.normal_(std=NOISE, generator=generator(config.seed, "update"))
     return model.state_dict()
 
 
-def _start_transr(model: KGAT) -> None:
-    random = generator(model.config.seed, "start")
-    for weight in (model.relations, model.projections):
-        weight.copy_(_xavier(torch.rand(weight.shape, generator=random), *weight.shape[-2:]))
-    if model.config.start == "svd":
-        # Attention grows with the square of the projections. At full size it would start sharp and random.
-        model.projections.mul_(0.25)
+def _weights_from_svd(config: KGATConfig, data: Dataset, graph: Graph) -> dict[str, Tensor]:
+    noise = torch.randn(data.n_nodes, config.dim, generator=generator(config.seed, "start"))
+    rows = normalize(svd_embeddings(data, graph, noise[data.catalogue.rows]))
+    return {TABLE: rows.mul_(LENGTH).add_(noise, alpha=NOISE)[graph.sizes.first_row :]}
 
 
-def svd_embeddings(propagation: Propagation, noise: Tensor) -> Tensor:
-    """The owned nodes' rows of a truncated SVD, up to a rotation. `noise` is [owned, dim].
+def svd_embeddings(data: Dataset, graph: Graph, noise: Tensor) -> Tensor:
+    """Every node's row of a truncated SVD, up to a rotation, by subspace iteration from [items, dim] noise.
 
     The matrix has a column for each item with a history. It has a row for each user and each shared entity,
-    and is normalised by the square roots of the degrees. A library's SVD needs that whole matrix in one
-    process, so this is subspace iteration, which needs only the sums that the ranks compute anyway.
+    and is normalised by the square roots of the degrees.
     """
-    graph, facts = propagation.graph, propagation.facts
-    is_column = graph.catalogue.holds(graph.numbers) & graph.has_history[graph.numbers]
-    is_shared = graph.totals(facts.tails)[graph.numbers] > 0 if facts else torch.zeros_like(is_column)
-
-    def product(columns: Tensor, rows: Tensor) -> tuple[WeightedSum, Tensor]:
-        """The sum along the matrix's entries, and each head's degree to the power −½, as [owned, 1]."""
-        edges = (is_column[columns] & (~graph.is_fact | is_shared[rows])).nonzero().squeeze(1)
-        weights, heads = torch.where(graph.is_fact[edges], SVD_FACT_WEIGHT, 1.0), graph.heads[edges]
-        degrees = weights.new_zeros(graph.n_owned).index_add_(0, heads, weights)
-        kernel = choose_kernel(propagation.config.kernel, graph.device)
-        neighbourhood = graph.neighbourhood(graph.tails[edges], heads, graph.n_owned, kernel)
-        return neighbourhood.weighted(weights), degrees.clamp_min(1).rsqrt()[:, None]
-
-    to_rows, row_scale = product(columns=graph.tails, rows=graph.heads)
-    to_columns, column_scale = product(columns=graph.heads, rows=graph.tails)
-    items, columns = slice(graph.n_users, graph.n_scored), noise.clone()
+    catalogue, has_history = data.catalogue, graph.traits[data.catalogue.rows, INTERACTIONS] > 0
+    liked = np.ones(len(data.train), np.float32), (catalogue.columns(data.train[:, 1]), data.train[:, 0])
+    facts = graph.fact_matrix() * np.float32(SVD_FACT_WEIGHT * has_history[:, None])
+    matrix = sp.csr_array(sp.csr_array(liked, facts.shape) + facts)  # [items, nodes]
+    item_scale, node_scale = (torch.from_numpy(matrix.sum(axis)).clamp_min(1).rsqrt()[:, None] for axis in (1, 0))
+    to_items, to_nodes = (
+        Rows(*map(torch.from_numpy, (side.indptr, side.indices, side.data))).times
+        for side in (matrix, matrix.T.tocsr())
+    )
+    items = noise.clone()
     for _ in range(SVD_ROUNDS):
-        rows = to_rows(columns.mul_(column_scale), None).mul_(row_scale.square())
-        columns = to_columns(rows, None).mul_(column_scale)
-        columns[items] = _orthonormal(columns[items], graph)
-    rows = to_rows(columns.mul_(column_scale), None).mul_(row_scale)
-    rows[items] = to_columns(rows * row_scale, None)[items]
+        items = _orthonormal(to_items(to_nodes(items * item_scale).mul_(node_scale.square())).mul_(item_scale))
+    rows = to_nodes(items * item_scale).mul_(node_scale)
+    rows[catalogue.rows] = to_items(rows * node_scale)
     return rows
 
 
-def _orthonormal(basis: Tensor, graph: LocalGraph) -> Tensor:
-    """Make the columns of all ranks' rows together orthonormal, as B (BᵀB)^−½.
-
-    Unlike eigenvectors, this changes little when its input does, so rounding cannot make ranks disagree.
-    """
-    values, vectors = torch.linalg.eigh(graph.group.sum(basis.double().T @ basis.double()))
+def _orthonormal(basis: Tensor) -> Tensor:
+    """Make the columns orthonormal, as B (BᵀB)^−½."""
+    values, vectors = torch.linalg.eigh(basis.double().T @ basis.double())
     # A small graph has fewer directions than the basis has columns. The floor keeps the others near 0.
     scales = (values.clamp_min(0) + 1e-4 * values[-1]).rsqrt()
     return basis @ ((vectors * scales) @ vectors.T).float()
-
-
-def _uniform_rows(model: KGAT, graph: LocalGraph) -> Tensor:
-    """The owned nodes' rows of a random table in [0, 1), which is drawn a piece at a time."""
-    owned, rows = graph.owned.cpu(), torch.empty_like(model.entities)
-    for start in range(0, graph.sizes.nodes, NODES_AT_ONCE):
-        count = min(NODES_AT_ONCE, graph.sizes.nodes - start)
-        piece = torch.rand(count, model.config.dim, generator=generator(model.config.seed, "start", start))
-        first, end = torch.searchsorted(owned, torch.tensor([start, start + count])).tolist()
-        rows[first:end].copy_(piece[owned[first:end] - start])
-    return rows
 
 
 def _xavier(uniform: Tensor, fan_in: int, fan_out: int) -> Tensor:

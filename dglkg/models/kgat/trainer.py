@@ -1,167 +1,166 @@
 """KGAT's training steps: those of the interaction loss, then those of the graph loss."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import torch
-from safetensors.numpy import load
-from torch import Tensor
+from torch import Tensor, nn
 
-from dglkg.distributed.exchange import Route
-from dglkg.graph.devices import choose_precision
-from dglkg.graph.edges import Edges
-from dglkg.graph.part import Sizes
-from dglkg.graph.randomness import generator
-from dglkg.models.kgat.batches import Batches, PairwiseBatch, SoftmaxBatch
-from dglkg.models.kgat.local_graph import LocalGraph
-from dglkg.models.kgat.losses import bpr_loss, softmax_loss
-from dglkg.models.kgat.network import KGAT
-from dglkg.models.kgat.preparing import VALIDATION
-from dglkg.models.kgat.propagation import Propagation
+from dglkg.distributed.exchange import Exchange
+from dglkg.distributed.group import Group
+from dglkg.graph.devices import choose_precision, fits_on
+from dglkg.graph.randomness import derive_seed, generator
+from dglkg.models.kgat.batches import Batch, Batches, Step
+from dglkg.models.kgat.graph import Graph, Sizes
+from dglkg.models.kgat.inference import node_vectors, validate
+from dglkg.models.kgat.losses import Panels, bpr_loss, softmax_loss
+from dglkg.models.kgat.network import KGAT, Noise
+from dglkg.models.kgat.sampling import Sampler
 from dglkg.models.kgat.settings import LARGE_GRAPH, KGATConfig
-from dglkg.models.kgat.start import set_starting_weights
-from dglkg.models.kgat.validation import Validation
-from dglkg.resources import tuned_allocator
-from dglkg.runs.shards import TABLE
-from dglkg.training.adam import Adam
+from dglkg.models.kgat.start import GRAPH, set_random_weights
+from dglkg.registry import Weights
+from dglkg.resources import map_ahead, tuned_allocator
+from dglkg.runs.shards import TABLE, VECTORS, load_into
+from dglkg.storage.arrays import LARGE_BYTES
+from dglkg.training.adam import Adam, RowAdagrad
 from dglkg.training.job import Job
 from dglkg.training.loop import run_epochs
 from dglkg.training.starting_weights import START
 from dglkg.training.trainer import Phase
 
-HUGE_GRAPH = 250_000  # From this many nodes, memory matters more than speed.
+HUGE_GRAPH = 250_000  # From this many nodes, memory matters more than speed in steps on the whole graph.
+STEPS_AHEAD = 2  # that the host draws while a GPU computes
 WARM_BATCHES, WARM_LR, WARM_L2 = 16, 0.01, 1e-3
 
 
 def fit(job: Job) -> None:
-    """Train KGAT on this rank's part of the graph."""
-    sizes = Sizes(*job.plan["sizes"])
-    with tuned_allocator(save_memory=sizes.nodes >= HUGE_GRAPH):
-        run_epochs(_make_trainer(job, sizes), job)
+    """Train KGAT. A rank owns some nodes' rows, and learns from its own users."""
+    config, graph = job.config, Graph.open(job.work / GRAPH, Sizes(*job.plan["sizes"]))
+    sizes = graph.sizes
 
+    def with_vectors(weights: Weights) -> Weights:
+        """A large run stores its vectors, so that a server maps them and computes nothing."""
+        model = load_into(KGAT(config, sizes, sizes.nodes - sizes.first_row), weights, job.group.device, TABLE)
+        alone = Exchange(Group(job.group.device), torch.zeros(sizes.nodes, dtype=torch.int16), sizes.first_row)
+        return weights | {VECTORS: node_vectors(model, Sampler(graph, config, job.group.device), alone)}
 
-def _make_trainer(job: Job, sizes: Sizes) -> "KGATTrainer":
-    if parts := job.plan["parts"]:
-        graph = LocalGraph.load(job.run.folder, sizes, parts, job.group)
-    else:
-        graph = LocalGraph.whole(job.data, Edges.of(job.data), job.group)
-    trainer = KGATTrainer(job.config, graph)
-    if (job.work / VALIDATION).exists():
-        sample = load((job.work / VALIDATION).read_bytes())
-        trainer.validation = Validation(sample["pairs"], sample["seen"], sample["items"], trainer.propagation)
-    if job.run.progress.last is None and not (job.work / START).exists():  # Only an update has that file.
-        set_starting_weights(trainer.propagation)
-    return trainer
+    is_large = 4 * config.dim * (sizes.nodes - sizes.first_row) > LARGE_BYTES
+    with tuned_allocator(save_memory=config.is_whole_graph and sizes.nodes >= HUGE_GRAPH):
+        trainer = KGATTrainer(config, graph, job.group)
+        needs_rows = job.run.progress.last is None and not (job.work / START).exists()
+        set_random_weights(trainer.model, trainer.owned if needs_rows else None)
+        run_epochs(trainer, job, with_vectors if is_large else None)
 
 
 class KGATTrainer:
     goal = "ndcg@20"
 
-    def __init__(self, config: KGATConfig, graph: LocalGraph) -> None:
-        self.config, self.graph, self.owned = config, graph, graph.owned
-        self.sizes, self.group = sizes, group = graph.sizes, graph.group
-        self.model = model = KGAT(config, graph.n_owned, sizes.relations).to(group.device)
+    def __init__(self, config: KGATConfig, graph: Graph, group: Group) -> None:
+        self.config, self.graph, self.group, sizes = config, graph, group, graph.sizes
+        self.exchange = Exchange(group, torch.from_numpy(graph.arrays["owners"]), sizes.first_row)
+        self.owned, self.sampler = self.exchange.owned, Sampler(graph, config, group.device)
+        self.batches = Batches(self.sampler, self.exchange)
+        self.whole = self.sampler.whole(self.exchange) if config.is_whole_graph else None
+
+        self.model = model = KGAT(config, sizes, 0).to(group.device)
+        # A sampled step moves only its own rows to the device, so a large table can stay on the host.
+        table_bytes = 4 * config.dim * len(self.owned) * (1 if config.history else 5)  # with Adam's state
+        on_device = config.is_whole_graph or all(group.agree(lambda: fits_on(group.device, table_bytes)))
+        home = group.device if on_device else torch.device("cpu")
+        model.entities = nn.Parameter(torch.empty(len(self.owned), config.dim, device=home))
+        if config.history:
+            model.adagrad.entities = torch.zeros(len(self.owned), device=home)
         precision = choose_precision(config.precision, group.device, sizes.nodes >= LARGE_GRAPH)
         if all(group.agree(lambda: precision == torch.bfloat16)):  # Rows travel between ranks in this type.
             model.precision = precision
-        self.propagation = Propagation(model, graph)
-        self.validation: Validation | None = None
-
-        items = graph.catalogue.nodes(torch.arange(sizes.items, device=group.device))
-        if config.fact_weight or config.cold_share:
-            # A new item has had no chance to be chosen, so it is no evidence of what users pass over.
-            items = items[graph.has_history[items]]
-        self.batches = Batches(graph, items)
 
         weights: dict[str, Tensor] = dict(model.named_parameters())
-        transr = {name: weights.pop(name) for name in ("relations", "projections")}
-        self.adam = Adam(weights, config.lr or 0.0, config.layer_lr, group)
-        self.graph_adam = Adam({TABLE: model.entities, **transr}, config.graph_lr, config.graph_lr, group)
+        transr = {name: weights.pop(name) for name in ("relations", "projections") if name in weights}
+        self.optimiser = self._optimiser(weights, config.lr or 0.0, config.layer_lr)
+        self.graph_optimiser = self._optimiser({TABLE: model.entities, **transr}, config.graph_lr, config.graph_lr)
+
+    def _optimiser(self, weights: dict[str, Tensor], table_lr: float, shared_lr: float) -> Adam:
+        if self.config.history:
+            return RowAdagrad(weights, self.model.get_buffer(f"adagrad.{TABLE}"), table_lr, shared_lr, self.group)
+        return Adam(weights, table_lr, shared_lr, self.group)
 
     def optimiser_state(self) -> dict[str, Tensor]:
-        return self.adam.state("interaction") | self.graph_adam.state("graph")
+        return self.optimiser.state("interaction") | self.graph_optimiser.state("graph")
 
     def refresh(self) -> None:
-        self.propagation.refresh()
+        """On the whole graph, TransR's part of the attention stays fixed for an epoch, as in the paper."""
+        if self.whole:
+            self.transr = self.model.all_transr_logits(self.whole, self.model.entities)
 
     def validate(self) -> dict[str, float]:
-        return self.validation() if self.validation else {}
+        arrays = self.graph.arrays
+        sample = {name.removeprefix("valid_"): arrays[name] for name in arrays if name.startswith("valid_")}
+        return validate(self.model, self.sampler, self.exchange, sample) if sample else {}
 
     def warm_up(self) -> list[Phase]:
+        """BPR matrix factorisation on the rows alone."""
         if not self.config.warm_start:
             return []
-        size = math.ceil(self.sizes.interactions / WARM_BATCHES)
-        steps = self.config.warm_epochs * math.ceil(self.sizes.interactions / size)
-        return [Phase("warm start", steps, self._warm_steps(size))]
+        pairs = {"history": 0, "fanout": 0, "loss": "bpr", "batches": WARM_BATCHES, "batch_size": None}
+        batches = Batches(Sampler(self.graph, self.config.model_copy(update=pairs), self.group.device), self.exchange)
+        adam = Adam({TABLE: self.model.entities}, WARM_LR, 0.0, self.group)
+        epochs = range(-self.config.warm_epochs, 0)
+
+        def steps() -> Iterator[Tensor]:
+            for batch in (batches.draw(step) for epoch in epochs for step in batches.plan(epoch)):
+                rows, taken = adam.fetch(self.exchange, torch.from_numpy(batch.nodes))
+                users = rows.index_select(0, batch.users)
+                loss = bpr_loss(users, rows, 0 * batch.log_popularity, batch.liked, batch.negatives, WARM_L2)
+                yield adam.descend(loss, 1.0, taken)
+
+        return [Phase("warm start", len(epochs) * len(batches.plan(-1)), steps())]
 
     def epoch(self, epoch: int) -> list[Phase]:
-        config, sizes, random = self.config, self.sizes, self._random(epoch, "batches")
-        size = config.batch_size or math.ceil(sizes.interactions / config.batches)
-        batches: Sequence[PairwiseBatch | SoftmaxBatch] = (
-            self.batches.pairwise(size, random)
-            if config.loss == "bpr"
-            else self.batches.softmax(size, config.negatives, config.negative_pool, random)
-        )
-        steps = (
-            self.adam.descend(self._interaction_loss(batch, epoch, step), config.decay(epoch))
-            for step, batch in enumerate(batches)
-        )
-        phases = [Phase("interaction", len(batches), steps)]
-        if config.graph_loss:
-            for_all_edges = math.ceil(sizes.edges / config.graph_batch_size)
-            count = min(config.graph_batches or for_all_edges, for_all_edges)
-            phases.append(Phase("graph", count, self._graph_steps(epoch, count), "graph_lr"))
+        config, steps = self.config, self.batches.plan(epoch)
+        decay = config.decay(1 + (epoch - 1) / self.batches.epochs_a_pass)
+        losses = (self._step(step, batch, decay) for step, batch in zip(steps, self._drawn(steps), strict=True))
+        phases = [Phase("interaction", len(steps), losses)]
+        if config.graph_loss and (for_all := math.ceil(len(self.graph.edges.tails) / config.graph_batch_size)):
+            count = min(config.graph_batches or for_all, for_all)
+            phases.append(Phase("graph", count, self._graph_steps(epoch, count, decay), "graph_lr"))
         return phases
 
-    def _random(self, *key: int | str) -> torch.Generator:
-        return generator(self.config.seed, *key, device=self.group.device)
+    def _drawn(self, steps: list[Step]) -> Iterator[Batch]:
+        """The steps' batches. For a GPU, a thread draws them ahead."""
+        if self.group.device.type == "cpu":
+            yield from map(self.batches.draw, steps)
+            return
+        with ThreadPoolExecutor(1) as pool:
+            yield from map_ahead(pool, self.batches.draw, steps, STEPS_AHEAD)
 
-    def _interaction_loss(self, batch: PairwiseBatch | SoftmaxBatch, epoch: int, step: int) -> Tensor:
-        config = self.config
+    def _step(self, step: Step, batch: Batch, decay: float) -> Tensor:
+        config, model, key, taken = self.config, self.model, (self.config.seed, step.key[0], step.key[-1]), None
         # All ranks hide the same nodes, but each draws its own dropout.
-        hidden = self.propagation.choose_hidden(self._random(epoch, step, "cold"))
-        dropout = self._random(epoch, step, "dropout", self.group.rank)
-        if isinstance(batch, PairwiseBatch):
-            vectors = self.propagation.training_pass(batch.route.rows, hidden, dropout)
-            return _pairwise_loss(self._fetch(batch.route, vectors), batch, config.l2)
+        noise = Noise(generator(*key, self.group.rank, device=self.group.device), derive_seed(*key, "cold"))
+        if self.whole:
+            route = self.exchange.route(torch.from_numpy(batch.nodes))
+            vectors = model(self.whole, model.entities, self.transr, route.rows, noise)
+            vectors = route(vectors.to(model.precision) if self.group.connected else vectors).float()
+        else:
+            assert batch.subgraph
+            rows, taken = self.optimiser.fetch(self.exchange, torch.from_numpy(batch.subgraph.numbers))
+            vectors = model(batch.subgraph, rows, model.all_transr_logits(batch.subgraph, rows), None, noise)
 
-        vectors = self.propagation.training_pass(torch.cat([batch.users, batch.route.rows]), hidden, dropout)
-        users, owned_items = vectors.split([len(batch.users), len(batch.route.rows)])
-        items, liked = self._fetch(batch.route, owned_items), batch.liked
-        loss = softmax_loss(users, items, liked, batch.panels, config.score_per_logit, self.model.precision)
-        # A panel stands for all the items. This constant makes the loss an estimate of the full softmax's.
-        loss = loss + liked.weights.sum() * math.log(
-            len(self.batches.negatives) / batch.panels.items.shape[1]
-        )
-        if config.l2:  # Each interaction counts its user's vector and its item's.
-            squares = (users.square().sum(1) * liked.offsets.diff()).sum() + items.square().sum(1)[
-                liked.columns
-            ].sum()
-            loss = loss + config.l2 / 2 * squares
-        return loss / batch.size
+        users = None if batch.users is None else vectors.index_select(0, batch.users.clamp_min(0))
+        if batch.histories:
+            users = model.users(batch.histories, vectors, users if users is None else users * (batch.users >= 0)[:, None], noise)
+        terms = model.popularity_term(batch.log_popularity)
+        if isinstance(batch.negatives, Panels):
+            loss = softmax_loss(users, vectors, terms, batch.liked, batch.negatives, config, model.precision)
+        else:
+            loss = bpr_loss(users, vectors, terms, batch.liked, batch.negatives, config.l2)
+        return self.optimiser.descend(loss, decay, taken)
 
-    def _fetch(self, route: Route, vectors: Tensor) -> Tensor:
-        return route(vectors.to(self.model.precision) if self.group.connected else vectors).float()
-
-    def _graph_steps(self, epoch: int, count: int) -> Iterator[Tensor]:
-        config = self.config
-        for batch in self.batches.triples(config.graph_batch_size, count, self._random(epoch, "triples")):
-            rows = self.graph_adam.take(batch.route.rows)
-            heads, tails = batch.route(rows).view(-1, 3, config.dim).split([1, 2], 1)
+    def _graph_steps(self, epoch: int, count: int, decay: float) -> Iterator[Tensor]:
+        for batch in self.batches.triples(epoch, count):
+            rows, taken = self.graph_optimiser.fetch(self.exchange, torch.from_numpy(batch.nodes))
+            heads, tails = nn.functional.embedding(batch.places, rows).split([1, 2], 1)
             loss = self.model.graph_loss(heads.squeeze(1), tails, batch.relations, batch.counts) / batch.size
-            yield self.graph_adam.descend(loss, config.decay(epoch), (batch.route.rows, rows))
-
-    def _warm_steps(self, size: int) -> Iterator[Tensor]:
-        """BPR matrix factorisation on the embeddings alone."""
-        adam = Adam({TABLE: self.model.entities}, WARM_LR, 0.0, self.group)
-        for epoch in range(self.config.warm_epochs):
-            for batch in self.batches.pairwise(size, self._random(epoch, "warm start")):
-                rows = adam.take(batch.route.rows)
-                yield adam.descend(
-                    _pairwise_loss(batch.route(rows), batch, WARM_L2), 1.0, (batch.route.rows, rows)
-                )
-
-
-def _pairwise_loss(vectors: Tensor, batch: PairwiseBatch, l2: float) -> Tensor:
-    users, liked, negatives = vectors.tensor_split(3)
-    return (bpr_loss(users, liked, negatives, batch.weights) + l2 / 2 * vectors.square().sum()) / batch.size
+            yield self.graph_optimiser.descend(loss, decay, taken)

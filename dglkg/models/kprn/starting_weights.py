@@ -17,6 +17,7 @@ from dglkg.models.kprn.settings import KPRNConfig
 from dglkg.paths.sample.patterns import parse_patterns
 from dglkg.runs.run import read_run
 from dglkg.runs.shards import TABLE
+from dglkg.training.carrying import with_user_rows
 from dglkg.training.staging import Staging
 from dglkg.training.starting_weights import SCALE, svd_embeddings, write_start, xavier
 
@@ -26,7 +27,7 @@ INPUT_GAIN = 3  # An LSTM learns sooner from embeddings that are this much longe
 def prepare(staging: Staging) -> dict[str, Any]:
     config, data = staging.config, staging.data
     parse_patterns(config.patterns, data.relations, config.max_hops)  # A mistake in them should fail now.
-    if staging.needs_start:
+    if not staging.checkpoint:
         write_start(staging.work, lambda: starting_weights(config, data))
     return {}
 
@@ -56,7 +57,8 @@ def _embeddings_of_run(folder: Path, data: Dataset, dim: int) -> Tensor:
     refits = (init.data.merged(*splits) for splits in (["valid"], ["valid", "test"]))
     if not any(data.fingerprint == each.fingerprint for each in chain([init.data], refits)):
         raise DglkgError(f"{name} was trained on other data; train both models on the same DATA")
-    table = torch.from_numpy(init.weights[TABLE])
+    rows = init.weights[TABLE]
+    table = torch.from_numpy(with_user_rows(rows, data) if len(rows) == data.n_nodes - data.n_users else rows)
     ends = normalize(table[: data.n_users + data.n_items])
     directions = torch.linalg.eigh(ends.T @ ends).eigenvectors.flip(1)[:, :dim]
     return pad(SCALE * math.sqrt(dim) * normalize(table @ directions), (0, dim - directions.shape[1]))

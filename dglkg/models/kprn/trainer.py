@@ -120,9 +120,8 @@ class KPRNTrainer:
             decay: The factor on the learning rates.
         """
         config, device = self.config, self.group.device
-        route = self.exchange.route(batch.numbers)
-        own_rows = self.adam.take(route.rows)
-        scores = self.model(batch, route(own_rows)).pairs.view(log_chances.shape)
+        rows, taken = self.adam.fetch(self.exchange, batch.numbers)
+        scores = self.model(batch, rows).pairs.view(log_chances.shape)
         logits = scores - torch.from_numpy(log_chances).to(device, non_blocking=True)
         if config.loss == "softmax":
             losses = -logits.log_softmax(1)[:, 0]
@@ -132,8 +131,8 @@ class KPRNTrainer:
 
         # The ranks' losses are summed. A row of the table is on one rank, but a shared weight is on all.
         shared = torch.cat([self.adam.weights[name].flatten() for name in self.adam.shared])
-        penalty = own_rows.square().sum() + shared.square().sum() / self.group.size
-        return self.adam.descend(loss + config.l2 / 2 * penalty, decay, (route.rows, own_rows))
+        penalty = taken[1].square().sum() + shared.square().sum() / self.group.size
+        return self.adam.descend(loss + config.l2 / 2 * penalty, decay, taken)
 
 
 class KPRNValidation:

@@ -1,4 +1,4 @@
-"""The paths from a user to an item along which KGAT's attention is highest."""
+"""The paths from a user to an item along which a model's attention is highest."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dglkg.config import MAX_HOPS
-from dglkg.data.numbering import LIKES
 from dglkg.graph.edges import Edges
 from dglkg.graph.paths import Paths
 
@@ -26,15 +25,18 @@ class AttentionPaths:
 
     def __init__(self, edges: Edges, attention: np.ndarray, n_nodes: int) -> None:
         self.edges, self.offsets = edges, edges.offsets(n_nodes)
-        self.log_attention = np.log(np.maximum(attention, 1e-30))
+        self.log_attention = _logarithm(attention)
         self.by_tail = np.argsort(edges.tails, kind="stable")
 
-    def __call__(self, user: int, visit: np.ndarray, items: np.ndarray, wanted: int) -> list[Paths]:
+    def __call__(
+        self, user: int, relations: np.ndarray, tails: np.ndarray, attention: np.ndarray, items: np.ndarray, wanted: int
+    ) -> list[Paths]:
         """Candidates for each item: the paths of 2 and 3 hops, and longer ones while it has too few.
 
-        `user` may be the stand-in for a visitor, and `visit` holds the nodes of further items that they like.
+        The next three arguments are the edges out of `user`, who may be the stand-in for a visitor.
         """
-        first = self._first_hops(user, visit)
+        nodes = np.stack([np.full_like(tails, user), tails]).astype(np.int32)
+        first = _Frontier(nodes, relations[None].astype(np.int32), _logarithm(attention))
         liked = first.nodes[1]
         found: dict[int, list[Paths]] = {item: [] for item in items.tolist()}
         # The best way to a node may pass through an item that the user has, so those are searched apart.
@@ -48,16 +50,6 @@ class AttentionPaths:
                 if not targets:
                     break
         return [_joined(found[item]) for item in items.tolist()]
-
-    def _first_hops(self, user: int, visit: np.ndarray) -> _Frontier:
-        """The user's own edges, and one with average attention to each item of the visit."""
-        own = slice(*self.offsets[user : user + 2]) if user + 1 < len(self.offsets) else slice(0)
-        tails = np.concatenate([self.edges.tails[own], visit]).astype(np.int32)
-        relations = np.concatenate([self.edges.relations[own], np.full(len(visit), LIKES, np.int32)])
-        stored = len(tails) - len(visit)
-        log_weights = np.concatenate([self.log_attention[own] + np.log(max(stored, 1)), np.zeros(len(visit))])
-        log_weights = (log_weights - np.log(max(len(tails), 1))).astype(np.float32)
-        return _Frontier(np.stack([np.full_like(tails, user), tails]), relations[None], log_weights)
 
     def _frontiers(self, first: _Frontier, avoided: int) -> Iterator[_Frontier]:
         """For each depth, paths from the user that repeat no node."""
@@ -100,6 +92,10 @@ class AttentionPaths:
         """The edges whose tail is `item`, in order."""
         # Every edge has its inverse, so a node has as many edges in as out.
         return self.by_tail[self.offsets[item] : self.offsets[item + 1]]
+
+
+def _logarithm(attention: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(attention, 1e-30), dtype=np.float32)
 
 
 def _joined(parts: list[Paths]) -> Paths:

@@ -1,0 +1,239 @@
+"""The arrays that KGAT samples from. They are made in pieces, and a training maps them from files."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from dglkg.data.dataset import Dataset
+from dglkg.data.numbering import LIKED_BY, Catalogue
+from dglkg.data.timeline import TRAIN
+from dglkg.graph.blocks import Adjacency
+from dglkg.graph.edges import Edges
+from dglkg.models.kgat.settings import KGATConfig
+from dglkg.partitioning import sorted_edges
+from dglkg.scoring.lists import batches
+from dglkg.scoring.queries import Likes
+from dglkg.storage.arrays import Spool, mapped
+
+ROWS_AT_ONCE = 2**21
+SHRINKAGE = 2.0  # An entity's mean popularity is taken as if it had this many more items, all average.
+# The columns of `Graph.traits`.
+INTERACTIONS, LOG_FACT_DEGREE, HAS_FACTS = range(3)
+
+
+class Sizes(NamedTuple):
+    users: int
+    items: int
+    nodes: int
+    first_row: int  # The table has a row for each node from this one on.
+    relations: int  # with their inverses
+    kinds: int  # of event
+    features: int  # the width of the items' own vectors, or 0
+
+    @classmethod
+    def of(cls, data: Dataset, first_row: int) -> "Sizes":
+        features = 0 if data.item_vectors is None else data.item_vectors.shape[1]
+        counts = 2 * len(data.relations), len(data.event_names), features
+        return cls(data.n_users, data.n_items, data.n_nodes, first_row, *counts)
+
+    @property
+    def scored(self) -> int:
+        """The number of users and items, which come before all other nodes."""
+        return self.users + self.items
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.users, self.items)
+
+
+def first_row_for(data: Dataset, config: KGATConfig) -> int:
+    """Users need no rows if they are computed from their histories, unless triples are about them."""
+    pieces = (data.triples[rows, ::2] for rows in batches(len(data.triples), ROWS_AT_ONCE))
+    needs_rows = not config.history or config.warm_start or any(ends.min() < data.n_users for ends in pieces)
+    return 0 if needs_rows else data.n_users
+
+
+@dataclass(frozen=True)
+class Graph:
+    sizes: Sizes
+    arrays: Mapping[str, np.ndarray]
+
+    @classmethod
+    def of(cls, data: Dataset, config: KGATConfig, first_row: int, folder: Path | None = None) -> "Graph":
+        """With a folder, the arrays are written there for `open`, with the likes that a training needs."""
+        sizes, writer = Sizes.of(data, first_row), _Writer(folder)
+        traits = _traits(data, config)
+        _write_edges(writer, data, config, traits)
+        if sizes.features:
+            writer.write("features", _centred(data.item_vectors))
+        arrays = writer.finish()
+        traits[: sizes.scored, HAS_FACTS] = np.diff(arrays["fact_offsets"][: sizes.scored + 1]) > 0
+        if sizes.features:
+            traits[sizes.catalogue.rows, HAS_FACTS] += arrays["features"].any(1)
+        graph = cls(sizes, arrays | {"traits": traits})
+        writer.add(traits=traits, log_popularity=_log_popularity(data, graph, config.new_item_popularity or 0))
+        if folder:
+            _write_likes(writer, data, bool(config.ordered))
+        return cls(sizes, arrays | writer.finish())
+
+    @classmethod
+    def open(cls, folder: Path, sizes: Sizes) -> "Graph":
+        return cls(sizes, {path.stem: mapped(path) for path in folder.glob("*.npy")})
+
+    @cached_property
+    def facts(self) -> Adjacency:
+        """What enters layer 0: the facts of users and items, but for those that only one of them has."""
+        return self._adjacency("fact")
+
+    @cached_property
+    def edges(self) -> Adjacency:
+        """What the later layers and TransR read: the triples, and the interactions if users have rows."""
+        return self._adjacency("edge")
+
+    def _adjacency(self, name: str) -> Adjacency:
+        return Adjacency(*(self.arrays[f"{name}_{part}"] for part in ("offsets", "tails", "relations")))
+
+    @property
+    def traits(self) -> np.ndarray:
+        """[nodes, 3]. They stand side by side, so that reading a node's takes one trip to memory."""
+        return self.arrays["traits"]
+
+    @cached_property
+    def likes(self) -> Likes:
+        """Each user's likes in the training split: events in order, or else distinct pairs."""
+        arrays, count = self.arrays, len(self.arrays["like_columns"])
+        usual = {"like_times": np.float64(0), "like_kinds": np.int32(-1), "like_weights": np.float32(1)}
+        details = (arrays.get(name, np.broadcast_to(value, count)) for name, value in usual.items())
+        return Likes(arrays["like_offsets"], arrays["like_columns"], *details)
+
+    def fact_matrix(self) -> sp.csr_array:
+        """[items, nodes]: the number of facts that tie each item to each node."""
+        edges = self.facts.of_heads(self.sizes.catalogue.node_range)
+        places = self.sizes.catalogue.columns(edges.heads), edges.tails
+        return sp.csr_array((np.ones(len(edges.heads), np.float32), places), self.sizes[1:3])
+
+
+class _Writer:
+    """Collects named arrays a piece at a time."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder, self.spools = folder, dict[str, Spool]()
+
+    def add(self, **pieces: np.ndarray) -> None:
+        for name, piece in pieces.items():
+            if name not in self.spools:
+                self.spools[name] = Spool(self.folder and self.folder / f"{name}.npy")
+            self.spools[name].add(piece)
+
+    def write(self, name: str, pieces: Iterator[np.ndarray]) -> None:
+        for piece in pieces:
+            self.add(**{name: piece})
+
+    def finish(self) -> dict[str, np.ndarray]:
+        return {name: self.spools.pop(name).finish() for name in list(self.spools)}
+
+
+def _traits(data: Dataset, config: KGATConfig) -> np.ndarray:
+    interactions, degrees = np.zeros((2, data.n_nodes), np.int64)
+    for rows in batches(len(data.train), ROWS_AT_ONCE):
+        np.add.at(interactions, data.train[rows].ravel(), 1)
+    for rows in batches(len(data.triples) if config.fact_weight else 0, ROWS_AT_ONCE):
+        ends = data.triples[rows, ::2]
+        np.add.at(degrees, ends[ends[:, ::-1] < data.n_users + data.n_items], 1)
+    traits = np.zeros((data.n_nodes, 3), np.float32)
+    traits[:, INTERACTIONS], traits[:, LOG_FACT_DEGREE] = interactions, np.log(degrees.clip(1))
+    return traits
+
+
+def is_fact(edges: Edges, traits: np.ndarray, n_scored: int) -> np.ndarray:
+    """Which edges enter layer 0. An entity that only one node has would be a second own row for it."""
+    found = (edges.relations > LIKED_BY) & (edges.heads < n_scored)
+    tails = edges.tails[found]
+    found[found] = (tails < n_scored) | (traits[tails, LOG_FACT_DEGREE] > 0)
+    return found
+
+
+def _write_edges(writer: _Writer, data: Dataset, config: KGATConfig, traits: np.ndarray) -> None:
+    names = ["fact", *["edge"] * config.reads_edges]
+    # DGL takes offsets and tails in one type.
+    index = np.int32 if 2 * (len(data.train) + len(data.triples)) < 2**31 else np.int64
+    degrees = {name: np.zeros(data.n_nodes + 1, index) for name in names}
+    for edges in sorted_edges(data, not config.history, writer.folder):
+        facts = edges.where(is_fact(edges, traits, data.n_users + data.n_items) & bool(config.fact_weight))
+        for name, (heads, relations, tails) in zip(names, (facts, edges), strict=False):
+            np.add.at(degrees[name][1:], heads, index(1))
+            writer.add(**{f"{name}_tails": tails.astype(index), f"{name}_relations": relations.astype(np.int16)})
+    writer.add(**{f"{name}_offsets": degrees[name].cumsum(dtype=index) for name in names})
+
+
+def _centred(vectors: np.ndarray) -> Iterator[np.ndarray]:
+    """How each given vector's direction differs from the mean one, at unit length. Missing ones stay 0."""
+
+    def unit(rows: np.ndarray) -> np.ndarray:
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-6)
+
+    def pieces() -> Iterator[np.ndarray]:
+        return (unit(vectors[rows].astype(np.float64)) for rows in batches(len(vectors), 2**12))
+
+    mean = sum(piece.sum(0) for piece in pieces()) / (1 + sum(piece.any(1).sum() for piece in pieces()))
+    return (unit((piece - mean) * piece.any(1, keepdims=True)).astype(np.float32) for piece in pieces())
+
+
+def _write_likes(writer: _Writer, data: Dataset, ordered: bool) -> None:
+    counts = np.zeros(data.n_users + 1, np.int64)
+    for users, items, details in _ordered_likes(data) if ordered else _liked_pairs(data):
+        np.add.at(counts[1:], users, 1)
+        writer.add(like_columns=data.catalogue.columns(items).astype(np.int32), **details)
+    writer.add(like_offsets=counts.cumsum())
+
+
+def _liked_pairs(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]]:
+    weights = data.extras.get("train", {}).get("weight")
+    for rows in batches(len(data.train), ROWS_AT_ONCE):
+        yield *data.train[rows].T, {} if weights is None else {"like_weights": weights[rows]}
+
+
+def _ordered_likes(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]]:
+    columns = {"time": ("times", np.float64), "kind": ("kinds", np.int32), "strength": ("weights", np.float32)}
+    for events in data.timeline_pieces():
+        events = events.where(events.stands & (events["split"] == TRAIN))
+        details = {f"like_{to}": events[name].astype(kind) for name, (to, kind) in columns.items() if name in events}
+        yield events["user"], events["item"], details
+
+
+def _log_popularity(data: Dataset, graph: Graph, trust: float) -> np.ndarray:
+    """For each item, ln(1 + the weight of its interactions). A cosine cannot express popularity.
+
+    A new item has no interactions. It gets `trust` times the amount by which its facts predict it to be more
+    or less popular than the average item. That orders new items among themselves, without lifting them as a
+    group above the items that people chose.
+    """
+    totals = np.zeros(data.n_items)
+    for _, items, details in _liked_pairs(data):
+        totals += np.bincount(data.catalogue.columns(items), details.get("like_weights"), data.n_items)
+    popularity, is_known = np.log1p(totals * len(data.train) / totals.sum()), totals > 0
+    if trust and len(graph.facts.tails) and not is_known.all():
+        popularity = np.where(is_known, popularity, trust * _predict_from_facts(graph, popularity, is_known))
+    return popularity.astype(np.float32)
+
+
+def _predict_from_facts(graph: Graph, popularity: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Fit a line to the `known` items, and return its prediction less their mean popularity.
+
+    It has two inputs: an item's number of facts, and how popular the other items with those facts are.
+    """
+    heads, _, tails = graph.facts.of_heads(graph.sizes.catalogue.node_range)
+    items, mean = graph.sizes.catalogue.columns(heads), popularity[known].mean()
+    excess = (popularity - mean) * known
+    sums, counts = (np.bincount(tails, each[items])[tails] for each in (excess, known))
+    # An item is left out of its own entities' means, as a new item will be.
+    of_others = (sums - excess[items]) / (counts - known[items] + SHRINKAGE)
+    columns = np.bincount(items, of_others, len(known)), np.log1p(np.bincount(items, minlength=len(known)))
+    inputs = np.stack([*columns, np.ones(len(known))], 1)
+    line = np.linalg.solve(inputs[known].T @ inputs[known] + np.eye(3), inputs.T @ excess)
+    return (inputs @ line).clip(-mean, mean)  # A line can be far off for an item with unusually many facts.
