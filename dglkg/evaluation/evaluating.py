@@ -1,6 +1,6 @@
 """Measure scorers on a task, each as it would be served."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,14 @@ import pandas as pd
 import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
+from dglkg.distributed.group import ALONE, Group
 from dglkg.evaluation.metrics import AUTHORS_DEPTH, Ranks, metrics_by_case, ranking_metrics
 from dglkg.evaluation.protocols import SampledNegatives, Task
 from dglkg.registry import model_spec
-from dglkg.scoring.fallback import WithFallback
 from dglkg.scoring.lists import Lists, batches, cells, rows_at_once, stack_lists, tracked_batches
+from dglkg.scoring.pieces import item_totals, training_rows, triple_pieces, user_batches
 from dglkg.scoring.scorer import Scorer
+from dglkg.scoring.sharded import AcrossRanks
 
 # Lists are this much longer than k, so that a tie across the k-th place counts against a held-out item.
 TIE_MARGIN = 10
@@ -25,13 +27,13 @@ BASELINES: dict[str, tuple[str, dict[str, Any]]] = {"popularity": ("popularity",
 NEW_ITEM_BASELINES = {**BASELINES, "facts": ("walk", {"through": "facts", "power": 0.5})}
 
 
-def _as_served(scorer: Scorer, task: Task) -> WithFallback:
-    return WithFallback(scorer.for_validation() if task.split == "valid" else scorer)
+def _as_served(scorer: Scorer, task: Task, group: Group) -> AcrossRanks:
+    return AcrossRanks(scorer.for_validation() if task.split == "valid" else scorer, group)
 
 
-def served_lists(scorer: Scorer, task: Task, k: int) -> Lists:
+def served_lists(scorer: Scorer, task: Task, k: int, group: Group = ALONE) -> Lists:
     """At least the k best items for each of the task's rows."""
-    served, found = _as_served(scorer, task), []
+    served, found = _as_served(scorer, task, group), []
     for batch in tracked_batches(len(task.users), scorer.batch_size, "ranking"):
         found.append(served.top(task.queries(batch), task.excluded(batch), task.allowed, k))
     return stack_lists(found)
@@ -55,8 +57,10 @@ class Evaluation:
         negatives: int | None = None,
         seed: int = 0,
         authors_ndcg: bool = False,
+        group: Group = ALONE,
     ) -> None:
         self.task, self.ks, self.negatives, self.authors_ndcg = task, ks, negatives, authors_ndcg
+        self.group = group
         self.sample = SampledNegatives(task, negatives, seed) if negatives else None
         self.depth = max(*ks, AUTHORS_DEPTH if authors_ndcg else 0)
         self.rows, self.columns = cells(task.held)
@@ -85,7 +89,7 @@ class Evaluation:
     def ranks(self, scorer: Scorer) -> Ranks:
         """Where the scorer, as it is served, ranks each held-out item."""
         if self.sample:
-            served = _as_served(scorer, self.task)
+            served = _as_served(scorer, self.task, self.group)
             return self.sample.ranks(served.score_pairs(self.task.queries, *self.sample.cells))
         return self.task.ranks(self._lists(scorer))
 
@@ -109,7 +113,9 @@ class Evaluation:
         return result | scorer.details(), self._per_user(ranks)
 
     def _lists(self, scorer: Scorer) -> Lists:
-        return served_lists(scorer, self.task, self.depth + (0 if scorer.shortlist else TIE_MARGIN))
+        return served_lists(
+            scorer, self.task, self.depth + (0 if scorer.shortlist else TIE_MARGIN), self.group
+        )
 
     def metrics(self, found: Ranks) -> dict[str, float]:
         return ranking_metrics(*found.where(self.counts), self.ks, self.authors_ndcg)
@@ -119,8 +125,8 @@ class Evaluation:
 
     def _groups(self, found: Ranks) -> dict[str, dict[str, Any]]:
         """The metrics for the held-out interactions of users, and of items, with and without a history."""
-        history, user_has = self.task.data.history, self.task.has_history[self.rows]
-        item_has = np.bincount(history.indices, minlength=history.shape[1])[self.columns] > 0
+        user_has = self.task.has_history[self.rows]
+        item_has = item_totals(self.task.data).users[self.columns] > 0
         members = {
             "users_with_history": user_has,
             "users_without_history": ~user_has,
@@ -162,33 +168,61 @@ def list_metrics(task: Task, lists: Lists, ks: Sequence[int]) -> dict[str, float
     """
     data, tops = task.data, lists.best(max(ks)).columns
     competing = data.n_items if task.allowed is None else int(task.allowed.sum())
-    counts = np.bincount(data.history.indices, minlength=data.n_items)
-    bits = -np.log2((counts + 1) / (data.n_users + 1))
-    sample, profiles = np.random.default_rng(0).permutation(len(tops))[:DIVERSITY_USERS], item_profiles(data)
+    bits = -np.log2((item_totals(data).users + 1) / (data.n_users + 1))
+    sample = tops[np.random.default_rng(0).permutation(len(tops))[:DIVERSITY_USERS]]
+    diversities = _diversities(data, sample, ks)
     metrics: dict[str, float] = {}
     for k in ks:
         listed = tops[:, :k][tops[:, :k] >= 0]
         metrics |= {
             f"coverage@{k}": len(np.unique(listed)) / competing,
             f"novelty@{k}": float(bits[listed].sum() / max(len(listed), 1)),
-            f"diversity@{k}": _diversity(tops[sample, :k], profiles),
+            f"diversity@{k}": diversities[k],
         }
     return metrics
 
 
-def item_profiles(data: Dataset) -> sp.csr_array:
-    """A row of unit length for each item: its facts, or in data that has none, its training users."""
-    marks = data.item_facts if data.item_facts.nnz else data.history.T.tocsr().sign()
-    return sp.csr_array(marks / np.sqrt(np.maximum(np.diff(marks.indptr), 1))[:, None])
+def _profiles(data: Dataset, columns: np.ndarray) -> tuple[np.ndarray, Iterator[sp.csr_array]]:
+    """The size of each item's set of facts, and a matrix that marks them, in blocks of its columns.
+
+    In data with no facts the sets are of training users, and a popular item may have most of them.
+    """
+    catalogue, places = data.catalogue, np.full(data.n_nodes, -1, np.int32)
+    places[catalogue.nodes(columns)] = np.arange(len(columns))
+    ties, has_facts = [], False
+    for triples in triple_pieces(data):
+        for own, other in (triples.T[::2], triples.T[::-2]):
+            has_facts = has_facts or catalogue.holds(own).any()
+            is_listed = places[own] >= 0
+            ties.append(np.stack([places[own[is_listed]], other[is_listed]]))
+    if not has_facts:
+        users = np.arange(data.n_users)
+        blocks = (training_rows(data, users[batch]) for batch in user_batches(data, len(users)))
+        return item_totals(data).users[columns], (block[:, columns].T.tocsr().sign() for block in blocks)
+    rows, nodes = np.hstack(ties)
+    facts, nodes = np.unique(nodes, return_inverse=True)
+    marks = sp.csr_array((np.ones(len(rows), bool), (rows, nodes)), (len(columns), len(facts)))
+    return np.diff(marks.indptr), iter([marks.astype(np.float32)])
 
 
-def _diversity(tops: np.ndarray, profiles: sp.csr_array) -> float:
+def _diversities(data: Dataset, tops: np.ndarray, ks: Sequence[int]) -> dict[int, float]:
     """Lists with fewer than two items do not count. If all are such, it is 0."""
-    tops = tops[(tops >= 0).sum(1) > 1]
-    rows, sizes = (tops >= 0).nonzero()[0], (tops >= 0).sum(1)
-    members = sp.csr_array((np.ones(len(rows)), (rows, tops[tops >= 0])), (len(tops), profiles.shape[0]))
+    columns = np.unique(tops[tops >= 0])
+    sizes, blocks = _profiles(data, columns)
+    members = {k: _members(tops[:, :k], columns) for k in ks}
     # The cosines of all ordered pairs add up to the squared length of the sum, less each item's with itself.
-    cosines = -(members @ (np.diff(profiles.indptr) > 0))
-    for batch in batches(len(tops), rows_at_once(profiles.shape[1])):
-        cosines[batch] += (members[batch] @ profiles).power(2).sum(1)
-    return float((1 - cosines / (sizes * (sizes - 1))).sum() / max(len(tops), 1))
+    cosines = {k: -(each @ (sizes > 0)) for k, each in members.items()}
+    for marks in blocks:
+        units = sp.csr_array(marks / np.sqrt(np.maximum(sizes, 1))[:, None])
+        for k, each in members.items():
+            for batch in batches(each.shape[0], rows_at_once(units.shape[1])):
+                cosines[k][batch] += (each[batch] @ units).power(2).sum(1)
+    lengths = {k: np.diff(each.indptr) for k, each in members.items()}
+    return {k: float((1 - cosines[k] / (n * (n - 1.0))).sum() / max(len(n), 1)) for k, n in lengths.items()}
+
+
+def _members(tops: np.ndarray, columns: np.ndarray) -> sp.csr_array:
+    """[lists of at least two items, columns]: 1 where the list holds the item."""
+    tops = tops[(tops >= 0).sum(1) > 1]
+    rows, places = (tops >= 0).nonzero()[0], columns.searchsorted(tops[tops >= 0])
+    return sp.csr_array((np.ones(len(rows)), (rows, places)), (len(tops), len(columns)))

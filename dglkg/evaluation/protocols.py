@@ -1,18 +1,20 @@
 """What is held out, and what it is ranked against."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
 
 from dglkg.arguments import check_choice
 from dglkg.data.dataset import Dataset
-from dglkg.data.timeline import SPLITS, TEST, is_among, pair_keys, starts_of_runs
+from dglkg.data.timeline import SPLITS, TEST, is_among, pair_keys
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.metrics import Ranks, ranks_among
 from dglkg.scoring.history import History, RunningHistory
 from dglkg.scoring.lists import Lists, batches, cells, has_cells, rows_at_once
+from dglkg.scoring.pieces import events_of, item_totals, pairs_of, user_batches
 from dglkg.scoring.queries import Queries
 
 
@@ -52,39 +54,50 @@ class Task:
         `all_events` is the run's `serves_all_events`.
         """
         check_choice("split", split, SPLITS[1:])
-        number, allowed = SPLITS.index(split), None
+        number, allowed, everyone = SPLITS.index(split), None, np.arange(data.n_users)
         history: History | RunningHistory
         if next:
-            history = RunningHistory(data)
-            askers, users, items = _held_out_events(data, number, include_seen).T
+            history, held_out = RunningHistory(data), partial(_held_out_events, data, number, include_seen)
         else:
             is_whole = number == TEST and all_events and tests_after_validation(data)
             history = History(data, number - 1, train_only=not is_whole)
-            askers, users, items = _held_out_pairs(history, number, include_seen).T[[0, 0, 1]]
-        if not len(items):
+            held_out = partial(_held_out_pairs, history, number, include_seen)
+
+        def pieces(users: np.ndarray) -> Iterator[np.ndarray]:
+            return (held_out(users[batch]) for batch in user_batches(data, len(users)))
+
+        if not next and not any(
+            map(len, pieces(everyone))
+        ):  # Training must be able to validate on any split.
+            held_out = partial(_held_out_pairs, history, number, include_seen, strict=False)
+        is_new = item_totals(data).users == 0
+        is_held, has_any, has_new = _survey(
+            data, pieces(everyone), is_new, history.is_known if next else None
+        )
+        if not is_held.any():
             cause = " (a refit moves them into training)" if split == "valid" else ""
             raise DglkgError(
                 f"this data has no {split} interactions; try the other {option('split')}, or prepare it with "
                 f"some{cause}"
             )
-        is_new, kept = ~np.isin(items, data.train[:, 1]), np.ones(len(items), bool)
-        if is_new.all() if new_items is None else new_items:
-            if not is_new.any():
+        if is_new[is_held].all() if new_items is None else new_items:
+            allowed = is_new & is_held
+            if not allowed.any():
                 raise DglkgError(
                     f"every {split} item has training interactions; prepare with {option('split_by', 'item')}"
                 )
-            kept, allowed = is_new, np.zeros(data.n_items, bool)
-            allowed[data.catalogue.columns(items[is_new])] = True
-        measured = np.unique(users[kept & history.is_known(askers) if next else kept])
+        measured = np.flatnonzero(has_any if allowed is None else has_new)
         if not len(measured):
             raise DglkgError(f"no {split} event follows a like by its user; leave out {option('next', True)}")
-        if limit is not None:
-            kept &= np.isin(users, np.random.default_rng(0).permutation(measured)[:limit])
-        askers, firsts = np.unique(askers[kept], return_index=True)
-        columns = data.catalogue.columns(items[kept])
-        entries = np.ones(len(columns), np.float32), columns, np.append(firsts, len(columns))
+        chosen = (
+            everyone if limit is None else np.sort(np.random.default_rng(0).permutation(measured)[:limit])
+        )
+        found = np.concatenate(list(pieces(chosen)))
+        askers, users, columns = (found if allowed is None else found[allowed[found[:, 2]]]).T
+        askers, firsts = np.unique(askers, return_index=True)
+        entries = np.ones(len(columns), np.float32), columns.copy(), np.append(firsts, len(columns))
         held = sp.csr_array(entries, (len(askers), data.n_items))
-        return cls(data, split, next, include_seen, history, askers, users[kept][firsts], held, allowed)
+        return cls(data, split, next, include_seen, history, askers, users[firsts], held, allowed)
 
     def queries(self, rows: np.ndarray | slice) -> Queries:
         return self.history.queries(self.askers[rows])
@@ -132,22 +145,49 @@ def tests_after_validation(data: Dataset) -> bool:
     return data.is_split_in_time or (data.times() is not None and data.reading.get("split_by") == "item")
 
 
-def _held_out_pairs(history: History, split: int, include_seen: bool) -> np.ndarray:
-    """The sorted (user, item) to predict from this history."""
-    data = history.data
-    if include_seen and data.log is not None:
-        pairs = data.timeline.where(data.timeline.stands & (data.timeline["split"] == split)).pairs().rows
-    else:
-        pairs = getattr(data, SPLITS[split])
+def _survey(
+    data: Dataset,
+    pieces: Iterator[np.ndarray],
+    is_new: np.ndarray,
+    counts: Callable[[np.ndarray], np.ndarray] | None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Masks of the held-out items, of the users who have any that count, and of those with a new one."""
+    is_held, (has_any, has_new) = np.zeros(data.n_items, bool), np.zeros((2, data.n_users), bool)
+    for piece in pieces:
+        is_held[piece[:, 2]] = True
+        _, users, columns = (piece[counts(piece[:, 0])] if counts else piece).T
+        has_any[users] = has_new[users[is_new[columns]]] = True
+    return is_held, has_any, has_new
+
+
+def _held_out_pairs(
+    history: History, split: int, include_seen: bool, users: np.ndarray, strict: bool = True
+) -> np.ndarray:
+    """The sorted (user, user, item column) to predict from this history, for these users.
+
+    Unless `strict`, it includes guests with no history, and items that were seen and not liked.
+    """
+    data, pairs, unliked = history.data, pairs_of(history.data, users, split).rows, None
+    if data.log is not None:
+        events = events_of(data, users)
+        if include_seen:
+            pairs = events.where(events.stands & (events["split"] == split)).pairs().rows
+        else:
+            unliked = events.where(~events.stands & (events["split"] < split)).keys
+    owners = users[pairs[:, 0]]
+    found = np.stack([owners, owners, data.catalogue.columns(pairs[:, 1])], 1)
+    if not strict:
+        return found
     # A guest with no history would measure only the popular items, once for every basket.
-    wanted = ~data.is_guest[pairs[:, 0]] | history.is_known(pairs[:, 0])
-    if not include_seen:
-        wanted &= ~is_among(pair_keys(*pairs.T), pair_keys(*history.unliked.T))
-    return pairs[wanted] if wanted.any() else pairs  # Training must be able to validate on any split.
+    wanted = ~data.is_guest[owners]
+    wanted[~wanted] = history.is_known(owners[~wanted])
+    if unliked is not None:
+        wanted &= ~is_among(pair_keys(*pairs.T), np.sort(unliked))
+    return found[wanted]
 
 
-def _held_out_events(data: Dataset, split: int, include_seen: bool) -> np.ndarray:
-    """The sorted (moment, user, item) of each like to predict from the events before it."""
+def _held_out_events(data: Dataset, split: int, include_seen: bool, users: np.ndarray) -> np.ndarray:
+    """The sorted (moment, user, item column) of these users' likes to predict from the events before them."""
     if data.times() is None:
         raise DglkgError(f"{option('next', True)} needs the events' times; prepare a log that has them")
     if not data.is_split_in_time:
@@ -155,14 +195,21 @@ def _held_out_events(data: Dataset, split: int, include_seen: bool) -> np.ndarra
             f"{option('next', True)} needs a split in time, and here training has seen events that follow "
             f"held-out ones; prepare with {option('split_by', 'date')} or {option('split_by', 'last')}"
         )
-    events = data.timeline
-    is_first = starts_of_runs(events["user"], events["time"])
-    moments = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
+    events = events_of(data, users)
+    moments = RunningHistory.moments_of(events, users)
     wanted = events.stands & (events["split"] == split)
     if not include_seen:
         _, firsts, pairs = np.unique(events.keys, return_index=True, return_inverse=True)
         wanted &= moments[firsts[pairs]] == moments
-    return np.stack([column[wanted] for column in (moments, events["user"], events["item"])], 1)
+    return np.stack([moments, users[events["user"]], data.catalogue.columns(events["item"])], 1)[wanted]
+
+
+def _seen_places(data: Dataset, users: np.ndarray, pool: np.ndarray) -> Iterator[np.ndarray]:
+    """For each user, the sorted places in the pool of the items that they have seen in any split."""
+    history = History(data, TEST)
+    for batch in user_batches(data, len(users)):
+        had = history.seen(users[batch])[:, pool].sorted_indices()
+        yield from np.split(had.indices, had.indptr[1:-1])
 
 
 class SampledNegatives:
@@ -175,10 +222,8 @@ class SampledNegatives:
     def __init__(self, task: Task, count: int, seed: int) -> None:
         data = task.data
         pool = np.arange(data.n_items) if task.allowed is None else np.flatnonzero(task.allowed)
-        had = History(data, TEST).seen(task.users)[:, pool]
-        had.sort_indices()
         negatives, random = np.full((len(task.users), min(count, len(pool))), -1), np.random.default_rng(seed)
-        for row, taken in zip(negatives, np.split(had.indices, had.indptr[1:-1]), strict=True):
+        for row, taken in zip(negatives, _seen_places(data, task.users, pool), strict=True):
             free = random.choice(len(pool) - len(taken), min(count, len(pool) - len(taken)), replace=False)
             # The n-th free place in the pool is n plus the number of taken places before it.
             row[: len(free)] = pool[free + np.searchsorted(taken - np.arange(len(taken)), free, "right")]

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
 from dglkg.scoring.lists import Lists, batches, stack_lists
+from dglkg.scoring.pieces import item_totals
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 
@@ -22,7 +23,7 @@ class PopularityScorer(Scorer):
 
     def __init__(self, config: Any, data: Dataset, weights: dict[str, np.ndarray]) -> None:
         super().__init__(config, data, weights)
-        self.counts = data.history.sum(0, dtype=np.float64).astype(np.float32)
+        self.counts = item_totals(data).weights
 
     def scores(self, queries: Queries) -> np.ndarray:
         return np.broadcast_to(self.counts, (len(queries), len(self.counts)))

@@ -9,10 +9,18 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dglkg.data.contents import interaction_matrix
 from dglkg.data.dataset import Dataset
-from dglkg.data.timeline import SPLITS, TRAIN, Events
-from dglkg.scoring.pieces import events_of, usual_gap
+from dglkg.data.timeline import TRAIN, Events, Pairs, pair_keys, starts_of_runs
+from dglkg.scoring.pieces import (
+    events_of,
+    is_large,
+    matrix_of,
+    span_numbers,
+    spans,
+    training_rows,
+    user_batches,
+    usual_gap,
+)
 from dglkg.scoring.queries import Likes, Queries, take_rows
 
 
@@ -26,88 +34,108 @@ class History:
         self.data, self.split, self.last_liked = data, split, TRAIN if train_only else split
 
     def queries(self, users: np.ndarray) -> Queries:
-        data, events = self.data, events_of(self.data, users, self.last_liked)
-        likes = Likes.of_events(data, events.where(events.liked_through(self.split)), len(users))
-        liked, later = take_rows(self.liked, users), take_rows(self._later, users)
-        return Queries(users.astype(np.int64), liked, later, likes, usual_gap(data))
+        return self._all_queries[users] if self._is_computed_ahead(users) else self._queries(users)
 
     def seen(self, users: np.ndarray) -> sp.csr_array:
-        return take_rows(self._seen, users)
+        return take_rows(self._all_seen, users) if self._is_computed_ahead(users) else self._seen(users)
 
     def is_known(self, users: np.ndarray) -> np.ndarray:
         """Which users like anything."""
-        return np.diff(self.liked.indptr)[users] > 0
+        known = np.zeros(len(users), bool)
+        for batch in user_batches(self.data, len(users)):
+            known[batch][self._likes(users[batch])["user"]] = True
+        return known
+
+    def _is_computed_ahead(self, users: np.ndarray) -> bool:
+        """One user is the usual request. Taking their row from everyone's is several times as fast."""
+        return len(users) == 1 and not is_large(self.data)
 
     @cached_property
-    def liked(self) -> sp.csr_array:
-        """[users, items]: the weight of each like that still stands."""
-        data = self.data
-        if data.log is None:  # The splits' pairs are then all the events.
-            held_out = [name for name in SPLITS[1 : self.last_liked + 1] if len(getattr(data, name))]
-            added = (interaction_matrix(getattr(data, n), data.weights(n), data.catalogue) for n in held_out)
-            return sum(added, data.history)
-        events = data.timeline
-        if self.split == TRAIN or (events["split"] == TRAIN).all():
-            return data.history
-        stands = events.liked_through(self.split) & (events["split"] <= self.last_liked)
-        return _weights(data, events.where(stands), data.n_users)
+    def _all_queries(self) -> Queries:
+        return self._queries(np.arange(self.data.n_users))
 
     @cached_property
-    def _later(self) -> sp.csr_array:
-        return _without(self.liked, self.data.history)
+    def _all_seen(self) -> sp.csr_array:
+        return self._seen(np.arange(self.data.n_users))
 
-    @cached_property
-    def unliked(self) -> np.ndarray:
-        """The sorted (user, item) of the events that are no likes, or were taken back in their own split."""
-        if self.data.log is None:
-            return self.data.train[:0]
-        events = self.data.timeline
-        return events.where(~events.stands & (events["split"] <= self.split)).pairs().rows
+    def _likes(self, users: np.ndarray) -> Events:
+        events = events_of(self.data, users, self.last_liked)
+        return events.where(events.liked_through(self.split))
 
-    @cached_property
-    def _seen(self) -> sp.csr_array:
-        pairs = np.concatenate([self.unliked, *(getattr(self.data, n) for n in SPLITS[: self.split + 1])])
-        return interaction_matrix(pairs, np.ones(len(pairs), np.float32), self.data.catalogue)
+    def _queries(self, users: np.ndarray) -> Queries:
+        if self.split == TRAIN:
+            return Queries.of_users(self.data, users)
+        return _queries_of(self.data, users, self._likes(users))
+
+    def _seen(self, users: np.ndarray) -> sp.csr_array:
+        return _items_of(self.data, events_of(self.data, users, self.split), len(users))
 
 
 class RunningHistory:
-    """Like `History`, just before some moments, each given by its first event's place in the timeline."""
+    """Like `History`, just before some moments, which `moments_of` numbers."""
 
     def __init__(self, data: Dataset) -> None:
-        self.data, self.events = data, data.timeline
+        self.data = data
+
+    @staticmethod
+    def moments_of(events: Events, users: np.ndarray) -> np.ndarray:
+        """For each of `events_of(data, users)`, a number that joins its user and the count of earlier ones."""
+        is_first = starts_of_runs(events["user"], events["time"])
+        firsts = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
+        return pair_keys(users[events["user"]], firsts - events["user"].searchsorted(events["user"]))
 
     def queries(self, moments: np.ndarray) -> Queries:
-        users, earlier = self.events["user"][moments].astype(np.int64), self._before(moments)
-        stands = earlier["liked"] & (earlier["undone_at"] >= self.events["time"][moments][earlier["user"]])
-        liked = _weights(self.data, earlier.where(stands), len(moments))
-        likes = Likes.of_events(self.data, earlier.where(stands), len(moments))
-        return Queries(users, liked, _without(liked, self.data.history[users]), likes, usual_gap(self.data))
+        earlier, times = self._before(moments)
+        stands = earlier["liked"] & (earlier["undone_at"] >= times[earlier["user"]])
+        return _queries_of(self.data, moments >> 32, earlier.where(stands))
 
     def seen(self, moments: np.ndarray) -> sp.csr_array:
-        earlier = self._before(moments)
-        return _weights(self.data, Events({end: earlier[end] for end in ("user", "item")}), len(moments))
+        return _items_of(self.data, self._before(moments)[0], len(moments))
 
     def is_known(self, moments: np.ndarray) -> np.ndarray:
-        events = self.events
-        until = pd.Series(np.where(events["liked"], events["undone_at"], -np.inf))
-        liked_until = until.groupby(events["user"]).cummax().groupby(events["user"]).shift()
-        return liked_until.to_numpy()[moments] >= events["time"][moments]
+        known = np.zeros(len(moments), bool)
+        for batch in user_batches(self.data, len(moments)):
+            events, _, places = self._find(moments[batch])
+            until = pd.Series(np.where(events["liked"], events["undone_at"], -np.inf))
+            liked_until = until.groupby(events["user"]).cummax().groupby(events["user"]).shift()
+            known[batch] = liked_until.to_numpy()[places] >= events["time"][places]
+        return known
 
-    def _before(self, moments: np.ndarray) -> Events:
-        """For each moment, its user's earlier events. Their "user" is its place among `moments`."""
-        users = self.events["user"]
-        counts = moments - np.searchsorted(users, users[moments])
-        rows = np.repeat(np.arange(len(moments)), counts)
-        earlier = self.events.where(np.arange(len(rows)) + (moments - np.cumsum(counts))[rows])
-        return Events({**earlier.columns, "user": rows})
+    def _find(self, moments: np.ndarray) -> tuple[Events, np.ndarray, np.ndarray]:
+        """The events of these moments' users, and among them where each moment's user and itself begin."""
+        users, places = np.unique(moments >> 32, return_inverse=True)
+        events = events_of(self.data, users)
+        starts = events["user"].searchsorted(places)
+        return events, starts, starts + moments % 2**32
+
+    def _before(self, moments: np.ndarray) -> tuple[Events, np.ndarray]:
+        """Each moment's earlier events, whose "user" is its place among `moments`, and its time."""
+        events, starts, stops = self._find(moments)
+        earlier = events.where(spans(starts, stops))
+        return Events({**earlier.columns, "user": span_numbers(starts, stops)}), events["time"][stops]
 
 
-def _weights(data: Dataset, events: Events, n_rows: int) -> sp.csr_array:
-    """[users, items]: each pair of these events, with the weight that training would give it."""
-    pairs, extras = events.pairs()
-    weights = extras.get("weight", np.ones(len(pairs), np.float32))
-    return sp.csr_array((weights, (pairs[:, 0], data.catalogue.columns(pairs[:, 1]))), (n_rows, data.n_items))
+def _queries_of(data: Dataset, users: np.ndarray, likes: Events) -> Queries:
+    """The queries with these likes. In the matrices, a pair has the weight that training would give it."""
+    liked = matrix_of(data, likes.pairs(), len(users))
+    later = liked - liked.multiply(training_rows(data, users).sign())
+    return Queries(
+        users.astype(np.int64), liked, later, Likes.of_events(data, likes, len(users)), usual_gap(data)
+    )
 
 
-def _without(matrix: sp.csr_array, others: sp.csr_array) -> sp.csr_array:
-    return matrix - matrix.multiply(others.sign())
+def _items_of(data: Dataset, events: Events, n_rows: int) -> sp.csr_array:
+    return matrix_of(data, Pairs(np.stack([events["user"], events["item"]], 1), {}), n_rows)
+
+
+class Everyone:
+    """Stands for the `Queries` of all users, and makes those of a slice only when it is taken."""
+
+    def __init__(self, history: History) -> None:
+        self.history, self.users = history, np.arange(history.data.n_users)
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def __getitem__(self, rows: slice) -> Queries:
+        return self.history.queries(self.users[rows])

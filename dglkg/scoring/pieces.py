@@ -35,6 +35,11 @@ def user_batches(data: Dataset, count: int) -> Iterator[slice]:
     return batches(max(count, 1), max(1, ROWS_AT_ONCE * data.n_users // max(_n_events(data), 1)))
 
 
+def triple_pieces(data: Dataset) -> Iterator[np.ndarray]:
+    """The triples, a piece at a time. There is always at least one."""
+    return (data.triples[piece] for piece in batches(max(len(data.triples), 1), ROWS_AT_ONCE))
+
+
 def spans(starts: np.ndarray, stops: np.ndarray) -> np.ndarray | slice:
     """An index that takes each of these spans in turn. If they adjoin it is a slice, which copies nothing."""
     if len(starts) == 1 or (len(starts) and (starts[1:] == stops[:-1]).all()):
@@ -113,10 +118,11 @@ class ItemTotals(NamedTuple):
 
 @once_per_dataset
 def item_totals(data: Dataset) -> ItemTotals:
-    users, totals = np.zeros(data.n_items, np.int64), np.zeros(data.n_items)
+    """The arrays are shared, so do not change them."""
+    users, totals = np.zeros(data.n_items, np.int64), np.zeros(data.n_items, np.float32)
     weights = data.extras.get("train", {}).get("weight")
     for piece in batches(len(data.train), ROWS_AT_ONCE):
         columns = data.catalogue.columns(data.train[piece, 1])
         np.add.at(users, columns, 1)
-        np.add.at(totals, columns, 1.0 if weights is None else weights[piece].astype(np.float64))
-    return ItemTotals(users, totals.astype(np.float32))
+        np.add.at(totals, columns, np.float32(1) if weights is None else weights[piece])
+    return ItemTotals(users, totals)

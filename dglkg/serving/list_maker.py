@@ -8,20 +8,21 @@ import scipy.sparse as sp
 
 from dglkg.arguments import Ids, id_list, is_one_id
 from dglkg.data.timeline import TEST
+from dglkg.distributed.group import Group
 from dglkg.errors import DglkgError, option
-from dglkg.scoring.fallback import WithFallback
 from dglkg.scoring.history import History
 from dglkg.scoring.lists import Lists, batches, stack_lists, tracked_batches
-from dglkg.scoring.queries import VISITOR, Queries, one_item_each, take_rows
+from dglkg.scoring.queries import VISITOR, Queries, one_item_each
 from dglkg.scoring.scorer import Scorer
+from dglkg.scoring.sharded import AcrossRanks
 from dglkg.serving.lookup import Lookup
 from dglkg.serving.rules import Rules
 
 
 class ListMaker:
-    def __init__(self, scorer: Scorer, all_events: bool) -> None:
+    def __init__(self, scorer: Scorer, all_events: bool, group: Group) -> None:
         """`all_events` is the run's `serves_all_events`."""
-        self.scorer, self.data, self.served = scorer, scorer.data, WithFallback(scorer)
+        self.scorer, self.data, self.served = scorer, scorer.data, AcrossRanks(scorer, group)
         self.history = self._whole_history = History(self.data, TEST)
         if not all_events or self.data.times() is None:
             self.history = History(self.data, TEST, train_only=True)
@@ -82,7 +83,7 @@ class ListMaker:
         queries = queries if rows is None else queries[rows]
         liked = queries.history
         if queries.users[0] != VISITOR:
-            liked = liked + take_rows(self._whole_history.liked, queries.users)
+            liked = liked + self._whole_history.queries(queries.users).history
         lists = Lists.of_cells(liked if allowed is None else sp.csr_array(liked.multiply(allowed) > 0))
         return lists.rescored(self.served.score_pairs(queries.__getitem__, *lists.entries()))
 

@@ -1,9 +1,8 @@
 """A loaded run. Its methods take and give the user's own ids; node numbers stay inside."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,8 @@ from dglkg.explain.records import Explanation
 from dglkg.progress import log
 from dglkg.reports.pages import explanation_page, report_page
 from dglkg.runs.run import Run
+from dglkg.scoring.history import Everyone
+from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 from dglkg.serving.explaining import Explaining
 from dglkg.serving.list_maker import ListMaker
@@ -37,7 +38,10 @@ class Recommender:
     def __init__(self, run: Run, scorer: Scorer, sources: tuple[Path, ...], group: Group = ALONE) -> None:
         self._run, self._scorer, self._data, self._sources = run, scorer, scorer.data, sources
         self._all_events = run.progress.serves_all_events
-        self._list_maker, self._item_values = ListMaker(scorer, self._all_events), ItemValues(scorer.data)
+        self._list_maker, self._item_values = (
+            ListMaker(scorer, self._all_events, group),
+            ItemValues(scorer.data),
+        )
         self._explaining, self._group = Explaining(scorer), group
 
     def recommend(
@@ -202,8 +206,7 @@ class Recommender:
         query, scores = self._list_maker.history.queries(users), self._list_maker.scores(users, columns)
         explanation = self._explaining.explain(query, columns, scores, options)[0]
         if html is not None:
-            with new_file(html, overwrite, (self._sources, phrases)) as draft:
-                draft.write_text(explanation_page(explanation), encoding="utf-8")
+            self._write_page(html, explanation_page(explanation), overwrite, (self._sources, phrases))
         return explanation
 
     def evaluate(
@@ -247,16 +250,16 @@ class Recommender:
         ks = list_lengths(k)
         at_least_one(negatives=negatives, sample=sample)
         if per_user is not None:
-            check_table(per_user, overwrite, self._sources)
+            self._on_first_rank(lambda: check_table(per_user, overwrite, self._sources))
         protocol = {"next": next, "include_seen": include_seen, "all_events": self._all_events}
         task = Task.of(self._data, split, new_items, sample, **protocol)
-        evaluation = Evaluation(task, ks, negatives, seed, authors_ndcg)
+        evaluation = Evaluation(task, ks, negatives, seed, authors_ndcg, self._group)
         result, of_users = evaluation.measure(self._scorer, baselines)
         if explanations:
             task = Task.of(self._data, split, new_items, min(result["users"], EXPLAINED_USERS), **protocol)
             result["explanations"] = measure_explanations(self._scorer, task, min(ks), seed)
         if per_user is not None:
-            write_table([of_users], per_user, overwrite)
+            self._on_first_rank(lambda: write_table([of_users], per_user, overwrite))
         return {"split": split, **result}
 
     def export(self, out: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
@@ -264,22 +267,21 @@ class Recommender:
 
         It has no retired items. KGAT adds its attention. Returns the numbers of users, items and dimensions.
         """
-        with ExitStack() as held:
-            output = new_folder(out, "export", overwrite, self._sources)
-            draft = Path(self._group.first(lambda: str(held.enter_context(output))))
-            summary = self._scorer.export(
-                draft, self._list_maker.history.queries(np.arange(self._data.n_users))
-            )
-            if self._group.rank == 0:
+
+        def write() -> dict[str, Any]:
+            with new_folder(out, "export", overwrite, self._sources) as draft:
+                summary = self._scorer.export(draft, cast(Queries, Everyone(self._list_maker.history)))
                 Manifest(draft, "export", self._run.manifest.fingerprint, summary, checksums(draft)).write()
-        return summary
+            return summary
+
+        return self._on_first_rank(write)
 
     def report(self, out: PathLike, *, show_users: bool = False, overwrite: bool = False) -> None:
         """Write the HTML page `out`: metrics, learning curves, and recommendations with reasons.
 
         The sample users, whose reasons quote their histories, are named only with `show_users`.
         """
-        check_file(out, overwrite, self._sources)
+        self._on_first_rank(lambda: check_file(out, overwrite, self._sources))
         data, run = self._data, self._run
         split = "test" if len(data.test) else "valid" if len(data.valid) else None
         active = np.random.default_rng(0).permutation(np.unique(data.train[:, 0]))[:REPORTED_USERS]
@@ -302,5 +304,16 @@ class Recommender:
             evaluation=self.evaluate(split, baselines=True) if split else None,
             samples=samples,
         )
-        with new_file(out, overwrite, self._sources) as draft:
-            draft.write_text(page, encoding="utf-8")
+        self._write_page(out, page, overwrite, self._sources)
+
+    def _write_page(self, path: PathLike, page: str, overwrite: bool, inputs: Any) -> None:
+        def write() -> None:
+            with new_file(path, overwrite, inputs) as draft:
+                draft.write_text(page, encoding="utf-8")
+
+        self._on_first_rank(write)
+
+    def _on_first_rank(self, work: Callable[[], Any]) -> Any:
+        """Only rank 0 touches files. The others wait for its result, however long that takes."""
+        with self._group.patiently():
+            return self._group.first(work)

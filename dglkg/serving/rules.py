@@ -17,6 +17,7 @@ from dglkg.data.numbering import ITEM, id_text
 from dglkg.data.values import NO, YES
 from dglkg.errors import DglkgError, option
 from dglkg.scoring.lists import Lists, stack_lists
+from dglkg.scoring.pieces import triple_pieces
 from dglkg.serving.lookup import Lookup
 
 # Conditions such as "price<=25", or their values by relation and operator, such as {"price<=": 25}.
@@ -48,27 +49,27 @@ class ItemValues:
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
+        self._ties: dict[str, Ties] = {}
         self._nodes_by_text: dict[str, dict[str, list[int]]] = {}
         self._numbers: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
+    def _as_ties(self, triples: np.ndarray) -> np.ndarray:
+        """Those of these triples that give an item a value, as (item, relation, value)."""
+        (heads, _, tails), is_item, n_users = triples.T, self.data.catalogue.holds, self.data.n_users
+        forward = triples[is_item(heads) & (tails >= n_users)]
+        backward = triples[is_item(tails) & ~is_item(heads) & (heads >= n_users)]
+        return np.concatenate([forward, backward[:, ::-1]])
+
     @cached_property
-    def _by_relation(self) -> dict[str, Ties]:
-        """The ties of each relation under which any item has a value, or could have."""
-        data, catalogue = self.data, self.data.catalogue
-        heads, _, tails = data.triples.T
-        forward = data.triples[catalogue.holds(heads) & (tails >= data.n_users)]
-        backward = data.triples[catalogue.holds(tails) & ~catalogue.holds(heads) & (heads >= data.n_users)]
-        items, relations, nodes = np.concatenate([forward, backward[:, ::-1]]).T
-        order = np.lexsort((items, relations))
-        ties = Ties(catalogue.columns(items[order]), nodes[order])
-        bounds = np.searchsorted(relations[order], np.arange(len(data.relations) + 1))
+    def _relations(self) -> list[str]:
+        """Those under which any item has a value, or could have."""
+        data, is_used = self.data, np.zeros(len(self.data.relations), bool)
+        for triples in triple_pieces(data):
+            is_used[self._as_ties(triples)[:, 1]] = True
         columns = data.reading.get("table_columns", {}).get("items", {})
-        unused = [name for name, stated_type in columns.items() if not stated_type]
-        return dict.fromkeys(unused + [name for name, _ in self._former], Ties(items[:0], nodes[:0])) | {
-            name: Ties(ties.columns[start:stop], ties.nodes[start:stop])
-            for name, start, stop in zip(data.relations, bounds[:-1], bounds[1:], strict=True)
-            if start < stop
-        }
+        names = [name for name, stated_type in columns.items() if not stated_type]
+        names += [name for name, _ in self._former] + [data.relations[at] for at in np.flatnonzero(is_used)]
+        return list(dict.fromkeys(names))
 
     @cached_property
     def _former(self) -> set[tuple[str, str]]:
@@ -77,11 +78,18 @@ class ItemValues:
         return set(zip(*table.to_pydict().values(), strict=True)) if table else set()
 
     def under(self, relation: str) -> Ties:
-        if relation not in self._by_relation:
-            closest = closest_names(relation, list(self._by_relation))
+        """A relation's ties, which are collected when they are first needed."""
+        if relation not in self._relations:
+            closest = closest_names(relation, self._relations)
             choices = f"they have {closest}" if closest else "this data has no item facts"
             raise DglkgError(f"the items have no relation {relation!r}; {choices}")
-        return self._by_relation[relation]
+        if relation not in self._ties:
+            data = self.data
+            number = data.relations.index(relation) if relation in data.relations else -1
+            ties = np.concatenate([self._as_ties(each[each[:, 1] == number]) for each in triple_pieces(data)])
+            order = np.argsort(ties[:, 0], kind="stable")
+            self._ties[relation] = Ties(data.catalogue.columns(ties[order, 0]), ties[order, 2])
+        return self._ties[relation]
 
     def nodes_by_text(self, relation: str) -> dict[str, list[int]]:
         """A relation's values by their ids and by their names. Several values may share a name."""
@@ -119,7 +127,7 @@ class ItemValues:
         found: dict[tuple[str, str], list[str]] = {}
         if isinstance(where, Mapping):
             for key, wanted in where.items():
-                relation, sign, rest = self._split(f"{key}=" if key in self._by_relation else str(key))
+                relation, sign, rest = self._split(f"{key}=" if key in self._relations else str(key))
                 texts = found.setdefault((str(key), "=") if rest or not sign else (relation, sign), [])
                 texts += map(id_text, id_list(wanted))
             return found
@@ -137,7 +145,7 @@ class ItemValues:
         """A relation, an operator and a value. The longest known name wins, since one may hold such signs."""
         known = [
             (name, match)
-            for name in self._by_relation
+            for name in self._relations
             if text.lstrip().startswith(name)
             and (match := _OPERATOR.match(text.lstrip().removeprefix(name).lstrip()))
         ]

@@ -95,7 +95,7 @@ def test_no_event_at_or_after_a_target_reaches_its_score(rows, timed_runs, model
         data = events.prepared(rows)
         task = Task.of(data, "test", next=True, include_seen=True)
         found = served_lists(run.spec.scorer(run.config, data, trained), task, 24).best(24)
-        at = data.timeline["time"][task.askers] == time
+        at = task.history._before(task.askers)[1] == time
         return dict(zip(task.users[at], np.hstack(found)[at], strict=True))
 
     for seed, time in enumerate((15, 17, 18)):

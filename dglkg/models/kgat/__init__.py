@@ -8,7 +8,6 @@ SPEC = ModelSpec(
     fit=lazy("dglkg.models.kgat.trainer:fit"),
     scorer=lazy("dglkg.models.kgat.scorer:KGATScorer"),
     prepare=lazy("dglkg.models.kgat.preparing:prepare"),
-    shard=lazy("dglkg.models.kgat.shard:load_shard"),
     row_kinds={
         "entities": "node",
         "relations": "relation",

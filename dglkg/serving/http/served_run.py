@@ -15,6 +15,7 @@ from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import id_text
 from dglkg.errors import DglkgError
 from dglkg.explain.options import RelationNames, phrases_for, relation_numbers
+from dglkg.scoring.pieces import is_large, item_totals
 from dglkg.serving.http import schemas
 from dglkg.serving.loading import open_run
 from dglkg.serving.recommender import Recommender
@@ -54,17 +55,19 @@ class ServedRun:
         """Answer one request of each kind.
 
         That shows that the run works. It also compiles code and builds the indexes that wait for their first
-        use, so that the workers share them and no customer waits for them.
+        use, so that the workers share them and no customer waits for them. Those of reasons and facts are
+        the size of the graph, so for a large run they are built only if a request needs them.
         """
-        user, item = data.ids.take(data.train[0]).to_pylist()
+        (user, item), is_small = data.ids.take(data.train[0]).to_pylist(), not is_large(data)
         for who in ({"user": user}, {"liked": [item]}, {"user": user, "liked": [item]}, {}):
-            rows = self.recommend(schemas.RecommendRequest(**who, k=3, explain=True))["recommendations"]
+            rows = self.recommend(schemas.RecommendRequest(**who, k=3, explain=is_small))["recommendations"]
             if not np.isfinite([row["score"] for row in rows]).all():
                 raise DglkgError(f"{self.identity['run']} gives scores that are not numbers; train it again")
         self.recommend(schemas.RecommendRequest(user=user, only_seen=True))
         self.similar(schemas.SimilarRequest(items=item))
-        with suppress(DglkgError):  # The index of all facts is built even if no item has this relation.
-            self.recommend(schemas.RecommendRequest(max_per={data.relations[-1]: 1}))
+        for relation in data.relations if is_small else ():
+            with suppress(DglkgError):  # No item may have this relation.
+                self.recommend(schemas.RecommendRequest(max_per={relation: 1}))
 
     def recommend(self, request: schemas.RecommendRequest) -> Body:
         arguments = vars(request) | self._reason_options(request)
@@ -103,7 +106,7 @@ class ItemSearch:
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
-        columns = np.argsort(-data.history.sum(0), kind="stable")
+        columns = np.argsort(-item_totals(data).weights, kind="stable")
         self.nodes = data.catalogue.nodes(columns[~data.is_retired[columns]])
         names, ids = (column.take(self.nodes).cast(pa.large_string()) for column in (data.names, data.ids))
         space = pa.scalar(" ", pa.large_string())
