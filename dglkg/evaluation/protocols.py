@@ -69,7 +69,7 @@ class Task:
         if not next and not any(
             map(len, pieces(everyone))
         ):  # Training must be able to validate on any split.
-            held_out = partial(_held_out_pairs, history, number, include_seen, strict=False)
+            held_out = partial(held_out, strict=False)
         is_new = item_totals(data).users == 0
         is_held, has_any, has_new = _survey(
             data, pieces(everyone), is_new, history.is_known if next else None

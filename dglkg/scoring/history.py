@@ -79,7 +79,7 @@ class RunningHistory:
 
     @staticmethod
     def moments_of(events: Events, users: np.ndarray) -> np.ndarray:
-        """For each of `events_of(data, users)`, a number that joins its user and the count of earlier ones."""
+        """For each of `events_of(data, users)`, a number: its user, and the count of earlier ones."""
         is_first = starts_of_runs(events["user"], events["time"])
         firsts = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
         return pair_keys(users[events["user"]], firsts - events["user"].searchsorted(events["user"]))

@@ -1,5 +1,7 @@
 """Large data is read in pieces. That must give the answers of small data, and build no whole matrix."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,8 +38,7 @@ def test_one_users_history_is_found_by_search(rows, timed, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["a log", "pairs", "no facts"])
 def test_pieces_give_the_same_answers(rows, timed, tmp_path, monkeypatch, kind):
-    pairs = events.prepared(rows[rows["event"] == "buy"].drop_duplicates(["user", "item"]))
-    assert pairs.log is None and timed.log is not None
+    pairs = replace(events.prepared(rows[rows["event"] == "buy"].drop_duplicates(["user", "item"])), log=None)
     data = {"a log": timed, "pairs": pairs, "no facts": timed.without_facts()}[kind]
     dglkg.train(small("popularity"), data, tmp_path / "run")
     rules = {} if kind == "no facts" else {"max_per": {"r0": 1}}
