@@ -1,4 +1,9 @@
-"""KGAT, the knowledge graph attention network (Wang, He, Cao, Liu and Chua, KDD 2019)."""
+"""KGAT, the knowledge graph attention network (Wang, He, Cao, Liu and Chua, KDD 2019).
+
+`start` writes the `graph`'s arrays and the starting weights. In each step of the `trainer`, `batches` says
+what to learn from, `sampling` draws its blocks, and the `network` and the `losses` compute on them.
+`inference` gives the vectors that validation and the `scorer` rank by, and the `explainer` gives reasons.
+"""
 
 from dglkg.models.kgat.settings import KGATConfig
 from dglkg.registry import ModelSpec, lazy
@@ -8,14 +13,13 @@ SPEC = ModelSpec(
     fit=lazy("dglkg.models.kgat.trainer:fit"),
     scorer=lazy("dglkg.models.kgat.scorer:KGATScorer"),
     prepare=lazy("dglkg.models.kgat.start:prepare"),
-    shard=lazy("dglkg.models.kgat.shard:load_shard"),
     row_kinds={
         "entities": "last nodes",
         "adagrad.entities": "last nodes",
-        "history.scalars.kinds": "event",
         "relations": "relation",
         "projections": "relation",
         "scalars.relation_priors": "relation",
         "scalars.degree_powers": "relation",
+        "history.scalars.kinds": "event",
     },
 )
