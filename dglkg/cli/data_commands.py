@@ -49,6 +49,7 @@ def prepare(
     items: Annotated[Paths, _table("The item's id, its name and its attributes.")] = None,
     users: Annotated[Paths, _table("The user's id and attributes.")] = None,
     friends: Annotated[Paths, _table("Two columns of users.")] = None,
+    vectors: Annotated[Paths, _table("item, vector: a list of numbers, such as an embedding.")] = None,
     item_name: Annotated[Text, _reading("The items table's column of names.", "COLUMN")] = None,
     attributes: Annotated[Texts, _reading("Its columns that become relations.", "COLUMN[:TYPE],...")] = None,
     text: Annotated[Texts, _reading("Its columns whose words become facts.", "COLUMN,...")] = None,

@@ -129,6 +129,7 @@ def update(
     triples: Annotated[list[Path] | None, Option(help="New facts. Repeatable.")] = None,
     users: Annotated[list[Path] | None, Option(help="New facts about users. Repeatable.")] = None,
     friends: Annotated[list[Path] | None, Option(help="New pairs of friends. Repeatable.")] = None,
+    vectors: Annotated[list[Path] | None, Option(help="New vectors of items. Repeatable.")] = None,
     forget_users: Annotated[Path | None, Option(help="A list of users to remove.")] = None,
     retire_items: Annotated[Path | None, Option(help="A list of items never to list again.")] = None,
     fold_in: Annotated[bool, Option("--fold-in", help="Also learn from the held-out splits.")] = False,

@@ -35,7 +35,7 @@ class Build:
     inputs: Inputs
     options: Options
     report: Report = field(default_factory=Report)
-    # The tables that were given now: train, valid, test, triples, links, entities, items, users and friends.
+    # The tables that were given now, by the name of their kind. The interactions are train, valid and test.
     tables: dict[str, Table] = field(default_factory=dict)
     # For the items and the users, the attributes to read from those tables, each COLUMN[:TYPE].
     attributes: dict[str, Sequence[str]] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from dglkg.data.numbering import GUEST, ITEM, USER, Catalogue, id_text
-from dglkg.data.store import TIMELINE
+from dglkg.data.store import TIMELINE, as_matrix, vectors_at_once, width_of
 from dglkg.data.timeline import SPLITS, Events, Pairs, starts_of_runs
 from dglkg.errors import DglkgError, option
+from dglkg.storage.arrays import joined
 
 
 class Found(NamedTuple):
@@ -78,6 +80,17 @@ class Contents:
     def item_facts(self) -> sp.csr_array:
         """[items, nodes]: 1 where a triple ties the item to the node. It is shared, so do not change it."""
         return fact_matrix(self.triples, self.catalogue, self.n_nodes)
+
+    @cached_property
+    def item_vectors(self) -> np.ndarray | None:
+        """[items, width] in float32: the given vectors, if there are any. An item with none has zeros."""
+        if not (table := self.tables.get("vectors")):
+            return None
+        width = width_of(table.schema)
+        stored = joined(chain(map(as_matrix, table["vector"].chunks), [np.zeros((1, width), np.float32)]))
+        rows = pc.index_in(self.ids[self.catalogue.rows], table["item"].cast(self.ids.type))
+        rows, step = rows.fill_null(len(table)).to_numpy(), vectors_at_once(width)
+        return joined(stored[rows[start : start + step]] for start in range(0, len(rows) + 1, step))
 
     @cached_property
     def timeline(self) -> Events:

@@ -116,10 +116,10 @@ class Database:
     def columns_of(self, source: str) -> list[str]:
         return self.column(f"DESCRIBE {source}")
 
-    def batches(self, sql: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, sql: str, rows: int = 1_000_000) -> Iterator[pa.RecordBatch]:
         """The result a batch at a time. Other statements may run between the batches."""
         with closing(self._connection.cursor()) as cursor:
-            yield from pa.RecordBatchReader.from_stream(cursor.sql(sql))
+            yield from cursor.sql(sql).to_arrow_reader(rows)
 
     def number(self, name: str, ids: str, start: int = 0) -> int:
         """Make a table of `id` and `number` for the distinct texts that a query gives, and return its size.

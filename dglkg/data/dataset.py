@@ -40,6 +40,7 @@ class Dataset(Contents):
         items: Source | None = None,
         users: Source | None = None,
         friends: Source | None = None,
+        vectors: Source | None = None,
         **options: Any,
     ) -> "Dataset":
         """Prepare a data set. Each table is a data frame, a file, a folder, a pattern, or a list of those.
@@ -54,6 +55,7 @@ class Dataset(Contents):
             items: The item's id, its name and its attributes.
             users: The user's id and attributes.
             friends: Two columns of users.
+            vectors: item and vector, which is a list of numbers such as an embedding of the item's text.
             **options: The flags of `dglkg prepare`, which the fields of `Options` describe: item_name,
                 attributes, user_attributes, text, numbers, flags, missing, columns, no_header, separator,
                 value_separator, encoding, date_format, event_weights, min_rating, min_count, split, split_by,
@@ -66,14 +68,20 @@ class Dataset(Contents):
             "triples": triples,
             "links": links,
         }
-        tables |= {"entities": entities, "items": items, "users": users, "friends": friends}
+        tables |= {
+            "entities": entities,
+            "items": items,
+            "users": users,
+            "friends": friends,
+            "vectors": vectors,
+        }
         return cls(**prepare_in_memory(*inputs_and_options(None, tables | options)))
 
     @classmethod
     def from_folder(cls, folder: PathLike, **options: Any) -> "Dataset":
         """Prepare a folder in the layout of the KGAT authors, RecBole or OpenKE.
 
-        It takes the options of `from_tables`, and its tables `users` and `friends`.
+        It takes the options of `from_tables`, and its tables `users`, `friends` and `vectors`.
         """
         return cls(**prepare_in_memory(*inputs_and_options(folder, options)))
 
@@ -111,6 +119,8 @@ class Dataset(Contents):
         triples: Source | None = None,
         forget_users: Any = None,
         retire_items: Any = None,
+        *,
+        vectors: Source | None = None,
         **options: Any,
     ) -> "Dataset":
         """A new data set with more rows, as if all had been prepared together. Node numbers may change.
@@ -121,12 +131,18 @@ class Dataset(Contents):
             triples: More triples.
             forget_users: A list or table of users. Their ids, facts and events are removed.
             retire_items: A list or table of items that are never to be listed again.
+            vectors: Vectors for new items, and ones that replace those of known items.
             **options: The other tables of `from_tables`, and reading options to replace the remembered ones.
 
         Returns:
             The data set, whose `dropped` and `warnings` are those of this update.
         """
-        given = {"interactions": interactions, "items": items, "triples": triples} | options
+        given = {
+            "interactions": interactions,
+            "items": items,
+            "triples": triples,
+            "vectors": vectors,
+        } | options
         return Dataset(**prepare_in_memory(*changes_to(self, given, forget_users, retire_items)))
 
     @cached_property
@@ -182,7 +198,7 @@ class Dataset(Contents):
         return replace(self, train=train, valid=valid, test=test, extras=extras, log=log)
 
     def without_facts(self) -> "Dataset":
-        """This data set with no triples, relations or entities. Users and items keep their numbers."""
+        """This data set with no triples, entities or vectors. Users and items keep their numbers."""
         kept = self.n_users + self.n_items
         return replace(
             self,
@@ -231,7 +247,10 @@ class Dataset(Contents):
 
     @property
     def _sizes(self) -> dict[str, int]:
-        return {"nodes": self.n_nodes} | {name: len(getattr(self, name)) for name in ("triples", *SPLITS)}
+        sizes = {"nodes": self.n_nodes} | {name: len(getattr(self, name)) for name in ("triples", *SPLITS)}
+        if vectors := self.tables.get("vectors"):
+            sizes |= {"vectors": len(vectors), "width": store.width_of(vectors.schema)}
+        return sizes
 
     def _columns(self, name: str) -> Mapping[str, Any]:
         """The columns of one of a DATA folder's tables."""
@@ -243,8 +262,8 @@ class Dataset(Contents):
         }
 
     def _batches(self, name: str, wanted: list[str]) -> Iterator[pa.RecordBatch]:
-        if name == "events" and self.log:
-            yield from self.log.select(wanted).to_batches()
+        if table := {"events": self.log, **self.tables}.get(name):
+            yield from table.select(wanted).to_batches()
             return
         columns, types = self._columns(name), store.COLUMNS[name] | store.EXTRAS
         for start in range(0, self._sizes[name], store.ROW_GROUP):

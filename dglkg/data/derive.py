@@ -14,6 +14,7 @@ from dglkg.data.graph.attributes import add_attributes
 from dglkg.data.graph.current import NAME, make_current
 from dglkg.data.graph.facts import Facts
 from dglkg.data.graph.triples import add_triples
+from dglkg.data.graph.vectors import write_vectors
 from dglkg.data.inputs import read_inputs
 from dglkg.data.numbering import FRIEND, ITEM, USER
 from dglkg.data.options import Options
@@ -34,6 +35,7 @@ def derive(inputs: Inputs, options: Options, out: Path) -> dict[str, Any]:
         build = Build(database, inputs, options)
         restore(build)
         preview = read_inputs(build)
+        write_vectors(build, out)
 
         log.gather_rows(build)
         people.forget(build)
@@ -76,7 +78,7 @@ def _gather_facts(facts: Facts) -> Facts:
     )
     warning = f"{build.origin('friends')}: friendships with oneself or with a user who was removed, left out"
     build.report_on("friends").drop("friendships", build.database.count("current_friends") - kept, warning)
-    for name in ("items", "users"):
+    for name in ("items", "users", "vectors"):
         if name in build.tables:
             hints.check_described(build, build.tables[name], build.tables.get("train"))
     return facts
@@ -102,6 +104,8 @@ def _write_triples(facts: Facts, out: Path) -> dict[int, tuple[int, int]]:
     build.report.drop("repeated_triples", repeats, "repeated triples, kept once")
     if not count and "train" not in build.tables:
         raise DglkgError(f"{build.tables['triples'].origin} has no triples; give a table with rows")
+    if "vectors" in build.tables:  # Items without facts are then not left to their interactions.
+        return examples
     if not count:
         build.report.warnings.append(
             "there are no triples or attributes (coverage 0%), so items are ranked from interactions alone; "
@@ -125,6 +129,6 @@ def _write_nodes(build: Build, out: Path) -> None:
         UNION ALL FROM entities""")
     nodes = database.batches("SELECT id, type, name FROM nodes ORDER BY number")
     store.write_all(out, "nodes", nodes, store.schema_of("nodes"))
-    for name in store.KEPT.keys() - {"ignored"}:
+    for name in store.KEPT.keys() - {"ignored", "vectors"}:
         order = " ORDER BY ALL" if name in ("items", "users") else ""
         store.write_all(out, name, database.batches(f"FROM current_{name}{order}"))

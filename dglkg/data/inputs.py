@@ -35,7 +35,7 @@ def read_inputs(build: Build) -> list[str]:
     given = {name: source for name, source in build.inputs.tables.items() if source is not None}
     request = ReadRequest(build.database, INTERACTIONS, options, build.report)
     if folder is not None:
-        if others := [name for name in given if name not in ("users", "friends")]:
+        if others := [name for name in given if name not in ("users", "friends", "vectors")]:
             raise DglkgError(
                 f"a folder ({folder}) and {_flag(others[0])} cannot go together; give one or the other"
             )

@@ -58,6 +58,7 @@ USUAL_NAMES: dict[str, list[tuple[str, ...]]] = {
     "tail": [*_id_names("tail", "object", "target"), ("entitytail", "tailentity")],
     "entity": _id_names("entity"),
     "friend": _id_names("friend", "friends", "followee", "follows", "trustee"),
+    "vector": [("vector",), ("embedding",), ("vectors", "embeddings")],
     "id": [("id",), *_id_names("entity")],
     "type": [("type",), ("entitytype",)],
     "name": [("name",), ("title",), ("entityname", "itemname", "productname", "movietitle")],
@@ -94,7 +95,9 @@ LINKS = Kind("links", ("item", "entity"))
 ENTITIES = Kind("entities", ("id",), ("type", "name"))
 USERS = Kind("users", ("user",), id_first=True)
 FRIENDS = Kind("friends", ("user", "friend"))
-KINDS = {kind.name: kind for kind in (INTERACTIONS, TRIPLES, ITEMS, LINKS, ENTITIES, USERS, FRIENDS)}
+# The reader takes every required role for an id, so the vector is checked when its numbers are read.
+VECTORS = Kind("vectors", ("item",), ("vector",), id_first=True)
+KINDS = {kind.name: kind for kind in (INTERACTIONS, TRIPLES, ITEMS, LINKS, ENTITIES, USERS, FRIENDS, VECTORS)}
 
 
 def plain(heading: str) -> str:

@@ -10,13 +10,14 @@ from dglkg.data import store
 from dglkg.data.build import Inputs
 from dglkg.data.contents import Contents
 from dglkg.data.derive import derive
+from dglkg.data.kinds import KINDS
 from dglkg.data.options import Options
 from dglkg.data.queries import read_ids
 from dglkg.data.read.reader import Source, files_of, refuse_graph
 from dglkg.errors import DglkgError, option
 from dglkg.storage import Manifest, PathLike, new_folder, paths_of
 
-TABLES = ("interactions", "valid", "test", "triples", "links", "entities", "items", "users", "friends")
+TABLES = ("interactions", "valid", "test", *(name for name in KINDS if name != "interactions"))
 _OF_THE_SPLIT = ("split", "split_by", "seed", "min_count", "valid", "test")
 
 

@@ -38,6 +38,7 @@ KEPT = {
     "friends": {"user": TEXT, "friend": TEXT},
     "former": {"relation": TEXT, "value": TEXT},  # values that items had before an update, and none has now
     "retired": {"item": TEXT},
+    "vectors": {"item": TEXT, "vector": pa.list_(pa.float32())},  # The stored lists have a fixed size.
     "forgotten": {"digest": TEXT, "until": pa.float64()},
 }
 _COUNTED = ("nodes", "triples", *SPLITS)
@@ -96,8 +97,24 @@ def write_all(folder: Path, name: str, batches: Iterable[Any], schema: pa.Schema
 
 
 def sizes(folder: Path) -> dict[str, int]:
-    """The number of rows in each table."""
-    return {name: pq.read_metadata(folder / f"{name}.parquet").num_rows for name in _COUNTED}
+    """The number of rows in each table, and the "width" of the vectors if there are any."""
+    found = {name: pq.read_metadata(folder / f"{name}.parquet").num_rows for name in _COUNTED}
+    if (path := folder / "vectors.parquet").exists():
+        found |= {"vectors": pq.read_metadata(path).num_rows, "width": width_of(pq.read_schema(path))}
+    return found
+
+
+def width_of(vectors: pa.Schema) -> int:
+    return vectors.field("vector").type.list_size
+
+
+def vectors_at_once(width: int) -> int:
+    """How many vectors to handle in one batch."""
+    return 4 * ROW_GROUP // width + 1
+
+
+def as_matrix(vectors: pa.FixedSizeListArray) -> np.ndarray:
+    return vectors.flatten().to_numpy().reshape(-1, vectors.type.list_size)
 
 
 def summary(
@@ -116,6 +133,7 @@ def summary(
         "entities": sizes["nodes"] - catalogue.node_range.stop,
         "relations": len(description.relations) - 1,
         "triples": sizes["triples"],
+        **({"vectors": {"count": sizes["vectors"], "width": sizes["width"]}} if "vectors" in sizes else {}),
         "interactions": {split: sizes[split] for split in SPLITS},
         "events": tally.likes,
         "split_by": method,
@@ -143,8 +161,8 @@ def fingerprint(
     """A SHA-256 of everything that a model learns from. Stored runs depend on its exact definition.
 
     It covers the JSON of [ids, type names, relations, sizes], then the numbers of each table row by row,
-    then any weights, events and times, and last the timeline if it is stored. `columns` has the names of
-    the columns of "train" and "events".
+    then any weights, events and times, the timeline if it is stored, and last any vectors. `columns` has
+    the names of the columns of "train" and "events".
     """
     state, separator = hashlib.sha256(b"[["), ""
     for batch in batches("nodes", ["id"]):
@@ -168,6 +186,11 @@ def fingerprint(
     for column in TIMELINE:
         if column in columns.get("events", ()):
             add_numbers("events", [column])
+    if "vectors" in sizes:
+        for batch in batches("vectors", ["item"]):
+            state.update("".join(map(json.dumps, batch[0].to_pylist())).encode())
+        for batch in batches("vectors", ["vector"]):
+            state.update(as_matrix(batch[0]).tobytes())
     return state.hexdigest()
 
 

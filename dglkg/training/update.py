@@ -33,6 +33,7 @@ def update(
     triples: Source | None = None,
     users: Source | None = None,
     friends: Source | None = None,
+    vectors: Source | None = None,
     forget_users: Any = None,
     retire_items: Any = None,
     fold_in: bool = False,
@@ -54,6 +55,7 @@ def update(
         triples: New facts.
         users: New facts about users.
         friends: New pairs of friends.
+        vectors: Vectors for new items, or ones that replace the old.
         forget_users: Users whose ids, rows, facts and interactions the new run must not hold.
         retire_items: Items that no list may hold again. Their history still teaches.
         fold_in: Also learn from the validation and test splits, for deployment.
@@ -72,9 +74,10 @@ def update(
     inputs = [
         *changes.values(),
         friends,
+        vectors,
         *(each for each in lists.values() if not isinstance(each, list | tuple)),
     ]
-    changes |= {"friends": friends, **lists}
+    changes |= {"friends": friends, "vectors": vectors, **lists}
     if not fold_in and all(change is None for change in changes.values()):
         raise DglkgError(
             f"there is nothing to update; give {', '.join(map(option, changes))} or {option('fold_in')}"

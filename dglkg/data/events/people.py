@@ -7,7 +7,10 @@ from dglkg.data.events.meaning import COUNTS
 from dglkg.data.numbering import GUEST, ITEM, USER, Catalogue
 from dglkg.errors import DglkgError
 
-_LISTING = {USER: [("users", "user"), ("friends", "user"), ("friends", "friend")], ITEM: [("items", "item")]}
+_LISTING = {
+    USER: [("users", "user"), ("friends", "user"), ("friends", "friend")],
+    ITEM: [("items", "item"), ("vectors", "item")],
+}
 
 
 def _listed(build: Build, node_type: int) -> str:

@@ -26,11 +26,12 @@ def check_attribute(build: Build, table: Table, name: str, values: str) -> None:
 
 
 def check_described(build: Build, table: Table, train: Table | None) -> None:
-    """Check that the items table or the users table describes those in the interactions."""
+    """Check that a table of items, users or vectors describes those in the interactions."""
     database, role = build.database, table.kind.required[0]
     listed = f'(SELECT DISTINCT "{role}" FROM {table.view})'
     n_listed = database.count(listed)
-    warning = f"{table.origin}: repeated {role}s, which get all their attributes"
+    outcome = "their last vector" if table.kind.name == "vectors" else "all their attributes"
+    warning = f"{table.origin}: repeated {role}s, which get {outcome}"
     in_each_file = database.count(f'(SELECT DISTINCT "{role}", {part_of(table)} FROM {table.view})')
     build.report.warn(table.size - in_each_file, warning)
     if train is None or build.is_addition:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from dglkg.data.read.files import text_blocks
 from dglkg.data.read.headers import BLANK, STAND_IN, Layout, describe_text
-from dglkg.data.read.table import BATCH, SAMPLE_ROWS, Batch, ReadRequest, TablePart
+from dglkg.data.read.table import SAMPLE_ROWS, Batch, ReadRequest, TablePart
 from dglkg.errors import DglkgError
 
 MAX_CELL = 131_072  # characters, which is also the limit of Python's csv module
@@ -74,12 +74,12 @@ def _parse(blocks: Iterator[str], layout: Layout, part: TablePart, request: Read
         io.StringIO(spaces.sub('"', text.replace(separator, mark))) for text in blocks
     )
     reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
-    ends, is_doubted = [0], False
+    ends, is_doubted, batch_rows = [0], False, part.batch_rows
     ids = {part.places.get(role) for role in request.kind.required}
     while True:
         rows, ends = [], ends[-1:]
         try:
-            for row in islice(reader, BATCH):
+            for row in islice(reader, batch_rows):
                 rows.append(tuple(row))  # lists would keep the garbage collector busy
                 ends.append(reader.line_num)
         except csv.Error as error:

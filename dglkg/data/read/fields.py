@@ -20,7 +20,7 @@ def find_fields(heading: str, column: str, cells: Iterable[str]) -> dict[tuple[s
     """The values in these cells for the heading and path of each field, at any depth."""
     found = defaultdict(list)
     for cell in cells:
-        if cell[:1] in ("[", "{"):
+        if cell[:1] in ("[", "{") and "{" in cell:
             with suppress(ValueError, RecursionError):
                 for name, path, value in _walk(json.loads(cell), heading, (column,)):
                     found[name, path].append(value)

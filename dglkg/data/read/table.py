@@ -20,6 +20,7 @@ from dglkg.data.read.fields import FieldPath, field_sql, find_fields
 from dglkg.data.report import Report
 
 SAMPLE_ROWS, BATCH = 2_000, 100_000  # rows
+BATCH_TEXT = 2**25  # characters
 
 # Some rows: the number of each one's line, and an array of text for each place.
 Batch = tuple[Sequence[int] | np.ndarray, Mapping[int, pa.Array]]
@@ -42,6 +43,12 @@ class TablePart(NamedTuple):
 
     def cells(self, place: int) -> Sequence[str]:
         return self.sample[place] if place < len(self.sample) else ()
+
+    @property
+    def batch_rows(self) -> int:
+        """How many rows to read at once. They are fewer where cells are long, as vectors are."""
+        row_text = sum(sum(map(len, cells)) // len(cells) for cells in self.sample if cells)
+        return min(BATCH, BATCH_TEXT // (row_text + 1) + 1)
 
     def used(self, width: int) -> list[int]:
         """The places among the file's own `width` columns that must be read."""

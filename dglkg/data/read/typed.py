@@ -13,10 +13,11 @@ import pyarrow.parquet as pq
 
 from dglkg.data.read.cells import cell_text
 from dglkg.data.read.files import check_unpacked
-from dglkg.data.read.table import BATCH, SAMPLE_ROWS, Batch, ReadRequest, TablePart
+from dglkg.data.read.table import SAMPLE_ROWS, Batch, ReadRequest, TablePart
 from dglkg.errors import DglkgError
 
 TEXT = pa.large_string()
+_LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 INEXACT = "holds floating-point numbers too large to be exact ids; store it as text or integers"
 
 
@@ -74,7 +75,7 @@ def _read(
 
     def texts() -> Iterator[Batch]:
         done = 0
-        for batch in batches(part.used(len(header)), BATCH):
+        for batch in batches(part.used(len(header)), part.batch_rows):
             cells = {at: as_text(batch[at], at in ids, f"{origin}: column {header[at]!r}") for at in batch}
             yield 1 + np.arange(done, done := done + len(cells[min(cells)])), cells
 
@@ -96,6 +97,13 @@ def as_text(cells: pa.Array | pd.Series, is_id: bool, where: str) -> pa.Array:
             return pa.array(cells.map(cell_text, na_action="ignore"), TEXT, from_pandas=True)
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
+    if isinstance(cells, _LISTS) and pa.types.is_floating(cells.type.value_type):
+        # For vectors, this is several times as fast as JSON. Floats of any size are exact as 64 bits.
+        lists = cells.cast(pa.large_list(pa.float64()))
+        numbers = lists.values.cast(TEXT).fill_null("null")
+        start, comma, end, nothing = (pa.scalar(text, TEXT) for text in ("[", ", ", "]", ""))
+        inside = pc.binary_join(pa.LargeListArray.from_arrays(lists.offsets, numbers), comma)
+        return pc.if_else(cells.is_valid(), pc.binary_join_element_wise(start, inside, end, nothing), nothing)
     if pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType):
         return pa.array([cell_text(cell) for cell in cells.to_pylist()], TEXT)
     try:
