@@ -1,6 +1,7 @@
 """What a data set holds: every node numbered, with its triples and its split interactions."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -12,11 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from dglkg.data.id_index import IdIndex
 from dglkg.data.numbering import GUEST, ITEM, USER, Catalogue, id_text
 from dglkg.data.store import TIMELINE, as_matrix, vectors_at_once, width_of
-from dglkg.data.timeline import SPLITS, Events, Pairs, starts_of_runs
+from dglkg.data.timeline import SPLITS, Events, Pairs, user_slices, whole_users
 from dglkg.errors import DglkgError, option
-from dglkg.storage.arrays import joined
+from dglkg.storage.arrays import Spool, joined
+
+PIECE = 1 << 21  # about the most events of one split that are put in order at once
 
 
 class Found(NamedTuple):
@@ -95,21 +99,33 @@ class Contents:
     @cached_property
     def timeline(self) -> Events:
         """Every event of every split, with repeats and with what was only seen."""
+        spools: dict[str, Spool] = defaultdict(Spool)
+        for piece in self._read_events():
+            for name, column in piece.columns.items():
+                spools[name].add(column)
+        return Events({name: spool.finish() for name, spool in spools.items()})
+
+    def timeline_pieces(self) -> Iterator[Events]:
+        """The `timeline` in bounded pieces of whole users. There is at least one, perhaps empty."""
+        is_small = self.log is None and sum(len(getattr(self, split)) for split in SPLITS) <= PIECE
+        if is_small or "timeline" in vars(self):  # The events are then sorted only once.
+            return (self.timeline.where(rows) for [rows] in user_slices([self.timeline["user"]], PIECE))
+        return self._read_events()
+
+    def _read_events(self) -> Iterator[Events]:
         if self.log is None:
-            return Events.of_pairs(
-                [Pairs(getattr(self, name), dict(self.extras.get(name, {}))) for name in SPLITS]
-            )
-        return Events({name: self.log[name].to_numpy() for name in TIMELINE if name in self.log.column_names})
+            splits = [Pairs(getattr(self, name), dict(self.extras.get(name, {}))) for name in SPLITS]
+            for slices in user_slices([pairs.rows[:, 0] for pairs in splits], PIECE):
+                yield Events.of_pairs(list(map(Pairs.where, splits, slices)))
+            return
+        log = self.log.select([name for name in TIMELINE if name in self.log.column_names])
+        for table in whole_users(filter(len, log.to_batches(PIECE))) if len(log) > PIECE else [log]:
+            yield Events({name: table[name].to_numpy() for name in table.column_names})
 
     @cached_property
     def is_split_in_time(self) -> bool:
         """Whether the data has times, and no user has an event that is newer than one of a later split."""
-        if self.times() is None:
-            return False
-        events = self.timeline
-        starts = np.flatnonzero(starts_of_runs(events["user"], events["time"]))
-        lowest, highest = (each.reduceat(events["split"], starts) for each in (np.minimum, np.maximum))
-        return bool((starts_of_runs(events["user"][starts])[1:] | (highest[:-1] <= lowest[1:])).all())
+        return self.times() is not None and all(piece.is_split_in_time for piece in self.timeline_pieces())
 
     @cached_property
     def is_retired(self) -> np.ndarray:
@@ -142,24 +158,25 @@ class Contents:
         return self.extras.get(split, {}).get(name)
 
     @cached_property
-    def _user_numbers(self) -> dict[str, int]:
-        return dict(zip(self.ids[: self.n_users].to_pylist(), range(self.n_users), strict=True))
+    def _user_index(self) -> IdIndex:
+        return IdIndex(self.ids[: self.n_users])
 
     @cached_property
-    def _item_numbers(self) -> dict[str, int]:
-        return dict(zip(self.ids[self.catalogue.rows].to_pylist(), self.catalogue.node_range, strict=True))
+    def _item_index(self) -> IdIndex:
+        return IdIndex(self.ids[self.catalogue.rows])
 
     def find(self, node_type: int, ids: Iterable[Any]) -> Found:
         """Look up users (`USER`) or items (`ITEM`) by id, skipping and listing the unknown ones."""
-        by_id = self._user_numbers if node_type == USER else self._item_numbers
+        index, first = (self._user_index, 0) if node_type == USER else (self._item_index, self.n_users)
         texts = [id_text(one) for one in ids]
-        numbers = np.array([by_id.get(text, -1) for text in texts], np.int64)
+        places = index.places(texts)
         # pandas saves 7 as 7.0. Tables lose that ending now, and data of format 2 may still have it.
-        for at in np.flatnonzero(numbers < 0):
-            if (whole := texts[at].removesuffix(".0")).isdecimal():
-                numbers[at] = by_id.get(whole, by_id.get(f"{whole}.0", -1))
-        known = numbers >= 0
-        return Found(numbers[known], known, list(dict.fromkeys(texts[at] for at in np.flatnonzero(~known))))
+        for ending in ("", ".0"):
+            if again := [at for at in np.flatnonzero(places < 0) if texts[at].removesuffix(".0").isdecimal()]:
+                places[again] = index.places([texts[at].removesuffix(".0") + ending for at in again])
+        known = places >= 0
+        unknown = list(dict.fromkeys(texts[at] for at in np.flatnonzero(~known)))
+        return Found(first + places[known], known, unknown)
 
     def numbers(self, node_type: int, ids: Iterable[Any]) -> np.ndarray:
         """The node numbers of these users or items. An unknown id is an error."""

@@ -119,7 +119,7 @@ class Database:
     def batches(self, sql: str, rows: int = 1_000_000) -> Iterator[pa.RecordBatch]:
         """The result a batch at a time. Other statements may run between the batches."""
         with closing(self._connection.cursor()) as cursor:
-            yield from cursor.sql(sql).to_arrow_reader(rows)
+            yield from cursor.sql(sql).arrow(rows)
 
     def number(self, name: str, ids: str, start: int = 0) -> int:
         """Make a table of `id` and `number` for the distinct texts that a query gives, and return its size.

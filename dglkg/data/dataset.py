@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -214,7 +214,10 @@ class Dataset(Contents):
 
     def summary(self) -> dict[str, Any]:
         """What the data set holds, and what was dropped on the way in."""
-        tally, report = Tally().add(self.timeline), Report(self.dropped, self.warnings)
+        tally, report = (
+            reduce(Tally.add, self.timeline_pieces(), Tally()),
+            Report(self.dropped, self.warnings),
+        )
         return store.summary(self.catalogue, self._description, self._sizes, tally, report)
 
     def __repr__(self) -> str:
@@ -239,7 +242,12 @@ class Dataset(Contents):
     @classmethod
     def load(cls, folder: PathLike) -> "Dataset":
         """Open the data set of a DATA, PARTS or RUN folder."""
-        return cls(**store.read(data_manifest(folder)), sources=paths_of(folder))
+        manifest = data_manifest(folder)
+        data = cls(**store.read(manifest), sources=paths_of(folder))
+        vars(data)["fingerprint"] = (
+            manifest.fingerprint
+        )  # It is no field, so a changed copy computes its own.
+        return data
 
     @property
     def _description(self) -> store.Description:

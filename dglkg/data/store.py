@@ -16,6 +16,7 @@ from dglkg.data.report import Report
 from dglkg.data.timeline import LEAST_DATE, NEVER, SPLITS, Tally
 from dglkg.errors import DglkgError
 from dglkg.storage import Manifest, checksums
+from dglkg.storage.arrays import Spool, joined_table
 
 ROW_GROUP = 1 << 20
 TEXT = pa.large_string()
@@ -211,11 +212,13 @@ def write_manifest(folder: Path, description: Description, summary: dict[str, An
 
 
 def read(manifest: Manifest, with_triples: bool = True) -> dict[str, Any]:
-    """The fields of a `Dataset`, from the files that a manifest lists."""
+    """The fields of a `Dataset`, from the files that a manifest lists. Large ones are mapped."""
     details, path = manifest.details, manifest.file("nodes.parquet")
-    nodes = pq.read_table(path)
-    types = nodes["type"].to_numpy()
-    in_order = (np.diff(np.minimum(types, ITEM + 1), prepend=USER) >= 0).all()
+    ids, names, types = (
+        pq.read_table(path, columns=[key])[key].combine_chunks() for key in ("id", "name", "type")
+    )
+    types = types.to_numpy(zero_copy_only=False)
+    in_order = (np.diff(np.minimum(types, ITEM + 1), prepend=np.int32(USER)) >= 0).all()
     if not in_order or types.max(initial=0) >= len(details["type_names"]):
         raise DglkgError(f"{path} is damaged: its node types are out of order or range")
     catalogue = Catalogue(int((types == USER).sum()), int((types == ITEM).sum()))
@@ -232,37 +235,60 @@ def read(manifest: Manifest, with_triples: bool = True) -> dict[str, Any]:
     in_timeline |= {end: allowed[end] for end in ("user", "item")}
     fields: dict[str, Any] = {"extras": {}, "triples": np.empty((0, 3), np.int32)}
     for name in ("triples", *SPLITS) if with_triples else SPLITS:
-        table = _read_checked(manifest.file(f"{name}.parquet"), list(COLUMNS[name]), allowed)
-        columns = {key: table[key].to_numpy() for key in table.column_names if key in COLUMNS[name] | EXTRAS}
-        fields[name] = np.stack([columns.pop(key) for key in COLUMNS[name]], axis=1).astype(
-            np.int32, copy=False
-        )
-        if columns:
-            fields["extras"][name] = columns
+        fields[name], extras = _read_arrays(manifest.file(f"{name}.parquet"), list(COLUMNS[name]), allowed)
+        if extras:
+            fields["extras"][name] = extras
     if "events.parquet" in manifest.files:
-        fields["log"] = _read_checked(manifest.file("events.parquet"), TIMELINE[:3], in_timeline)
+        fields["log"] = _read_table(manifest.file("events.parquet"), TIMELINE[:3], in_timeline)
     kept = [name for name in KEPT if f"{name}.parquet" in manifest.files]
     return fields | {
-        "ids": nodes["id"].combine_chunks(),
-        "names": nodes["name"].combine_chunks(),
+        "ids": ids,
+        "names": names,
         "types": types,
         "type_names": details["type_names"],
         "relations": details["relations"],
         "event_names": event_names,
         "reading": details.get("reading", {}),
-        "tables": {name: pq.read_table(manifest.file(f"{name}.parquet")) for name in kept},
+        "tables": {name: _read_table(manifest.file(f"{name}.parquet"), (), {}) for name in kept},
         "dropped": details["summary"]["dropped"],
         "warnings": details["summary"]["warnings"],
     }
 
 
-def _read_checked(path: Path, required: Sequence[str], allowed: Mapping[str, range]) -> pa.Table:
-    # Compiled code indexes with these numbers, and a stranger can forge a checksum.
-    table = pq.read_table(path)
-    columns = ((table[name].to_numpy(), allowed[name]) for name in table.column_names if name in allowed)
-    if not set(table.column_names) >= set(required) or any(
-        len(column) and not (ends.start <= column.min() and column.max() < ends.stop)
-        for column, ends in columns
-    ):
-        raise DglkgError(f"{path} is damaged: it holds numbers out of range")
-    return table
+def _read_arrays(
+    path: Path, required: Sequence[str], allowed: Mapping[str, range]
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The required columns side by side, and any of the `EXTRAS`."""
+    rows, extras = Spool(), {name: Spool() for name in pq.read_schema(path).names if name in EXTRAS}
+    for batch in _checked_batches(path, required, allowed):
+        rows.add(
+            np.stack([np.asarray(batch[name]) for name in required], axis=1).astype(np.int32, copy=False)
+        )
+        for name, spool in extras.items():
+            spool.add(np.asarray(batch[name]))
+    return rows.finish(), {name: spool.finish() for name, spool in extras.items()}
+
+
+def _read_table(path: Path, required: Sequence[str], allowed: Mapping[str, range]) -> pa.Table:
+    return joined_table(_checked_batches(path, required, allowed), pq.read_schema(path))
+
+
+def _checked_batches(
+    path: Path, required: Sequence[str], allowed: Mapping[str, range]
+) -> Iterator[pa.RecordBatch]:
+    """A table's batches, of which there is at least one."""
+    damaged = DglkgError(f"{path} is damaged: it holds numbers out of range")
+    with pq.ParquetFile(path, pre_buffer=False) as file:  # else it keeps all that it has read
+        schema = file.schema_arrow
+        if not set(schema.names) >= set(required):
+            raise damaged
+        if not file.metadata.num_rows:
+            yield pa.RecordBatch.from_pylist([], schema)
+        size = vectors_at_once(width_of(schema)) if "vector" in schema.names else ROW_GROUP
+        for batch in file.iter_batches(size):
+            # Compiled code indexes with these numbers, and a stranger can forge a checksum.
+            for name in allowed.keys() & schema.names:
+                column, ends = np.asarray(batch[name]), allowed[name]
+                if not (ends.start <= column.min() and column.max() < ends.stop):
+                    raise damaged
+            yield batch

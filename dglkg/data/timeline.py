@@ -1,7 +1,9 @@
 """Events as arrays, in each user's order of time, and the distinct liked pairs that follow from them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,9 @@ class Pairs(NamedTuple):
 
     rows: np.ndarray
     extras: dict[str, np.ndarray]
+
+    def where(self, rows: slice) -> "Pairs":
+        return Pairs(self.rows[rows], {name: column[rows] for name, column in self.extras.items()})
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,13 @@ class Events:
     def stands(self) -> np.ndarray:
         """Which events are likes that nothing in their own split takes back."""
         return self["liked"] & (self["undone_in"] > self["split"])
+
+    @property
+    def is_split_in_time(self) -> bool:
+        """Whether no user has an event that is newer than one of a later split."""
+        starts = np.flatnonzero(starts_of_runs(self["user"], self["time"]))
+        lowest, highest = (each.reduceat(self["split"], starts) for each in (np.minimum, np.maximum))
+        return bool((starts_of_runs(self["user"][starts])[1:] | (highest[:-1] <= lowest[1:])).all())
 
     def liked_through(self, split: int) -> np.ndarray:
         """Which events are likes that still stand at the end of this split."""
@@ -151,6 +163,14 @@ def starts_of_runs(*columns: np.ndarray) -> np.ndarray:
     starts = np.ones(len(columns[0]), bool)
     starts[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
     return starts
+
+
+def user_slices(columns: Sequence[np.ndarray], size: int) -> Iterator[list[slice]]:
+    """Cut sorted columns of users at the same users, into slices of at most `size` rows and one more user."""
+    cuts = sorted({user for column in columns for user in column[size::size].tolist()})
+    for start, stop in pairwise([0, *cuts, 2**31 - 1]):
+        # np.searchsorted would copy a column that is part of a wider array.
+        yield [slice(bisect_left(column, start), bisect_left(column, stop)) for column in columns]
 
 
 def whole_users(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

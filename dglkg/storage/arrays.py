@@ -1,11 +1,14 @@
 """Arrays that may be larger than memory. They are written a piece at a time, and then mapped."""
 
+import mmap
 import tempfile
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
 import numpy as np
+import pyarrow as pa
 from numpy.lib import format as npy
 
 LARGE_BYTES = 2**26  # An array of more than this goes to a file.
@@ -21,10 +24,10 @@ class Spool:
     def __init__(self, path: Path | None = None) -> None:
         self._pieces: list[np.ndarray] = []
         self._file: IO[bytes] | None = path.open("w+b") if path else None
-        self._length = 0
+        self._length, self._is_named = 0, path is not None
 
     def add(self, piece: np.ndarray) -> None:
-        if not self._length:
+        if not hasattr(self, "_dtype"):
             self._dtype, self._row_shape = piece.dtype, piece.shape[1:]
         self._pieces.append(np.ascontiguousarray(piece, self._dtype))
         self._length += len(piece)
@@ -43,7 +46,10 @@ class Spool:
             file.seek(0)
             self._write_header(file)  # NumPy pads a header, so that a longer shape fits in its place.
             file.flush()
-            return np.asarray(np.memmap(file, self._dtype, "c", file.tell(), self._shape))
+            # Linux refuses a copy-on-write map that is larger than memory. Only a named file needs one.
+            return np.asarray(
+                np.memmap(file, self._dtype, "c" if self._is_named else "r+", file.tell(), self._shape)
+            )
 
     @property
     def _shape(self) -> tuple[int, ...]:
@@ -60,6 +66,25 @@ def joined(pieces: Iterable[np.ndarray], path: Path | None = None) -> np.ndarray
     for piece in pieces:
         spool.add(piece)
     return spool.finish()
+
+
+def joined_table(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
+    """The batches as a table. A large one is mapped from a file with no name, as a `Spool`'s result is."""
+    batches, held, size = iter(batches), [], 0
+    for batch in batches:
+        held.append(batch)
+        if (size := size + batch.nbytes) > LARGE_BYTES:
+            break
+    else:
+        return pa.Table.from_batches(held, schema)
+    with tempfile.TemporaryFile() as file:
+        with pa.ipc.new_stream(file, schema) as writer:
+            for batch in chain(held, batches):
+                writer.write_batch(batch)
+        file.flush()
+        return pa.ipc.open_stream(
+            pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        ).read_all()
 
 
 def mapped(path: Path) -> np.ndarray:

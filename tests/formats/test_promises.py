@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def test_data_and_parts_open_whole(folder):
         data, manifest = dglkg.Dataset.load(path), Manifest.read(path, "data", "parts")
         manifest.verify()
         assert data.summary().items() >= recorded(folder)["summary"].items()
-        assert data.fingerprint == manifest.fingerprint
+        assert replace(data).fingerprint == manifest.fingerprint
     edges = []
     for part in (Part.load(path, Sizes.of(data)) for path in folder.glob("parts/part-*")):
         columns = part.numbers[part.heads], part.relations, part.numbers[part.tails]
