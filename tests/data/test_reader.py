@@ -10,7 +10,7 @@ import pytest
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.queries import read_ids, read_pairs
-from dglkg.data.read import files, typed
+from dglkg.data.read import files
 from dglkg.errors import DglkgError, on_command_line
 from tests.data.views import facts, frame, names, pairs
 
@@ -178,7 +178,7 @@ def test_mixed_ids_keep_their_text_and_inexact_ones_are_refused():
 
 def test_chunks_join_up(write, monkeypatch):
     monkeypatch.setattr(files, "BLOCK", 30)
-    monkeypatch.setattr(typed, "BATCH", 7)
+    monkeypatch.setattr("dglkg.data.read.table.BATCH", 7)
     rows = [[f"u{n % 7}", f"i{n % 11}"] for n in range(100)]
     text = "user,item\n" + "".join(f"{user},{item}{' ' * (n % 2)}\n" for n, (user, item) in enumerate(rows))
     assert read_pairs(write("a.csv", text)).to_numpy().tolist() == rows
