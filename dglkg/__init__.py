@@ -77,8 +77,8 @@ if TYPE_CHECKING:  # The same names again, for editors and type checkers.
     from dglkg.models.baselines.settings import NFMConfig as NFMConfig
     from dglkg.models.baselines.walk import WalkConfig as WalkConfig
     from dglkg.models.hybrid.settings import HybridConfig as HybridConfig
-    from dglkg.models.kgat.settings import register_aggregator as register_aggregator
     from dglkg.models.kgat.settings import KGATConfig as KGATConfig
+    from dglkg.models.kgat.settings import register_aggregator as register_aggregator
     from dglkg.models.kprn.settings import KPRNConfig as KPRNConfig
     from dglkg.partitioning import partition as partition
     from dglkg.paths.sample.sampler import PathSampler as PathSampler

@@ -55,8 +55,6 @@ class ModelSpec:
     # Work on the whole graph, done once before `fit`. It takes a `Staging`, and returns the job's `plan`.
     # With several ranks it runs in a child process, so that no rank has to hold the whole graph.
     prepare: Callable[[Any], dict[str, Any]] | None = None
-    # For a model that can be loaded across ranks: computes a rank's `Shard` from a run, data and group.
-    shard: Callable[..., Any] | None = None
     # The weights whose size depends on the data, and what they have a row for. `update` carries those rows
     # over by id, and the other weights whole. With None, an update trains from the start.
     row_kinds: Mapping[str, RowKind] | None = field(default_factory=NODE_TABLE_ONLY.copy)

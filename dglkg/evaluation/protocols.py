@@ -15,7 +15,7 @@ from dglkg.evaluation.metrics import Ranks, ranks_among
 from dglkg.scoring.history import History, RunningHistory
 from dglkg.scoring.lists import Lists, batches, cells, has_cells, rows_at_once
 from dglkg.scoring.pieces import events_of, item_totals, pairs_of, user_batches
-from dglkg.scoring.queries import Queries
+from dglkg.scoring.queries import Queries, one_item_each
 
 
 @dataclass(frozen=True)
@@ -124,17 +124,21 @@ class Task:
 
     def ranks(self, lists: Lists) -> Ranks:
         """Where each held-out item ranks in its row's list. One that is not in the list is never ranked."""
-        (rows, columns), width = cells(self.held), self.data.n_items
-        if self.next:  # Each event is a case, with which the others of its moment compete.
-            lists, rows = lists.rows(rows), np.arange(len(rows))
-            hits = lists.columns == columns[:, None]
-        else:
-            hits = has_cells(self.held, np.arange(len(lists.columns))[:, None], lists.columns)
-        hit_rows = hits.nonzero()[0]
-        places = np.searchsorted(rows * width + columns, hit_rows * width + lists.columns[hits])
-        ranks = np.full(len(rows), np.inf)
-        ranks[places] = ranks_among(hit_rows, lists.scores[hits], np.where(hits, -np.inf, lists.scores))
-        return Ranks(rows, ranks)
+        if not self.next:
+            return ranks_in_lists(self.held, lists)
+        rows, columns = cells(self.held)  # Each event is a case, with which the others of its moment compete.
+        return ranks_in_lists(one_item_each(columns, self.data.n_items), lists.rows(rows))
+
+
+def ranks_in_lists(held: sp.csr_array, lists: Lists) -> Ranks:
+    """Where each entry of `held` ranks in its row's list."""
+    (rows, columns), width = cells(held), held.shape[1]
+    hits = has_cells(held, np.arange(len(lists.columns))[:, None], lists.columns)
+    hit_rows = hits.nonzero()[0]
+    places = np.searchsorted(rows * width + columns, hit_rows * width + lists.columns[hits])
+    ranks = np.full(len(rows), np.inf)
+    ranks[places] = ranks_among(hit_rows, lists.scores[hits], np.where(hits, -np.inf, lists.scores))
+    return Ranks(rows, ranks)
 
 
 def tests_after_validation(data: Dataset) -> bool:

@@ -11,13 +11,12 @@ import scipy.sparse as sp
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import encode_relation
 from dglkg.data.timeline import TRAIN, is_among, pair_keys
-from dglkg.scoring.pieces import events_of, span_numbers, user_batches
 from dglkg.registry import RowKind
 from dglkg.runs.run import read_run
 from dglkg.runs.shards import NUMBERS, TABLE, VECTORS, read_weights, write_tensors
 from dglkg.scoring.lists import Lists
-from dglkg.scoring.pieces import training_rows
-from dglkg.scoring.queries import VISITOR, Queries
+from dglkg.scoring.pieces import events_of, span_numbers, training_rows, user_batches
+from dglkg.scoring.queries import VISITOR, Likes, Queries
 from dglkg.scoring.scorer import Scorer
 
 NEW = -1  # in place of an old row's number, for something that the earlier data did not have

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from dglkg.registry import Weights
 from dglkg.runs.run import Run
-from dglkg.storage import atomic_file, checksum
 from dglkg.runs.shards import read_shards, weight_names, write_shard
+from dglkg.storage import atomic_file, checksum
 from dglkg.training.job import Job
 from dglkg.training.monitor import Monitor
 from dglkg.training.starting_weights import START

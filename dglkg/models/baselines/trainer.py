@@ -29,7 +29,7 @@ from dglkg.training.trainer import Phase
 
 
 def prepare(staging: Staging) -> dict[str, Any]:
-    if staging.needs_start:
+    if not staging.checkpoint:
         write_start(staging.work, lambda: started(staging.config, staging.data).state_dict())
     return {}
 
