@@ -1,21 +1,23 @@
 """Measure scorers on a task, each as it would be served."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
-from dglkg.distributed.group import ALONE, Group
 from dglkg.evaluation.metrics import AUTHORS_DEPTH, Ranks, metrics_by_case, ranking_metrics
 from dglkg.evaluation.protocols import SampledNegatives, Task
 from dglkg.registry import model_spec
+from dglkg.scoring.fallback import WithFallback
 from dglkg.scoring.lists import Lists, batches, cells, rows_at_once, stack_lists, tracked_batches
 from dglkg.scoring.pieces import item_totals, training_rows, triple_pieces, user_batches
 from dglkg.scoring.scorer import Scorer
-from dglkg.scoring.sharded import AcrossRanks
+
+if TYPE_CHECKING:  # It imports torch, which `--help` must not wait for.
+    from dglkg.distributed.group import Group
 
 # Lists are this much longer than k, so that a tie across the k-th place counts against a held-out item.
 TIE_MARGIN = 10
@@ -27,11 +29,11 @@ BASELINES: dict[str, tuple[str, dict[str, Any]]] = {"popularity": ("popularity",
 NEW_ITEM_BASELINES = {**BASELINES, "facts": ("walk", {"through": "facts", "power": 0.5})}
 
 
-def _as_served(scorer: Scorer, task: Task, group: Group) -> AcrossRanks:
-    return AcrossRanks(scorer.for_validation() if task.split == "valid" else scorer, group)
+def _as_served(scorer: Scorer, task: Task, group: "Group | None") -> WithFallback:
+    return WithFallback(scorer.for_validation() if task.split == "valid" else scorer, group)
 
 
-def served_lists(scorer: Scorer, task: Task, k: int, group: Group = ALONE) -> Lists:
+def served_lists(scorer: Scorer, task: Task, k: int, group: "Group | None" = None) -> Lists:
     """At least the k best items for each of the task's rows."""
     served, found = _as_served(scorer, task, group), []
     for batch in tracked_batches(len(task.users), scorer.batch_size, "ranking"):
@@ -57,7 +59,7 @@ class Evaluation:
         negatives: int | None = None,
         seed: int = 0,
         authors_ndcg: bool = False,
-        group: Group = ALONE,
+        group: "Group | None" = None,
     ) -> None:
         self.task, self.ks, self.negatives, self.authors_ndcg = task, ks, negatives, authors_ndcg
         self.group = group

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +12,9 @@ from dglkg.scoring.lists import Lists, batches, stack_lists
 from dglkg.scoring.pieces import item_totals
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
+
+if TYPE_CHECKING:  # It imports torch, which `--help` must not wait for.
+    from dglkg.distributed.group import Group
 
 QUERIES_AT_ONCE = 4_096
 
@@ -36,10 +39,11 @@ class WithFallback:
     """A scorer as it is served: queries that it does not know get popular items.
 
     Both `recommend` and `evaluate` go through this class, so that what is measured is what is served.
+    With a `group`, every rank must make the same calls.
     """
 
-    def __init__(self, scorer: Scorer) -> None:
-        self.scorer, self.data = scorer, scorer.data
+    def __init__(self, scorer: Scorer, group: "Group | None" = None) -> None:
+        self.scorer, self.data, self.group = scorer, scorer.data, group
 
     @cached_property
     def popularity(self) -> PopularityScorer:
@@ -49,7 +53,18 @@ class WithFallback:
         return popularity
 
     def top(self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
-        """As `Scorer.top`."""
+        """As `Scorer.top`. Each rank makes the lists for an equal share of the queries."""
+        group = self.group
+        if group is None or not 1 < group.size <= len(queries):
+            return self._top(queries, excluded, allowed, k)
+        import torch
+
+        share = slice(*(len(queries) * rank // group.size for rank in (group.rank, group.rank + 1)))
+        own = self._top(queries[share], excluded[share], allowed, k)
+        padded = own.padded(max(group.agree(lambda: own.columns.shape[1])))
+        return Lists(*(torch.cat(group.gather(torch.from_numpy(grid))).numpy() for grid in padded))
+
+    def _top(self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
         known = self.scorer.knows(queries)
         if known.all():
             return self.scorer.top(queries, excluded, allowed, k)

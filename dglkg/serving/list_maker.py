@@ -10,11 +10,11 @@ from dglkg.arguments import Ids, id_list, is_one_id
 from dglkg.data.timeline import TEST
 from dglkg.distributed.group import Group
 from dglkg.errors import DglkgError, option
+from dglkg.scoring.fallback import WithFallback
 from dglkg.scoring.history import History
 from dglkg.scoring.lists import Lists, batches, stack_lists, tracked_batches
 from dglkg.scoring.queries import VISITOR, Queries, one_item_each
 from dglkg.scoring.scorer import Scorer
-from dglkg.scoring.sharded import AcrossRanks
 from dglkg.serving.lookup import Lookup
 from dglkg.serving.rules import Rules
 
@@ -22,7 +22,7 @@ from dglkg.serving.rules import Rules
 class ListMaker:
     def __init__(self, scorer: Scorer, all_events: bool, group: Group) -> None:
         """`all_events` is the run's `serves_all_events`."""
-        self.scorer, self.data, self.served = scorer, scorer.data, AcrossRanks(scorer, group)
+        self.scorer, self.data, self.served = scorer, scorer.data, WithFallback(scorer, group)
         self.history = self._whole_history = History(self.data, TEST)
         if not all_events or self.data.times() is None:
             self.history = History(self.data, TEST, train_only=True)
