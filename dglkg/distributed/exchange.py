@@ -23,7 +23,9 @@ class Exchange:
 
     def places(self, numbers: Tensor) -> Tensor:
         """Where these nodes are in `owned`, or -1 for another rank's."""
-        return self._places.index_select(0, numbers).long() if self.group.size > 1 else numbers - self.first_row
+        return (
+            self._places.index_select(0, numbers).long() if self.group.size > 1 else numbers - self.first_row
+        )
 
     @cached_property
     def _places(self) -> Tensor:

@@ -60,7 +60,9 @@ class Adjacency:
                 dgl.seed(seed)
             seeds = torch.from_numpy(heads.astype(self.tails.dtype))
             chosen = dgl.sampling.sample_neighbors(self._graph, seeds, fanout or -1).edata[dgl.EID].numpy()
-        places = np.arange(n_heads, dtype=np.int32).repeat(self.degrees(heads).clip(None, fanout or np.inf).astype(int))
+        places = np.arange(n_heads, dtype=np.int32).repeat(
+            self.degrees(heads).clip(None, fanout or np.inf).astype(int)
+        )
         edges = Edges(places, self.relations[chosen].astype(np.int32), self.tails[chosen])
         if keep:
             edges = edges.where(keep(edges._replace(heads=heads[places])))

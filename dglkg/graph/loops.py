@@ -91,7 +91,9 @@ def renumber(known: np.ndarray, numbers: np.ndarray, n_nodes: int) -> tuple[np.n
 
 
 @compiled()
-def first_at_least(values: np.ndarray, starts: np.ndarray, stops: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def first_at_least(
+    values: np.ndarray, starts: np.ndarray, stops: np.ndarray, wanted: np.ndarray
+) -> np.ndarray:
     """For each sorted run values[start:stop], the first place whose value is at least the wanted one."""
     found = np.empty(len(starts), np.int64)
     for run, start in enumerate(starts):

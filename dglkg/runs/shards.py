@@ -87,7 +87,9 @@ def _rows_in_order(shards: list[dict[str, Tensor]], name: str) -> Iterator[np.nd
         yield torch.cat([shard[name][span] for shard, span in zip(shards, spans, strict=True)]).numpy()[order]
 
 
-def load_into(network: Network, weights: Mapping[str, np.ndarray], device: torch.device, *on_host: str) -> Network:
+def load_into(
+    network: Network, weights: Mapping[str, np.ndarray], device: torch.device, *on_host: str
+) -> Network:
     """Give a network its stored weights for serving. On the host they are shared, not copied."""
     tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
     try:

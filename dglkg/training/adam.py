@@ -129,7 +129,9 @@ class RowAdagrad(Adam):
     def __init__(
         self, weights: dict[str, Tensor], totals: Tensor, table_lr: float, shared_lr: float, group: Group
     ) -> None:
-        super().__init__({name: weights[name] for name in weights if name != TABLE}, table_lr, shared_lr, group)
+        super().__init__(
+            {name: weights[name] for name in weights if name != TABLE}, table_lr, shared_lr, group
+        )
         self.weights, self.totals = weights, totals
 
     def fetch(self, exchange: Exchange, numbers: Tensor) -> tuple[Tensor, Taken]:

@@ -86,7 +86,9 @@ def new_likes(previous: Previous, data: Dataset, likes: Likes) -> Iterator[np.nd
         rows = span_numbers(some.offsets[:-1], some.offsets[1:])
         learned = events_of(old_data, users, TRAIN)  # A new user's number finds none.
         learned, latest = learned.where(learned.stands), np.full(len(users), -np.inf)
-        is_old = is_among(pair_keys(rows, numbers[data.catalogue.nodes(some.columns)].clip(0)), np.sort(learned.keys))
+        is_old = is_among(
+            pair_keys(rows, numbers[data.catalogue.nodes(some.columns)].clip(0)), np.sort(learned.keys)
+        )
         if "time" in learned and some.times.any():
             np.maximum.at(latest, learned["user"], learned["time"])
             is_old &= some.times <= latest[rows]

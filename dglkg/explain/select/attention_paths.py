@@ -29,7 +29,13 @@ class AttentionPaths:
         self.by_tail = np.argsort(edges.tails, kind="stable")
 
     def __call__(
-        self, user: int, relations: np.ndarray, tails: np.ndarray, attention: np.ndarray, items: np.ndarray, wanted: int
+        self,
+        user: int,
+        relations: np.ndarray,
+        tails: np.ndarray,
+        attention: np.ndarray,
+        items: np.ndarray,
+        wanted: int,
     ) -> list[Paths]:
         """Candidates for each item: the paths of 2 and 3 hops, and longer ones while it has too few.
 

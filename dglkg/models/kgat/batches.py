@@ -61,7 +61,9 @@ class Batch(NamedTuple):
     nodes: np.ndarray  # the distinct nodes whose vectors it needs
     subgraph: Subgraph | None  # their blocks, unless the step is on the whole graph
     log_popularity: Tensor  # for each of `nodes`
-    users: Tensor | None  # each head's user; with histories -1 for one with no facts, and None if none has any
+    users: (
+        Tensor | None
+    )  # each head's user; with histories -1 for one with no facts, and None if none has any
     histories: Histories | None
     liked: Rows  # [heads, nodes]: the targets' weights, which add up to about 1 over all ranks
     negatives: Panels | Tensor  # for the softmax, or else one for each target
@@ -110,7 +112,11 @@ class Batches:
         likes = int((offsets[users + 1] - offsets[users]).sum())
         new_share = self.n_new / len(self.likes.columns)
         targets = max(likes * (new_share + self.old_share * (1 - new_share)), 1)
-        count = math.ceil(targets / config.batch_size) if config.batch_size else min(config.batches, math.ceil(targets))
+        count = (
+            math.ceil(targets / config.batch_size)
+            if config.batch_size
+            else min(config.batches, math.ceil(targets))
+        )
 
         users = users if self.shares_draws else users[self.is_own[users]]
         lengths = offsets[users + 1] - offsets[users]
@@ -121,11 +127,15 @@ class Batches:
         bounds = (offsets[users[rows]] + lengths[rows] * (numbers + end) // per_user[rows] for end in (0, 1))
         windows = Windows(users[rows], *bounds, random.random(len(rows)) < self.old_share)
         pieces = pieces_of(windows.stops - windows.starts, count)
-        return [Step(windows.where(piece), (*key, step), targets / count) for step, piece in enumerate(pieces)]
+        return [
+            Step(windows.where(piece), (*key, step), targets / count) for step, piece in enumerate(pieces)
+        ]
 
     def draw(self, step: Step) -> Batch:
         config, graph, random = self.config, self.graph, self._random(*step.key, "batch")
-        drawn = random.choice(self.pool, min(max(config.negative_pool, config.negatives), len(self.pool)), False)
+        drawn = random.choice(
+            self.pool, min(max(config.negative_pool, config.negatives), len(self.pool)), False
+        )
         find = self._pairs if not config.history else self._moments if config.ordered else self._samples
         likes, rows, heads, users, spans = find(step.windows, step.key[0])
         if config.loss == "bpr":
@@ -160,9 +170,14 @@ class Batches:
             None if config.is_whole_graph else self.sampler.around(nodes, config.fanout, seed, keep),
             self._moved(graph.arrays["log_popularity"][self.catalogue.columns(nodes) * is_item] * is_item),
             self._moved(user_places) if len(known) or not spans else None,
-            spans and self.sampler.histories(likes._replace(columns=tails), Spans(*(each[kept] for each in spans)), len(nodes), visible),
+            spans
+            and self.sampler.histories(
+                likes._replace(columns=tails), Spans(*(each[kept] for each in spans)), len(nodes), visible
+            ),
             Rows(*map(self._moved, (offsets, liked, weights))),
-            self._moved(drawn) if config.loss == "bpr" else self._panels(nodes, drawn, liked, users, step, random),
+            self._moved(drawn)
+            if config.loss == "bpr"
+            else self._panels(nodes, drawn, liked, users, step, random),
         )
 
     def _gathered(self, positions: np.ndarray) -> Likes:
@@ -185,12 +200,17 @@ class Batches:
         # All of a user's windows in an epoch share one permutation, so each like is in exactly one.
         shuffle = (users * 0x9E3779B1 + derive_seed(self.config.seed, epoch, "samples")) * 0x5851F42D >> 20
         firsts, lengths = offsets[users], offsets[users + 1] - offsets[users]
-        positions = firsts + ((positions - firsts) * PRIMES[shuffle % len(PRIMES)] + (shuffle >> 4) % lengths) % lengths
+        positions = (
+            firsts
+            + ((positions - firsts) * PRIMES[shuffle % len(PRIMES)] + (shuffle >> 4) % lengths) % lengths
+        )
         is_target = self._is_target(positions, windows.is_whole[members])
         is_used = np.bincount(members, is_target)[members] > 0
         members, rows = members[is_used], np.flatnonzero(is_target[is_used])
         spans = Spans(members.searchsorted(members[rows]), members.searchsorted(members[rows], "right"), rows)
-        return Targets(self._gathered(positions[is_used]), rows, np.arange(len(rows)), users[is_target], spans)
+        return Targets(
+            self._gathered(positions[is_used]), rows, np.arange(len(rows)), users[is_target], spans
+        )
 
     def _moments(self, windows: Windows, _: object) -> Targets:
         """With an order, the likes of each moment are predicted from those of the moments before it."""
@@ -203,9 +223,13 @@ class Batches:
             return first_at_least(times, firsts, positions, times[positions])
 
         earliest = np.maximum(moment_start(windows.starts) - limit, firsts)
-        members, positions = _expanded(np.maximum(moment_start(earliest), earliest - MOST_EXTRA_LIKES), windows.stops)
+        members, positions = _expanded(
+            np.maximum(moment_start(earliest), earliest - MOST_EXTRA_LIKES), windows.stops
+        )
         likes = self._gathered(positions)
-        is_target = (positions >= windows.starts[members]) & self._is_target(positions, windows.is_whole[members])
+        is_target = (positions >= windows.starts[members]) & self._is_target(
+            positions, windows.is_whole[members]
+        )
         rows, is_first = np.flatnonzero(is_target), starts_of_runs(members, likes.times)
         stops, heads = np.unique(np.flatnonzero(is_first)[is_first.cumsum()[rows] - 1], return_inverse=True)
         spans = Spans(members.searchsorted(members[stops]), stops, np.full(len(stops), -1))
@@ -249,25 +273,37 @@ class Batches:
         size = min(self.config.negatives, count)
         items = random.permutation(count)[: count - count % size].reshape(-1, size)
         # Ranks that share their draws must agree on a user's panel.
-        panels = users % len(items) if self.shares_draws else np.arange(len(users)) * len(items) // max(len(users), 1)
-        return Panels.seating(panels, items, np.log(chances * size / count).astype(np.float32), self.group.device)
+        panels = (
+            users % len(items)
+            if self.shares_draws
+            else np.arange(len(users)) * len(items) // max(len(users), 1)
+        )
+        return Panels.seating(
+            panels, items, np.log(chances * size / count).astype(np.float32), self.group.device
+        )
 
     def triples(self, epoch: int, count: int) -> Iterator[TripleBatch]:
         """`count` batches of random edges, or of every edge once if the graph has no more than that."""
         edges, size, random = self.graph.edges, self.config.graph_batch_size, self._random(epoch, "triples")
         total, sizes = len(edges.tails), self.graph.sizes
-        drawn = random.integers(total, size=count * size) if count * size < total else random.permutation(total)
+        drawn = (
+            random.integers(total, size=count * size) if count * size < total else random.permutation(total)
+        )
         for chosen in (drawn[span].astype(edges.offsets.dtype) for span in batches(len(drawn), size)):
             heads, relations = edges.offsets.searchsorted(chosen, "right") - 1, edges.relations[chosen]
             bounds = edges.offsets[heads], edges.offsets[heads + 1]
             runs = (first_at_least(edges.relations, *bounds, relations + np.int32(end)) for end in (0, 1))
-            others, usable = _draw_unseen(edges.tails, *runs, range(sizes.first_row, sizes.nodes), random.random(len(chosen)))
+            others, usable = _draw_unseen(
+                edges.tails, *runs, range(sizes.first_row, sizes.nodes), random.random(len(chosen))
+            )
             order = np.flatnonzero(usable & self.is_own[heads])
             order = order[relations[order].argsort(kind="stable")]
             triples = np.stack([heads, edges.tails[chosen], others], 1)[order]
             nodes, places = renumber(order[:0], triples.ravel(), sizes.nodes)
             present, counts = np.unique(relations[order].astype(np.int64), return_counts=True)
-            yield TripleBatch(nodes, self._moved(places).view(-1, 3), len(chosen), self._moved(present), counts.tolist())
+            yield TripleBatch(
+                nodes, self._moved(places).view(-1, 3), len(chosen), self._moved(present), counts.tolist()
+            )
 
     def _random(self, *key: int | str) -> np.random.Generator:
         return np.random.default_rng(derive_seed(self.config.seed, *key))
@@ -285,7 +321,9 @@ def _expanded(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.nda
 def _draw_unseen(
     known: np.ndarray, starts: np.ndarray, stops: np.ndarray, allowed: range, uniform: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    drawn, exists = draw_unseen(*map(torch.from_numpy, (known, starts, stops)), allowed, torch.from_numpy(uniform))
+    drawn, exists = draw_unseen(
+        *map(torch.from_numpy, (known, starts, stops)), allowed, torch.from_numpy(uniform)
+    )
     return drawn.numpy(), exists.numpy()
 
 

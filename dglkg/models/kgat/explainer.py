@@ -49,9 +49,15 @@ def attention_on_likes(trained: Trained, queries: Queries) -> tuple[sp.csr_array
     """[queries, items]: the attention that made each query's vector. Also the weight of its facts."""
     model, config = trained.model, trained.model.config
     items, histories = whole_histories(model, trained.sampler, likes_of(queries, config))
-    attention, _ = model.history.attention(histories, trained.vectors_of(items)[:, : config.width].contiguous())
-    heads, tails, weights = (each.cpu().numpy() for each in (histories.likes.heads, histories.likes.tails, attention))
-    matrix = sp.csr_array((weights, (heads, trained.data.catalogue.columns(items[tails]))), queries.history.shape)
+    attention, _ = model.history.attention(
+        histories, trained.vectors_of(items)[:, : config.width].contiguous()
+    )
+    heads, tails, weights = (
+        each.cpu().numpy() for each in (histories.likes.heads, histories.likes.tails, attention)
+    )
+    matrix = sp.csr_array(
+        (weights, (heads, trained.data.catalogue.columns(items[tails]))), queries.history.shape
+    )
     return matrix, model.fading(histories).cpu().numpy()
 
 
@@ -101,9 +107,14 @@ class KGATExplainer(Explainer):
         self.search = AttentionPaths(self.edges, self.attention, data.n_nodes)
         # These follow the vectors that are served, so a new item's direction comes from its facts.
         everyone = np.arange(data.n_users)
-        users = (trained.query_vectors(Queries.of_users(data, everyone[rows])) for rows in user_batches(data, len(everyone)))
+        users = (
+            trained.query_vectors(Queries.of_users(data, everyone[rows]))
+            for rows in user_batches(data, len(everyone))
+        )
         entities = _rows(trained, np.arange(data.n_users + data.n_items, data.n_nodes))
-        self.directions = np.concatenate([self._directions(each) for each in (*users, trained.item_vectors, entities)])
+        self.directions = np.concatenate(
+            [self._directions(each) for each in (*users, trained.item_vectors, entities)]
+        )
 
     def _directions(self, vectors: Tensor) -> np.ndarray:
         return normalize(vectors[:, : self.config.dim]).cpu().numpy()
@@ -126,7 +137,11 @@ class KGATExplainer(Explainer):
             added, weights = nodes(query.visit.indices), weights * len(weights)
             added_weights = np.ones(len(added))
         weights = np.append(weights, added_weights)
-        return np.append(relations, np.full(len(added), LIKES)), np.append(tails, added), weights / weights.sum()
+        return (
+            np.append(relations, np.full(len(added), LIKES)),
+            np.append(tails, added),
+            weights / weights.sum(),
+        )
 
     def support(self, query: Queries, paths: Paths) -> np.ndarray:
         """Attention does not depend on the item that is asked about, so this adds what does.
@@ -137,7 +152,10 @@ class KGATExplainer(Explainer):
         if not len(paths.pairs):
             return np.zeros(0)
         rows, hops = np.arange(len(paths.pairs)), paths.hops
-        item, user = self.directions[paths.nodes[0, hops[0]]], self._directions(self.trained.query_vectors(query))[0]
+        item, user = (
+            self.directions[paths.nodes[0, hops[0]]],
+            self._directions(self.trained.query_vectors(query))[0],
+        )
         likeness = np.zeros(len(rows))
         for steps, end in ((paths.nodes[:, 1], item), (paths.nodes[rows, hops - 1], user)):
             places, distinct = pd.factorize(steps)  # np.unique would sort, which takes longer.
@@ -150,7 +168,9 @@ class KGATExplainer(Explainer):
         gone = pd.MultiIndex.from_tuples(removed.edges(), names=list(Edges._fields))
 
         def vectors_without(nodes: np.ndarray) -> Tensor:
-            subgraph = trained.sampler.around(nodes, keep=lambda edges: ~pd.MultiIndex.from_arrays(edges).isin(gone))
+            subgraph = trained.sampler.around(
+                nodes, keep=lambda edges: ~pd.MultiIndex.from_arrays(edges).isin(gone)
+            )
             rows = _rows(trained, subgraph.numbers)
             return model(subgraph, rows, model.all_transr_logits(subgraph, rows))
 
@@ -163,4 +183,7 @@ class KGATExplainer(Explainer):
         elif query.is_stored[0]:
             user = vectors_without(query.users)
         width = self.config.width  # The item's popularity stays as it is.
-        return float(before[0, :width] @ trained.item_vectors[column, :width] - user[0, :width] @ vectors_without(item)[0])
+        return float(
+            before[0, :width] @ trained.item_vectors[column, :width]
+            - user[0, :width] @ vectors_without(item)[0]
+        )

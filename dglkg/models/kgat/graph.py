@@ -76,7 +76,9 @@ class Graph:
         if sizes.features:
             traits[sizes.catalogue.rows, HAS_FACTS] += arrays["features"].any(1)
         graph = cls(sizes, arrays | {"traits": traits})
-        writer.add(traits=traits, log_popularity=_log_popularity(data, graph, config.new_item_popularity or 0))
+        writer.add(
+            traits=traits, log_popularity=_log_popularity(data, graph, config.new_item_popularity or 0)
+        )
         if folder:
             _write_likes(writer, data, bool(config.ordered))
         return cls(sizes, arrays | writer.finish())
@@ -167,7 +169,9 @@ def _write_edges(writer: _Writer, data: Dataset, config: KGATConfig, traits: np.
         facts = edges.where(is_fact(edges, traits, data.n_users + data.n_items) & bool(config.fact_weight))
         for name, (heads, relations, tails) in zip(names, (facts, edges), strict=False):
             np.add.at(degrees[name][1:], heads, index(1))
-            writer.add(**{f"{name}_tails": tails.astype(index), f"{name}_relations": relations.astype(np.int16)})
+            writer.add(
+                **{f"{name}_tails": tails.astype(index), f"{name}_relations": relations.astype(np.int16)}
+            )
     writer.add(**{f"{name}_offsets": degrees[name].cumsum(dtype=index) for name in names})
 
 
@@ -199,10 +203,16 @@ def _liked_pairs(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray, dict[s
 
 
 def _ordered_likes(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]]:
-    columns = {"time": ("times", np.float64), "kind": ("kinds", np.int32), "strength": ("weights", np.float32)}
+    columns = {
+        "time": ("times", np.float64),
+        "kind": ("kinds", np.int32),
+        "strength": ("weights", np.float32),
+    }
     for events in data.timeline_pieces():
         events = events.where(events.stands & (events["split"] == TRAIN))
-        details = {f"like_{to}": events[name].astype(kind) for name, (to, kind) in columns.items() if name in events}
+        details = {
+            f"like_{to}": events[name].astype(kind) for name, (to, kind) in columns.items() if name in events
+        }
         yield events["user"], events["item"], details
 
 

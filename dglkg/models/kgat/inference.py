@@ -88,7 +88,9 @@ def likes_of(queries: Queries, config: KGATConfig) -> Likes:
         return queries.likes
     history, count = queries.history, queries.history.nnz
     columns, weights = history.indices.astype(np.int32), history.data.astype(np.float32)
-    return Likes(history.indptr.astype(np.int64), columns, np.zeros(count), np.full(count, -1, np.int32), weights)
+    return Likes(
+        history.indptr.astype(np.int64), columns, np.zeros(count), np.full(count, -1, np.int32), weights
+    )
 
 
 def whole_histories(model: KGAT, sampler: Sampler, likes: Likes) -> tuple[np.ndarray, Histories]:
@@ -100,7 +102,9 @@ def whole_histories(model: KGAT, sampler: Sampler, likes: Likes) -> tuple[np.nda
 
 
 @torch.no_grad()
-def user_vectors(model: KGAT, sampler: Sampler, vectors_of: VectorsOf, users: np.ndarray, likes: Likes) -> Tensor:
+def user_vectors(
+    model: KGAT, sampler: Sampler, vectors_of: VectorsOf, users: np.ndarray, likes: Likes
+) -> Tensor:
     """The vectors of users who are computed from their likes. A visitor differs only in having no facts."""
     width, facts = model.config.width, None
     items, histories = whole_histories(model, sampler, likes)
@@ -115,13 +119,18 @@ def user_vectors(model: KGAT, sampler: Sampler, vectors_of: VectorsOf, users: np
 def validation_sample(data: Dataset, config: KGATConfig) -> dict[str, np.ndarray]:
     """What `validate` needs of the data, for a fixed sample of users."""
     task = Task.of(data, "valid", limit=config.valid_size)
-    sample = {"users": task.users, "allowed": np.ones(data.n_items, bool) if task.allowed is None else task.allowed}
+    sample = {
+        "users": task.users,
+        "allowed": np.ones(data.n_items, bool) if task.allowed is None else task.allowed,
+    }
     for name, matrix in {"held": task.held, "seen": task.excluded(slice(None))}.items():
         sample |= {f"{name}_offsets": matrix.indptr, f"{name}_columns": matrix.indices}
     return sample | likes_of(task.queries(slice(None)), config)._asdict()
 
 
-def validate(model: KGAT, sampler: Sampler, exchange: Exchange, sample: Mapping[str, np.ndarray]) -> dict[str, float]:
+def validate(
+    model: KGAT, sampler: Sampler, exchange: Exchange, sample: Mapping[str, np.ndarray]
+) -> dict[str, float]:
     """The metrics under full ranking, the same on every rank. Each rank scores the items that it owns."""
     sizes, group, users = model.sizes, exchange.group, sample["users"]
     served, owned = torch.from_numpy(node_vectors(model, sampler, exchange)), exchange.owned.numpy()

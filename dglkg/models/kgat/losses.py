@@ -48,10 +48,16 @@ def _squares(liked: Rows, *vectors: Tensor) -> Tensor:
     return sum(each.square().sum(1) for each in vectors) @ liked.weights
 
 
-def bpr_loss(users: Tensor, items: Tensor, terms: Tensor, liked: Rows, negatives: Tensor, l2: float) -> Tensor:
+def bpr_loss(
+    users: Tensor, items: Tensor, terms: Tensor, liked: Rows, negatives: Tensor, l2: float
+) -> Tensor:
     """Σ w · −ln σ(s(u, i) − s(u, j)), with one negative j for each target. See `softmax_loss` for the rest."""
     (users, targets), others = _with_targets(users, items, liked), items.index_select(0, negatives)
-    gaps = (users * (others - targets)).sum(1) + terms.index_select(0, negatives) - terms.index_select(0, liked.columns)
+    gaps = (
+        (users * (others - targets)).sum(1)
+        + terms.index_select(0, negatives)
+        - terms.index_select(0, liked.columns)
+    )
     return softplus(gaps) @ liked.weights + l2 / 2 * _squares(liked, users, targets, others)
 
 
@@ -100,7 +106,10 @@ class _SoftmaxLoss(torch.autograd.Function):
         # The liked items' term is bilinear, so two sparse products give it and both of its gradients.
         heads = torch.repeat_interleave(liked.offsets.diff(), output_size=len(liked.columns))
         edges, negated = TorchKernel(liked.columns, heads.int(), len(items), len(users)), -liked.weights
-        user_gradient, item_gradient = liked._replace(weights=negated).times(items), edges.to_tails(negated, users)
+        user_gradient, item_gradient = (
+            liked._replace(weights=negated).times(items),
+            edges.to_tails(negated, users),
+        )
         total = user_gradient.flatten() @ users.flatten()
 
         # The other term is the same for all of a user's targets, so it is computed once for each user.

@@ -119,7 +119,9 @@ class HistoryAttention(nn.Module):
             logits = logits + (SCALAR_GAIN * scalars["kinds"].roll(1)).index_select(0, data["kinds"])
         if histories.latest:
             kernel = histories.latest.kernel
-            latest = kernel.weighted(kernel.softmax(items.new_zeros(len(histories.latest.tails))))(items, None)
+            latest = kernel.weighted(kernel.softmax(items.new_zeros(len(histories.latest.tails))))(
+                items, None
+            )
             priors = SCALAR_GAIN * (scalars["places"][:, None] + scalars["ages"]).flatten()
             matches = block.kernel.dots(items @ self.key, latest @ self.query)
             logits = logits + priors.index_select(0, data["whens"]) + matches
@@ -149,7 +151,9 @@ class KGAT(nn.Module):
             self.projections = nn.Parameter(torch.empty(sizes.relations, config.dim, config.relation_dim))
         if sizes.features:
             self.from_features = nn.Parameter(torch.empty(sizes.features, config.dim))
-        self.layers = make_aggregators(config, list(zip((config.dim, *config.layers), config.layers, strict=False)))
+        self.layers = make_aggregators(
+            config, list(zip((config.dim, *config.layers), config.layers, strict=False))
+        )
         self.scalars = nn.ParameterDict()
         if config.fact_weight:
             self.scalars["relation_priors"] = torch.zeros(sizes.relations)
@@ -180,19 +184,24 @@ class KGAT(nn.Module):
         outputs = [self.first_layer(subgraph.facts, rows, transr[0], noise)]
         for depth, (block, logits) in enumerate(zip(subgraph.layers, transr[1:], strict=True)):
             is_last = depth == len(subgraph.layers) - 1
-            outputs[-1:] = self.later_layer(depth, block, outputs[-1], logits, picked if is_last else None, noise)
+            outputs[-1:] = self.later_layer(
+                depth, block, outputs[-1], logits, picked if is_last else None, noise
+            )
         if picked is None:
             return self.joined([output[: len(outputs[-1])] for output in outputs])
         done = 2 * bool(subgraph.layers)  # The last layer has picked both its input and its output.
         waiting = len(outputs) - done
-        return self.joined([*(output.index_select(0, picked) for output in outputs[:waiting]), *outputs[waiting:]])
+        return self.joined(
+            [*(output.index_select(0, picked) for output in outputs[:waiting]), *outputs[waiting:]]
+        )
 
     def fact_attention(self, block: Block, rows: Tensor, transr: Tensor | None) -> Tensor:
         """α for each fact. `rows` are those of the block's tails."""
         data, logits = block.data, rows.new_zeros(len(block.tails)) if transr is None else transr
         if self.config.attention:
             priors, powers = (
-                self.scalars[name].index_select(0, data["relations"]) for name in ("relation_priors", "degree_powers")
+                self.scalars[name].index_select(0, data["relations"])
+                for name in ("relation_priors", "degree_powers")
             )
             learned = priors + powers * data["traits"][:, LOG_FACT_DEGREE].index_select(0, block.tails)
             if self.config.history:
@@ -200,7 +209,9 @@ class KGAT(nn.Module):
             logits = logits + SCALAR_GAIN * learned
         return block.kernel.softmax(logits)
 
-    def first_layer(self, block: Block, rows: Tensor, transr: Tensor | None, noise: Noise | None = None) -> Tensor:
+    def first_layer(
+        self, block: Block, rows: Tensor, transr: Tensor | None, noise: Noise | None = None
+    ) -> Tensor:
         """Layer 0 of the block's heads: their own rows, their facts' rows, and any vectors of their own."""
         config, data, vectors = self.config, block.data, rows[: block.n_heads]
         if config.fact_weight:
@@ -235,7 +246,9 @@ class KGAT(nn.Module):
     def later_attention(self, block: Block, transr: Tensor | None, noise: Noise | None = None) -> Tensor:
         """π for each edge. In training some edges are left out, and each head's others add up to 1 again."""
         config = self.config
-        attention = block.kernel.softmax(torch.zeros_like(block.tails, dtype=torch.float32) if transr is None else transr)
+        attention = block.kernel.softmax(
+            torch.zeros_like(block.tails, dtype=torch.float32) if transr is None else transr
+        )
         if noise is None or not (config.edge_dropout or config.cold_share):
             return attention
         keep = torch.empty_like(attention).bernoulli_(1 - config.edge_dropout, generator=noise.dropout)
@@ -275,7 +288,9 @@ class KGAT(nn.Module):
         lengths = [1 / whole if config.cosine else None, *[config.layer_weight / whole] * depth]
         return concatenate_scaled(lengths, [output.float() for output in outputs])
 
-    def users(self, histories: Histories, items: Tensor, facts: Tensor | None, noise: Noise | None = None) -> Tensor:
+    def users(
+        self, histories: Histories, items: Tensor, facts: Tensor | None, noise: Noise | None = None
+    ) -> Tensor:
         """The vectors of the histories' heads. `facts` has each head's vector from its facts alone."""
         vectors = self.history(histories, dropout(items, self.config.dropout, noise))
         if facts is not None:

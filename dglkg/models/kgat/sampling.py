@@ -122,7 +122,9 @@ class Sampler:
         data |= {"numbers": numbers, "relations": relations, "traits": self.graph.traits.take(numbers, 0)}
         return numbers, Block(tails, heads, (len(numbers), n_heads), self.kernel, self.device, **data)
 
-    def histories(self, likes: Likes, spans: Spans, n_items: int, visible: np.ndarray | None = None) -> Histories:
+    def histories(
+        self, likes: Likes, spans: Spans, n_items: int, visible: np.ndarray | None = None
+    ) -> Histories:
         """The blocks for likes whose `columns` are places among `n_items` vectors, or for the `visible` ones."""
         config, shape = self.config, (n_items, len(spans.starts))
         limit = config.history if config.follows_order else len(likes.columns)
@@ -148,7 +150,12 @@ def first_of_place() -> np.ndarray:
 
 @compiled()
 def _edges(
-    starts: np.ndarray, stops: np.ndarray, skipped: np.ndarray, times: np.ndarray, visible: np.ndarray, limit: int
+    starts: np.ndarray,
+    stops: np.ndarray,
+    skipped: np.ndarray,
+    times: np.ndarray,
+    visible: np.ndarray,
+    limit: int,
 ) -> tuple[np.ndarray, ...]:
     """Each edge's head and like, its place in the order, and its age, both counted from the latest like."""
     most = np.minimum(stops - starts, limit + MOST_EXTRA_LIKES).sum()

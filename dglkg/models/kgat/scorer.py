@@ -42,18 +42,28 @@ class KGATScorer(VectorScorer):
         has_user_rows = not config.history or len(weights.get(TABLE, ())) == data.n_nodes
         self.sizes = sizes = Sizes.of(data, 0 if has_user_rows else data.n_users)
         learned = {name: each for name, each in weights.items() if name != VECTORS}
-        self.model = load_into(KGAT(self.config, sizes, sizes.nodes - sizes.first_row), learned, self.device, TABLE)
-        self.exchange = Exchange(Group(self.device), torch.zeros(sizes.nodes, dtype=torch.int16), sizes.first_row)
+        self.model = load_into(
+            KGAT(self.config, sizes, sizes.nodes - sizes.first_row), learned, self.device, TABLE
+        )
+        self.exchange = Exchange(
+            Group(self.device), torch.zeros(sizes.nodes, dtype=torch.int16), sizes.first_row
+        )
         self.sampler = Sampler(lambda: Graph.of(data, self.config, sizes.first_row), self.config, self.device)
 
-        vectors = weights[VECTORS] if VECTORS in weights else node_vectors(self.model, self.sampler, self.exchange)
+        vectors = (
+            weights[VECTORS] if VECTORS in weights else node_vectors(self.model, self.sampler, self.exchange)
+        )
         if vectors.shape != (sizes.scored - sizes.first_row, self.width + config.popularity):
             raise DglkgError("the stored vectors do not fit this run's settings and data")
         self.vectors = torch.from_numpy(vectors).to(self.device)
-        self.user_vectors, self.item_vectors = self.vectors.split([sizes.users - sizes.first_row, sizes.items])
+        self.user_vectors, self.item_vectors = self.vectors.split(
+            [sizes.users - sizes.first_row, sizes.items]
+        )
         self.visitors = None
         if not config.history:
-            self.visitors = VisitorMap(self, self.sampler.graph.traits[: sizes.users, HAS_FACTS] > 0, self.width)
+            self.visitors = VisitorMap(
+                self, self.sampler.graph.traits[: sizes.users, HAS_FACTS] > 0, self.width
+            )
 
     def vectors_of(self, nodes: np.ndarray) -> Tensor:
         return self.vectors.index_select(0, torch.from_numpy(nodes - self.sizes.first_row).to(self.device))
@@ -69,7 +79,9 @@ class KGATScorer(VectorScorer):
     def query_vectors(self, queries: Queries) -> Tensor:
         if self.visitors:
             return super().query_vectors(queries)
-        return user_vectors(self.model, self.sampler, self.vectors_of, queries.users, likes_of(queries, self.config))
+        return user_vectors(
+            self.model, self.sampler, self.vectors_of, queries.users, likes_of(queries, self.config)
+        )
 
     def visit_vectors(self, queries: Queries) -> Tensor:
         assert self.visitors

@@ -250,7 +250,12 @@ class KGATConfig(TrainConfig):
             ordered = _has_order(data) if self.ordered is None else self.ordered
             if ordered and data.times() is None:
                 raise DglkgError("ordered = true needs the events' times; prepare a log that has them")
-            fitted |= {"ordered": ordered, "lr": 0.1, "negatives": 512, "cold_share": 0.2 if self.fact_weight else 0.0}
+            fitted |= {
+                "ordered": ordered,
+                "lr": 0.1,
+                "negatives": 512,
+                "cold_share": 0.2 if self.fact_weight else 0.0,
+            }
         unset = (name for name in fitted if getattr(self, name) is None or not self.is_chosen(name))
         return self.model_copy(update={name: fitted[name] for name in unset})
 

@@ -100,7 +100,9 @@ def set_random_weights(model: KGAT, owned: Tensor | None) -> None:
         first, end = torch.searchsorted(owned, torch.tensor([start, start + NODES_AT_ONCE])).tolist()
         if first < end:
             piece = torch.rand(NODES_AT_ONCE, config.dim, generator=generator(config.seed, "start", start))
-            model.entities[first:end].copy_(_xavier(piece[owned[first:end] - start], model.sizes.nodes, config.dim))
+            model.entities[first:end].copy_(
+                _xavier(piece[owned[first:end] - start], model.sizes.nodes, config.dim)
+            )
 
 
 def _weights_for_update(config: KGATConfig, sizes: Sizes) -> dict[str, Tensor]:
@@ -127,14 +129,18 @@ def svd_embeddings(data: Dataset, graph: Graph, noise: Tensor) -> Tensor:
     liked = np.ones(len(data.train), np.float32), (catalogue.columns(data.train[:, 1]), data.train[:, 0])
     facts = graph.fact_matrix() * np.float32(SVD_FACT_WEIGHT * has_history[:, None])
     matrix = sp.csr_array(sp.csr_array(liked, facts.shape) + facts)  # [items, nodes]
-    item_scale, node_scale = (torch.from_numpy(matrix.sum(axis)).clamp_min(1).rsqrt()[:, None] for axis in (1, 0))
+    item_scale, node_scale = (
+        torch.from_numpy(matrix.sum(axis)).clamp_min(1).rsqrt()[:, None] for axis in (1, 0)
+    )
     to_items, to_nodes = (
         Rows(*map(torch.from_numpy, (side.indptr, side.indices, side.data))).times
         for side in (matrix, matrix.T.tocsr())
     )
     items = noise.clone()
     for _ in range(SVD_ROUNDS):
-        items = _orthonormal(to_items(to_nodes(items * item_scale).mul_(node_scale.square())).mul_(item_scale))
+        items = _orthonormal(
+            to_items(to_nodes(items * item_scale).mul_(node_scale.square())).mul_(item_scale)
+        )
     rows = to_nodes(items * item_scale).mul_(node_scale)
     rows[catalogue.rows] = to_items(rows * node_scale)
     return rows

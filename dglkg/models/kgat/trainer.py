@@ -41,8 +41,12 @@ def fit(job: Job) -> None:
 
     def with_vectors(weights: Weights) -> Weights:
         """A large run stores its vectors, so that a server maps them and computes nothing."""
-        model = load_into(KGAT(config, sizes, sizes.nodes - sizes.first_row), weights, job.group.device, TABLE)
-        alone = Exchange(Group(job.group.device), torch.zeros(sizes.nodes, dtype=torch.int16), sizes.first_row)
+        model = load_into(
+            KGAT(config, sizes, sizes.nodes - sizes.first_row), weights, job.group.device, TABLE
+        )
+        alone = Exchange(
+            Group(job.group.device), torch.zeros(sizes.nodes, dtype=torch.int16), sizes.first_row
+        )
         return weights | {VECTORS: node_vectors(model, Sampler(graph, config, job.group.device), alone)}
 
     is_large = 4 * config.dim * (sizes.nodes - sizes.first_row) > LARGE_BYTES
@@ -78,11 +82,15 @@ class KGATTrainer:
         weights: dict[str, Tensor] = dict(model.named_parameters())
         transr = {name: weights.pop(name) for name in ("relations", "projections") if name in weights}
         self.optimiser = self._optimiser(weights, config.lr or 0.0, config.layer_lr)
-        self.graph_optimiser = self._optimiser({TABLE: model.entities, **transr}, config.graph_lr, config.graph_lr)
+        self.graph_optimiser = self._optimiser(
+            {TABLE: model.entities, **transr}, config.graph_lr, config.graph_lr
+        )
 
     def _optimiser(self, weights: dict[str, Tensor], table_lr: float, shared_lr: float) -> Adam:
         if self.config.history:
-            return RowAdagrad(weights, self.model.get_buffer(f"adagrad.{TABLE}"), table_lr, shared_lr, self.group)
+            return RowAdagrad(
+                weights, self.model.get_buffer(f"adagrad.{TABLE}"), table_lr, shared_lr, self.group
+            )
         return Adam(weights, table_lr, shared_lr, self.group)
 
     def optimiser_state(self) -> dict[str, Tensor]:
@@ -103,7 +111,9 @@ class KGATTrainer:
         if not self.config.warm_start:
             return []
         pairs = {"history": 0, "fanout": 0, "loss": "bpr", "batches": WARM_BATCHES, "batch_size": None}
-        batches = Batches(Sampler(self.graph, self.config.model_copy(update=pairs), self.group.device), self.exchange)
+        batches = Batches(
+            Sampler(self.graph, self.config.model_copy(update=pairs), self.group.device), self.exchange
+        )
         adam = Adam({TABLE: self.model.entities}, WARM_LR, 0.0, self.group)
         epochs = range(-self.config.warm_epochs, 0)
 
@@ -119,9 +129,13 @@ class KGATTrainer:
     def epoch(self, epoch: int) -> list[Phase]:
         config, steps = self.config, self.batches.plan(epoch)
         decay = config.decay(1 + (epoch - 1) / self.batches.epochs_a_pass)
-        losses = (self._step(step, batch, decay) for step, batch in zip(steps, self._drawn(steps), strict=True))
+        losses = (
+            self._step(step, batch, decay) for step, batch in zip(steps, self._drawn(steps), strict=True)
+        )
         phases = [Phase("interaction", len(steps), losses)]
-        if config.graph_loss and (for_all := math.ceil(len(self.graph.edges.tails) / config.graph_batch_size)):
+        if config.graph_loss and (
+            for_all := math.ceil(len(self.graph.edges.tails) / config.graph_batch_size)
+        ):
             count = min(config.graph_batches or for_all, for_all)
             phases.append(Phase("graph", count, self._graph_steps(epoch, count, decay), "graph_lr"))
         return phases
@@ -135,7 +149,12 @@ class KGATTrainer:
             yield from map_ahead(pool, self.batches.draw, steps, STEPS_AHEAD)
 
     def _step(self, step: Step, batch: Batch, decay: float) -> Tensor:
-        config, model, key, taken = self.config, self.model, (self.config.seed, step.key[0], step.key[-1]), None
+        config, model, key, taken = (
+            self.config,
+            self.model,
+            (self.config.seed, step.key[0], step.key[-1]),
+            None,
+        )
         # All ranks hide the same nodes, but each draws its own dropout.
         noise = Noise(generator(*key, self.group.rank, device=self.group.device), derive_seed(*key, "cold"))
         if self.whole:
@@ -149,7 +168,12 @@ class KGATTrainer:
 
         users = None if batch.users is None else vectors.index_select(0, batch.users.clamp_min(0))
         if batch.histories:
-            users = model.users(batch.histories, vectors, users if users is None else users * (batch.users >= 0)[:, None], noise)
+            users = model.users(
+                batch.histories,
+                vectors,
+                users if users is None else users * (batch.users >= 0)[:, None],
+                noise,
+            )
         terms = model.popularity_term(batch.log_popularity)
         if isinstance(batch.negatives, Panels):
             loss = softmax_loss(users, vectors, terms, batch.liked, batch.negatives, config, model.precision)
