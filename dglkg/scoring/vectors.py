@@ -14,6 +14,7 @@ from torch.nn.functional import normalize
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.output import write_parquet
+from dglkg.scoring.index import Index, is_worth_indexing
 from dglkg.scoring.lists import Lists, batches, rows_at_once
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scan import Scan
@@ -64,23 +65,41 @@ class VectorScorer(Scorer):
     def top(self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
         vectors = self.query_vectors(queries)
         if len(queries) == 1 and vectors.device.type == "cpu":
-            return self._scan.top(vectors.numpy()[0], excluded.indices, allowed, k)
+            found = self._search.top(vectors.numpy()[0], excluded.indices, allowed, k)
+            if found is not None:
+                return found
         return nearest(vectors, self.item_vectors, excluded, allowed, k)
 
     @cached_property
-    def _scan(self) -> Scan:
-        return Scan(self.item_vectors.numpy())
+    def _search(self) -> Index | Scan:
+        items = self.item_vectors.numpy()
+        return Index(items) if is_worth_indexing(len(items)) else Scan(items)
+
+    @property
+    def item_directions(self) -> Tensor:
+        """The vectors whose cosines say how alike two items are. Their lengths do not matter."""
+        return self.item_vectors
 
     @cached_property
-    def item_directions(self) -> Tensor:
-        """The unit vectors whose cosines say how alike two items are."""
-        return normalize(self.item_vectors)
+    def _inverse_lengths(self) -> Tensor:
+        """Scaling the products by these saves a normalised copy of the table."""
+        lengths = [piece.norm(dim=1) for piece in self.item_directions.split(VECTORS_AT_ONCE)]
+        return 1 / torch.cat(lengths).clamp(min=1e-12)
+
+    @cached_property
+    def _directions_index(self) -> Index:
+        return Index(self.item_directions.numpy(), self._inverse_lengths.numpy())
 
     def similar(
         self, columns: np.ndarray, excluded: sp.csr_array, allowed: np.ndarray | None, k: int
     ) -> Lists:
         directions = self.item_directions
-        return nearest(directions[torch.from_numpy(columns)], directions, excluded, allowed, k)
+        vectors = normalize(directions[torch.from_numpy(columns)])
+        if len(columns) == 1 and vectors.device.type == "cpu" and is_worth_indexing(len(directions)):
+            found = self._directions_index.top(vectors.numpy()[0], excluded.indices, allowed, k)
+            if found is not None:
+                return found
+        return nearest(vectors, directions, excluded, allowed, k, self._inverse_lengths)
 
     def export(self, folder: Path, users: Queries) -> dict[str, Any]:
         data = self.data
@@ -89,10 +108,13 @@ class VectorScorer(Scorer):
             for batch in batches(len(users), VECTORS_AT_ONCE)
         )
         self.write(user_pieces, folder / "users.parquet")
-        items = vector_table("item", data, np.array(data.catalogue.node_range), self.item_vectors)
-        items = items.filter(~data.is_retired)
-        self.write(iter([items]), folder / "items.parquet")
-        return {"users": len(users), "items": len(items), "dimensions": self.item_vectors.shape[1]}
+        columns, items = np.flatnonzero(~data.is_retired), self.item_vectors
+        item_pieces = (
+            vector_table("item", data, data.catalogue.nodes(some), items[torch.from_numpy(some)])
+            for some in np.array_split(columns, len(columns) // VECTORS_AT_ONCE + 1)
+        )
+        self.write(item_pieces, folder / "items.parquet")
+        return {"users": len(users), "items": len(columns), "dimensions": items.shape[1]}
 
     def write(self, pieces: Iterator[pa.Table], path: Path) -> None:
         write_parquet(pieces, path)
@@ -105,18 +127,28 @@ def vector_table(kind: str, data: Dataset, nodes: np.ndarray, vectors: Tensor) -
 
 
 def nearest(
-    vectors: Tensor, items: Tensor, excluded: sp.csr_array, allowed: np.ndarray | None, k: int
+    vectors: Tensor,
+    items: Tensor,
+    excluded: sp.csr_array,
+    allowed: np.ndarray | None,
+    k: int,
+    scales: Tensor | None = None,
 ) -> Lists:
-    """For each of `vectors`, the k items with the largest inner products.
+    """For each of `vectors`, the k items with the largest inner products, times the items' `scales`.
 
     A large catalogue is taken a block at a time, so that memory stays bounded however many items there are.
     """
+
+    def products(block: slice) -> Tensor:
+        scores = vectors @ items[block].T
+        return scores if scales is None else scores.mul_(scales[block])
+
     block_size = max(rows_at_once(len(vectors)), k)
     if block_size >= len(items):
-        return best_of(vectors @ items.T, excluded, allowed, k)
+        return best_of(products(slice(None)), excluded, allowed, k)
     found = []
     for block in batches(len(items), block_size):
-        scores = vectors @ items[block].T
+        scores = products(block)
         columns, values = best_of(scores, excluded[:, block], None if allowed is None else allowed[block], k)
         found.append((np.where(columns >= 0, columns + block.start, -1), values))
     return Lists(*map(np.hstack, zip(*found, strict=True))).best(k)
