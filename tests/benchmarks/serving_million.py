@@ -1,4 +1,4 @@
-"""KGAT on a generated catalogue of a million items: one request, and ranking beside its bare product.
+"""KGAT on a generated catalogue of a million items: one request, its recall, and ranking in batches.
 
 python -m tests.benchmarks.serving_million FOLDER
 
@@ -33,6 +33,13 @@ def generated(items):
     )
 
 
+def share_found(model, ids, **rules):
+    """Of the exact top ten, which a batch of users gets. An item that ties with the tenth is as good."""
+    tenth = model.recommend(ids, 10, **rules).groupby("user")["score"].min()
+    found = [model.recommend(user, 10, **rules)["score"] >= tenth[user] - 1e-5 for user in ids]
+    return {"share of the exact top ten": sum(each.sum() for each in found) / (10 * len(ids))}
+
+
 def cpu_seconds(work):
     start = time.process_time()
     work()
@@ -51,18 +58,21 @@ if __name__ == "__main__":
     model = dglkg.load(run, device="cpu", threads=1)
     scorer, users = model._scorer, np.arange(chosen.people)
     print(f"{scorer.data.n_items:,} items, width {scorer.item_vectors.shape[1]}")
-    ruled = requests(
-        "with rules", model, users, where={"genre": ["genre 1", "genre 2"]}, max_per={"genre": 5}
-    )
+    rules = {"where": {"genre": ["genre 1", "genre 2"]}, "max_per": {"genre": 5}}
+    ruled = requests("with rules", model, users, **rules)
     show(latencies(requests("KGAT", model, users) | ruled, len(users)))
+    ids = scorer.data.ids[: chosen.ranked].to_pylist()
+    some = ids[: chosen.people]
+    show({"KGAT": share_found(model, some), "with rules": share_found(model, some, **rules)})
+
+    queries = model._list_maker.history.queries(np.arange(chosen.ranked))
 
     def product():
         for batch in batches(chosen.ranked, scorer.batch_size):
-            vectors = scorer.user_vectors[: chosen.ranked][batch]
+            vectors = scorer.query_vectors(queries[batch])
             for block in batches(scorer.data.n_items, rows_at_once(len(vectors))):
                 vectors @ scorer.item_vectors[block].T
 
-    ids = scorer.data.ids[: chosen.ranked].to_pylist()
     ways = {
         "blocked product": product,
         "recommend": lambda: model.recommend(ids, 20),
