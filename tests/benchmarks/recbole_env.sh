@@ -17,4 +17,5 @@ PYTHONDONTWRITEBYTECODE= DGLBACKEND=pytorch "$folder/bin/python" -c "
 import dgl, torch._dynamo
 import recbole.config, recbole.data, recbole.trainer
 import recbole.model.general_recommender, recbole.model.knowledge_aware_recommender
+import recbole.model.sequential_recommender
 "
