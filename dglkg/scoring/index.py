@@ -82,7 +82,8 @@ class Index:
             return self._best(query, np.flatnonzero(is_open), k)
 
         asked, bits = in_pairs(query[None]), np.packbits(is_open, bitorder="little")
-        only_open = faiss.SearchParametersIVF(sel=faiss.IDSelectorBitmap(bits), nprobe=CLUSTERS)
+        # The type stubs of faiss lack these two constructors.
+        only_open = faiss.SearchParametersIVF(sel=faiss.IDSelectorBitmap(bits), nprobe=CLUSTERS)  # type: ignore
         (rough,), (columns,) = self.codes.search(asked, depth, params=only_open)
         if columns.min() < 0:  # faiss never proposes an item whose rough score is the least possible.
             return None

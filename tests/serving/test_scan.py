@@ -151,16 +151,16 @@ def test_another_index_gives_the_same_lists_to_many_threads():
         np.testing.assert_array_equal(list(threads.map(first, queries)), list(map(second, queries)))
 
 
-def test_a_forked_worker_can_search():
-    # It would wait for ever if building had started OpenMP's threads.
+def test_a_forked_process_can_build_and_search():
+    # It would wait for ever if its parent had started OpenMP's threads.
     script = """
 import os, signal, numpy as np, torch
 from dglkg.scoring.index import Index
 items = np.random.default_rng(0).random((20_000, 8), np.float32)
-index = Index(items)
+Index(items)
 if not os.fork():
     signal.alarm(120)
-    os._exit(index.top(items[0], [], None, 10).columns.size)
+    os._exit(Index(items).top(items[0], [], None, 10).columns.size)
 assert os.waitstatus_to_exitcode(os.wait()[1]) == 10
 """
     threads = {"OMP_NUM_THREADS": "2"}
