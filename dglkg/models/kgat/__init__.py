@@ -1,8 +1,9 @@
 """KGAT, the knowledge graph attention network (Wang, He, Cao, Liu and Chua, KDD 2019).
 
-`start` writes the `graph`'s arrays and the starting weights. In each step of the `trainer`, `batches` says
-what to learn from, `sampling` draws its blocks, and the `network` and the `losses` compute on them.
-`inference` gives the vectors that validation and the `scorer` rank by, and the `explainer` gives reasons.
+`start` writes the `graph`'s arrays and the starting weights. In each step of the `trainer`, `windows` says
+which likes to predict, `batches` adds negatives, `sampling` draws the blocks, and the `network` and the
+`losses` compute on them. `inference` gives the vectors that validation and the `scorer` rank by, and the
+`explainer` gives reasons.
 """
 
 from dglkg.models.kgat.settings import KGATConfig

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -69,8 +69,8 @@ class Graph:
         sizes, writer = Sizes.of(data, first_row), _Writer(folder)
         traits = _traits(data, config)
         _write_edges(writer, data, config, traits)
-        if sizes.features:
-            writer.write("features", _centred(data.item_vectors))
+        for piece in () if data.item_vectors is None else _centred(data.item_vectors):
+            writer.add(features=piece)
         arrays = writer.finish()
         traits[: sizes.scored, HAS_FACTS] = np.diff(arrays["fact_offsets"][: sizes.scored + 1]) > 0
         if sizes.features:
@@ -109,7 +109,11 @@ class Graph:
     def likes(self) -> Likes:
         """Each user's likes in the training split: events in order, or else distinct pairs."""
         arrays, count = self.arrays, len(self.arrays["like_columns"])
-        usual = {"like_times": np.float64(0), "like_kinds": np.int32(-1), "like_weights": np.float32(1)}
+        usual: dict[str, Any] = {
+            "like_times": np.float64(0),
+            "like_kinds": np.int32(-1),
+            "like_weights": np.float32(1),
+        }
         details = (arrays.get(name, np.broadcast_to(value, count)) for name, value in usual.items())
         return Likes(arrays["like_offsets"], arrays["like_columns"], *details)
 
@@ -131,10 +135,6 @@ class _Writer:
             if name not in self.spools:
                 self.spools[name] = Spool(self.folder and self.folder / f"{name}.npy")
             self.spools[name].add(piece)
-
-    def write(self, name: str, pieces: Iterator[np.ndarray]) -> None:
-        for piece in pieces:
-            self.add(**{name: piece})
 
     def finish(self) -> dict[str, np.ndarray]:
         return {name: self.spools.pop(name).finish() for name in list(self.spools)}
@@ -199,7 +199,11 @@ def _write_likes(writer: _Writer, data: Dataset, ordered: bool) -> None:
 def _liked_pairs(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]]:
     weights = data.extras.get("train", {}).get("weight")
     for rows in batches(len(data.train), ROWS_AT_ONCE):
-        yield *data.train[rows].T, {} if weights is None else {"like_weights": weights[rows]}
+        yield (
+            data.train[rows, 0],
+            data.train[rows, 1],
+            {} if weights is None else {"like_weights": weights[rows]},
+        )
 
 
 def _ordered_likes(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]]:

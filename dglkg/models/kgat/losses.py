@@ -1,6 +1,7 @@
-"""KGAT's interaction losses. Each is a weighted sum over the interactions of a batch."""
+"""KGAT's losses. Each is a sum over the targets or the triples of a batch."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from dglkg.graph.kernels import Rows, TorchKernel
+from dglkg.models.kgat.network import KGAT
 from dglkg.models.kgat.settings import KGATConfig
 
 LOGITS_AT_ONCE = {"cpu": 2**17, "cuda": 2**27}  # On a CPU, a chunk should fit in the cache.
@@ -28,14 +30,15 @@ class Panels(NamedTuple):
     def seating(
         cls, panel_of_user: np.ndarray, items: np.ndarray, log_chances: np.ndarray, device: torch.device
     ) -> "Panels":
-        """The panels are put in order of size, so that those which are computed together need little padding."""
+        """The panels are put in order of size, so that those computed together need little padding."""
         users, sizes = panel_of_user.argsort(kind="stable"), np.bincount(panel_of_user, minlength=len(items))
         order = sizes.argsort(kind="stable")
         widths = [SEAT_MULTIPLE * math.ceil(size / SEAT_MULTIPLE) for size in sizes[order].tolist()]
         seats = np.full((len(items), widths[-1]), -1)
         seats[np.arange(widths[-1]) < sizes[:, None]] = users
         arrays = seats[order], items[order], log_chances[items[order]]
-        return cls(*(torch.from_numpy(array).to(device) for array in arrays), widths)
+        users_at, items_at, chances = (torch.from_numpy(array).to(device) for array in arrays)
+        return cls(users_at, items_at, chances, widths)
 
 
 def _with_targets(users: Tensor, items: Tensor, liked: Rows) -> tuple[Tensor, Tensor]:
@@ -45,13 +48,13 @@ def _with_targets(users: Tensor, items: Tensor, liked: Rows) -> tuple[Tensor, Te
 
 
 def _squares(liked: Rows, *vectors: Tensor) -> Tensor:
-    return sum(each.square().sum(1) for each in vectors) @ liked.weights
+    return torch.cat(vectors, 1).square().sum(1) @ liked.weights
 
 
 def bpr_loss(
     users: Tensor, items: Tensor, terms: Tensor, liked: Rows, negatives: Tensor, l2: float
 ) -> Tensor:
-    """Σ w · −ln σ(s(u, i) − s(u, j)), with one negative j for each target. See `softmax_loss` for the rest."""
+    """Σ w · −ln σ(s(u, i) − s(u, j)), with a negative j for each target. `softmax_loss` has the rest."""
     (users, targets), others = _with_targets(users, items, liked), items.index_select(0, negatives)
     gaps = (
         (users * (others - targets)).sum(1)
@@ -120,7 +123,8 @@ class _SoftmaxLoss(torch.autograd.Function):
         for first in range(0, n_panels if n_seats else 0, panels_at_once):
             group = slice(first, first + panels_at_once)
             seats, places = panels.users[group, : max(panels.widths[group])], panels.items[group]
-            negatives, by_item = _gather(items, places).to(precision), 0  # [panels, negatives, width]
+            negatives = _gather(items, places).to(precision)  # [panels, negatives, width]
+            by_item = torch.zeros_like(negatives, dtype=items.dtype)
             for chunk in seats.split(seats_at_once, 1):
                 rows = chunk.clamp_min(0)
                 some = _gather(users, rows)  # [panels, seats, width]
@@ -132,7 +136,7 @@ class _SoftmaxLoss(torch.autograd.Function):
                 total += log_sums.flatten() @ weights.flatten()
                 by_user = (shares @ negatives).to(some).mul_(weights)
                 user_gradient.index_add_(0, rows.flatten(), by_user.flatten(0, 1))
-                by_item = by_item + (shares.mT @ some.mul_(weights).to(precision)).to(some)
+                by_item += shares.mT @ some.mul_(weights).to(precision)
                 bias_gradient[group] += (weights.mT.to(precision) @ shares).squeeze(1)
             item_gradient.index_add_(0, places.flatten(), by_item.flatten(0, 1))
         ctx.gradients = user_gradient.div_(temperature), item_gradient, bias_gradient
@@ -141,6 +145,28 @@ class _SoftmaxLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         return *(gradient * upstream for gradient in ctx.gradients), None, None, None, None
+
+
+def graph_loss(model: KGAT, heads: Tensor, tails: Tensor, relations: Tensor, counts: Sequence[int]) -> Tensor:
+    """TransR's Σ −ln σ(g(h, r, t′) − g(h, r, t)), with the energy g = ‖W_r e_h + e_r − W_r e_t‖².
+
+    Args:
+        heads: [triples, dim], with the triples grouped by relation.
+        tails: [triples, 2, dim]: the true tail, then the corrupted one.
+        relations: The relation of each group.
+        counts: The number of triples in each group.
+    """
+    gaps, shifts = heads[:, None] - tails, model.relations[relations]
+    if not counts:  # This still depends on the inputs, as autograd needs.
+        return gaps.sum()
+    groups = gaps.flatten(0, 1).split([2 * count for count in counts])
+    each_group = zip(shifts.unbind(), groups, model.projections[relations].unbind(), strict=True)
+    true, corrupted = (
+        torch.cat([torch.addmm(*each) for each in each_group]).square().sum(1).view(-1, 2).unbind(1)
+    )
+    repeats = torch.tensor(counts).to(heads.device, non_blocking=True)
+    squares = heads.square().sum() + tails.square().sum() + (shifts.square().sum(1) * repeats).sum()
+    return softplus(true - corrupted).sum() + model.config.graph_l2 / 2 * squares
 
 
 def _gather(table: Tensor, places: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu, softplus
+from torch.nn.functional import leaky_relu
 
 from dglkg.data.numbering import LIKED_BY
 from dglkg.graph.blocks import Block
@@ -337,28 +337,3 @@ class KGAT(nn.Module):
         blocks = [subgraph.facts, *subgraph.layers]
         found = {block: self.transr_logits(block, rows) for block in dict.fromkeys(blocks)}
         return [found[block] for block in blocks]
-
-    def energy(self, heads: Tensor, tails: Tensor, relations: Tensor, counts: Sequence[int]) -> Tensor:
-        """TransR's ‖W_r e_h + e_r − W_r e_t‖², as [triples, alternatives].
-
-        Args:
-            heads: [triples, dim], with the triples grouped by relation.
-            tails: [triples, alternatives, dim].
-            relations: The relation of each group.
-            counts: The number of triples in each group.
-        """
-        gaps = heads[:, None] - tails
-        if not counts:  # This empty result still depends on the inputs, as autograd needs.
-            return gaps.sum(2)
-        groups = gaps.flatten(0, 1).split([count * tails.shape[1] for count in counts])
-        shifts, projections = self.relations[relations].unbind(), self.projections[relations].unbind()
-        moved = torch.cat([torch.addmm(*each) for each in zip(shifts, groups, projections, strict=True)])
-        return moved.square().sum(1).view(tails.shape[:2])
-
-    def graph_loss(self, heads: Tensor, tails: Tensor, relations: Tensor, counts: Sequence[int]) -> Tensor:
-        """TransR's loss, summed over triples. Each has two tails: the true one, then the corrupted one."""
-        true, corrupted = self.energy(heads, tails, relations, counts).unbind(1)
-        repeats = torch.tensor(counts).to(heads.device, non_blocking=True)
-        squares = heads.square().sum() + tails.square().sum()
-        squares = squares + (self.relations[relations].square().sum(1) * repeats).sum()
-        return softplus(true - corrupted).sum() + self.config.graph_l2 / 2 * squares

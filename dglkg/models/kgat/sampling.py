@@ -125,7 +125,7 @@ class Sampler:
     def histories(
         self, likes: Likes, spans: Spans, n_items: int, visible: np.ndarray | None = None
     ) -> Histories:
-        """The blocks for likes whose `columns` are places among `n_items` vectors, or for the `visible` ones."""
+        """The blocks for likes whose `columns` are places among `n_items` vectors. `visible` is a mask."""
         config, shape = self.config, (n_items, len(spans.starts))
         limit = config.history if config.follows_order else len(likes.columns)
         visible = np.ones(len(likes.columns), bool) if visible is None else visible

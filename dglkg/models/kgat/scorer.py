@@ -87,10 +87,10 @@ class KGATScorer(VectorScorer):
         assert self.visitors
         return self.visitors(queries, self.trained_vectors(queries.users))
 
-    @cached_property
+    @property
     def item_directions(self) -> Tensor:
         """Two items are not alike merely for being equally popular, so that column is left out."""
-        return torch.nn.functional.normalize(self.item_vectors[:, : self.width])
+        return self.item_vectors[:, : self.width]
 
     @cached_property
     def explainer(self) -> KGATExplainer:

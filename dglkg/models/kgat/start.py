@@ -90,7 +90,7 @@ def set_random_weights(model: KGAT, owned: Tensor | None) -> None:
         for weight in (model.relations, model.projections):
             weight.copy_(_xavier(torch.rand(weight.shape, generator=random), *weight.shape[-2:]))
         if config.start == "svd":
-            # Attention grows with the square of the projections. At full size it would start sharp and random.
+            # Attention grows with the square of the projections. At full size it would start too sharp.
             model.projections.mul_(0.25)
     if model.sizes.features:  # An orthogonal map keeps the angles between the items' own vectors, roughly.
         rotation = torch.nn.init.orthogonal_(torch.empty(model.from_features.shape), generator=random)

@@ -11,14 +11,15 @@ from dglkg.distributed.exchange import Exchange
 from dglkg.distributed.group import Group
 from dglkg.graph.devices import choose_precision, fits_on
 from dglkg.graph.randomness import derive_seed, generator
-from dglkg.models.kgat.batches import Batch, Batches, Step
+from dglkg.models.kgat.batches import Batch, Batches
 from dglkg.models.kgat.graph import Graph, Sizes
 from dglkg.models.kgat.inference import node_vectors, validate
-from dglkg.models.kgat.losses import Panels, bpr_loss, softmax_loss
+from dglkg.models.kgat.losses import Panels, bpr_loss, graph_loss, softmax_loss
 from dglkg.models.kgat.network import KGAT, Noise
 from dglkg.models.kgat.sampling import Sampler
 from dglkg.models.kgat.settings import LARGE_GRAPH, KGATConfig
 from dglkg.models.kgat.start import GRAPH, set_random_weights
+from dglkg.models.kgat.windows import Step
 from dglkg.registry import Weights
 from dglkg.resources import map_ahead, tuned_allocator
 from dglkg.runs.shards import TABLE, VECTORS, load_into
@@ -64,7 +65,7 @@ class KGATTrainer:
         self.config, self.graph, self.group, sizes = config, graph, group, graph.sizes
         self.exchange = Exchange(group, torch.from_numpy(graph.arrays["owners"]), sizes.first_row)
         self.owned, self.sampler = self.exchange.owned, Sampler(graph, config, group.device)
-        self.batches = Batches(self.sampler, self.exchange)
+        self.batches = Batches(self.sampler, group.rank)
         self.whole = self.sampler.whole(self.exchange) if config.is_whole_graph else None
 
         self.model = model = KGAT(config, sizes, 0).to(group.device)
@@ -80,7 +81,9 @@ class KGATTrainer:
             model.precision = precision
 
         weights: dict[str, Tensor] = dict(model.named_parameters())
-        transr = {name: weights.pop(name) for name in ("relations", "projections") if name in weights}
+        transr: dict[str, Tensor] = {
+            name: weights.pop(name) for name in ("relations", "projections") if name in weights
+        }
         self.optimiser = self._optimiser(weights, config.lr or 0.0, config.layer_lr)
         self.graph_optimiser = self._optimiser(
             {TABLE: model.entities, **transr}, config.graph_lr, config.graph_lr
@@ -111,24 +114,27 @@ class KGATTrainer:
         if not self.config.warm_start:
             return []
         pairs = {"history": 0, "fanout": 0, "loss": "bpr", "batches": WARM_BATCHES, "batch_size": None}
-        batches = Batches(
-            Sampler(self.graph, self.config.model_copy(update=pairs), self.group.device), self.exchange
+        sampler = Sampler(self.graph, self.config.model_copy(update=pairs), self.group.device)
+        batches, adam = (
+            Batches(sampler, self.group.rank),
+            Adam({TABLE: self.model.entities}, WARM_LR, 0, self.group),
         )
-        adam = Adam({TABLE: self.model.entities}, WARM_LR, 0.0, self.group)
         epochs = range(-self.config.warm_epochs, 0)
 
         def steps() -> Iterator[Tensor]:
-            for batch in (batches.draw(step) for epoch in epochs for step in batches.plan(epoch)):
+            for batch in (batches.draw(step) for epoch in epochs for step in batches.planner.plan(epoch)):
+                assert isinstance(batch.negatives, Tensor)
                 rows, taken = adam.fetch(self.exchange, torch.from_numpy(batch.nodes))
-                users = rows.index_select(0, batch.users)
-                loss = bpr_loss(users, rows, 0 * batch.log_popularity, batch.liked, batch.negatives, WARM_L2)
-                yield adam.descend(loss, 1.0, taken)
+                users, no_terms = rows.index_select(0, batch.users), 0 * batch.log_popularity
+                yield adam.descend(
+                    bpr_loss(users, rows, no_terms, batch.liked, batch.negatives, WARM_L2), 1, taken
+                )
 
-        return [Phase("warm start", len(epochs) * len(batches.plan(-1)), steps())]
+        return [Phase("warm start", len(epochs) * len(batches.planner.plan(-1)), steps())]
 
     def epoch(self, epoch: int) -> list[Phase]:
-        config, steps = self.config, self.batches.plan(epoch)
-        decay = config.decay(1 + (epoch - 1) / self.batches.epochs_a_pass)
+        config, steps = self.config, self.batches.planner.plan(epoch)
+        decay = config.decay(1 + (epoch - 1) / self.batches.planner.epochs_a_pass)
         losses = (
             self._step(step, batch, decay) for step, batch in zip(steps, self._drawn(steps), strict=True)
         )
@@ -149,12 +155,8 @@ class KGATTrainer:
             yield from map_ahead(pool, self.batches.draw, steps, STEPS_AHEAD)
 
     def _step(self, step: Step, batch: Batch, decay: float) -> Tensor:
-        config, model, key, taken = (
-            self.config,
-            self.model,
-            (self.config.seed, step.key[0], step.key[-1]),
-            None,
-        )
+        config, model, taken = self.config, self.model, None
+        key = config.seed, step.epoch, step.number
         # All ranks hide the same nodes, but each draws its own dropout.
         noise = Noise(generator(*key, self.group.rank, device=self.group.device), derive_seed(*key, "cold"))
         if self.whole:
@@ -166,14 +168,13 @@ class KGATTrainer:
             rows, taken = self.optimiser.fetch(self.exchange, torch.from_numpy(batch.subgraph.numbers))
             vectors = model(batch.subgraph, rows, model.all_transr_logits(batch.subgraph, rows), None, noise)
 
-        users = None if batch.users is None else vectors.index_select(0, batch.users.clamp_min(0))
         if batch.histories:
-            users = model.users(
-                batch.histories,
-                vectors,
-                users if users is None else users * (batch.users >= 0)[:, None],
-                noise,
-            )
+            facts = None
+            if model.sizes.first_row == 0:
+                facts = vectors.index_select(0, batch.users.clamp_min(0)) * (batch.users >= 0)[:, None]
+            users = model.users(batch.histories, vectors, facts, noise)
+        else:
+            users = vectors.index_select(0, batch.users)
         terms = model.popularity_term(batch.log_popularity)
         if isinstance(batch.negatives, Panels):
             loss = softmax_loss(users, vectors, terms, batch.liked, batch.negatives, config, model.precision)
@@ -185,5 +186,5 @@ class KGATTrainer:
         for batch in self.batches.triples(epoch, count):
             rows, taken = self.graph_optimiser.fetch(self.exchange, torch.from_numpy(batch.nodes))
             heads, tails = nn.functional.embedding(batch.places, rows).split([1, 2], 1)
-            loss = self.model.graph_loss(heads.squeeze(1), tails, batch.relations, batch.counts) / batch.size
+            loss = graph_loss(self.model, heads.squeeze(1), tails, batch.relations, batch.counts) / batch.size
             yield self.graph_optimiser.descend(loss, decay, taken)
