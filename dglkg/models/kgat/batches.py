@@ -1,5 +1,6 @@
 """A step's batch: its targets with their negatives and their blocks. It is drawn on the host."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dglkg.compiled import compiled
 from dglkg.data.numbering import LIKED_BY
 from dglkg.data.timeline import pair_keys
 from dglkg.graph.blocks import EdgeFilter
@@ -19,6 +21,15 @@ from dglkg.models.kgat.losses import Panels
 from dglkg.models.kgat.sampling import Histories, Sampler, Subgraph
 from dglkg.models.kgat.windows import Planner, Step, Targets
 from dglkg.scoring.lists import batches
+
+# A like weighs its user's number of likes to minus this power, so that the busiest users do not rule.
+USER_BALANCE = 0.5
+RARE_REPEATS = 0.01  # With a smaller share of repeats, what a user has had is never a negative for them.
+NEVER = -30.0  # added to a logit
+# The CPU backend caches a bfloat16 kernel for each shape, so many different shapes would waste memory.
+SEAT_MULTIPLE = 16
+# Some places in a batch's nodes, and for each head the start and the stop of its own among them.
+Ranges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Batch(NamedTuple):
@@ -45,7 +56,12 @@ class Batches:
     def __init__(self, sampler: Sampler, rank: int) -> None:
         self.sampler, self.graph, self.config = sampler, sampler.graph, sampler.config
         self.planner, self.catalogue = Planner(self.graph, self.config, rank), self.graph.sizes.catalogue
-        self.mean_weight = float(self.graph.likes.weights.mean(dtype=np.float64))
+        counts = np.diff(self.graph.likes.offsets)
+        weights = counts.clip(1) ** -(USER_BALANCE if self.config.history else 0.0)
+        mean = weights @ counts / counts.sum() * self.graph.likes.weights.mean(dtype=np.float64)
+        self.user_weights = (weights / mean).astype(np.float32)
+        n_pairs = self.graph.traits[: self.graph.sizes.users, INTERACTIONS].sum(dtype=np.float64)
+        self.has_repeats = counts.sum() > (1 + RARE_REPEATS) * n_pairs
         self.pool = np.arange(self.catalogue.size, dtype=np.int32)
         if self.config.fact_weight or self.config.cold_share:
             # A new item has had no chance to be chosen, so it is no evidence of what users pass over.
@@ -65,8 +81,12 @@ class Batches:
         user_places[has_vector] = known
 
         subgraph = histories = None
+        offsets = heads.searchsorted(np.arange(len(users) + 1)).astype(np.int32)
+        own = [(liked, offsets[:-1], offsets[1:]), *([(tails, spans.starts, spans.stops)] if spans else [])]
         negatives = (
-            self._moved(drawn) if config.loss == "bpr" else self._panels(nodes, drawn, liked, users, random)
+            self._moved(drawn)
+            if config.loss == "bpr"
+            else self._panels(nodes, len(drawn), users, own, random)
         )
         if not config.is_whole_graph:
             keep = None if spans else _without(users[heads], nodes[liked])
@@ -76,8 +96,7 @@ class Batches:
             histories = self.sampler.histories(likes._replace(columns=tails), spans, len(nodes), visible)
         is_item = catalogue.holds(nodes)
         log_popularity = graph.arrays["log_popularity"][catalogue.columns(nodes) * is_item] * is_item
-        offsets = heads.searchsorted(np.arange(len(users) + 1)).astype(np.int32)
-        weights = likes.weights[rows] / np.float32(self.mean_weight * step.size)
+        weights = (likes.weights[rows] * self.user_weights[users[heads]] / step.size).astype(np.float32)
         targets = Rows(*map(self._moved, (offsets, liked, weights)))
         return Batch(
             nodes,
@@ -106,33 +125,51 @@ class Batches:
         # Events in order may repeat an item, so there any item can be a negative.
         likes = self.graph.likes
         starts, stops = likes.offsets[users], likes.offsets[users + (not config.ordered)]
-        drawn, exists = _draw_unseen(likes.columns, starts, stops, range(self.catalogue.size), random.random(len(users)))
+        drawn, exists = _draw_unseen(
+            likes.columns, starts, stops, range(self.catalogue.size), random.random(len(users))
+        )
         return targets.where(is_kept & exists), drawn[is_kept & exists]
 
     def _panels(
         self,
         nodes: np.ndarray,
-        drawn: np.ndarray,
-        liked: np.ndarray,
+        n_drawn: int,
         users: np.ndarray,
+        own: list[Ranges],
         random: np.random.Generator,
     ) -> Panels:
-        """Divide the negatives into panels. A head meets only one, and yet all of them get a gradient."""
-        count, chance = len(drawn), len(drawn) / len(self.pool)
-        chances = np.full(count, chance)
-        if not self.config.is_whole_graph:
-            # The step computes its targets anyway, so they serve as negatives too. In `nodes` they come next.
-            count = max(count, liked.max(initial=-1) + 1)
-            expected = len(liked) * self.planner.item_shares[self.catalogue.columns(nodes[:count])]
-            chances = 1 - (1 - chance) * np.exp(-expected.astype(float))
-        size = min(self.config.negatives, count)
+        """Divide the negatives into panels. A head meets only one, and yet all of them get a gradient.
+
+        A sampled step computes its targets anyway, so they serve as negatives too. `nodes` begins with the
+        drawn items and then the targets, and `own` has each head's targets, and then any history.
+        """
+        config, targets, chances = self.config, own[0][0], np.full(n_drawn, n_drawn / len(self.pool))
+        if not config.is_whole_graph:
+            columns = self.catalogue.columns(nodes[: targets.max(initial=n_drawn - 1) + 1])
+            chances = 1 - (1 - chances[0]) * np.exp(
+                -len(targets) * self.planner.item_shares[columns].astype(float)
+            )
+        count, size = len(chances), min(config.negatives, len(chances))
         items = random.permutation(count)[: count - count % size].reshape(-1, size)
-        if self.config.is_whole_graph:  # A user's panel must not depend on the number of ranks.
-            panels = users % len(items)
-        else:
-            panels = np.arange(len(users)) * len(items) // max(len(users), 1)
-        log_chances = np.log(chances * size / count).astype(np.float32)
-        return Panels.seating(panels, items, log_chances, self.sampler.device)
+        # Where ranks share their draws, a user's panel must not depend on the number of ranks.
+        panels = (
+            users % len(items)
+            if config.is_whole_graph
+            else np.arange(len(users)) * len(items) // max(len(users), 1)
+        )
+        seats, order, widths = _seating(panels, len(items))
+        items, log_chances = items[order], np.log(chances[items[order]], dtype=np.float32)
+        found = Panels(
+            self._moved(seats), self._moved(items), self._moved(log_chances + math.log(size / count)), widths
+        )
+        if config.is_whole_graph:
+            return found
+        is_own, slots = np.zeros((*seats.shape, size), np.uint8), np.full(len(nodes), -1)
+        slots[items.ravel()] = np.arange(items.size)
+        for places, starts, stops in own:
+            _mark_own(is_own, seats, slots[places], starts, stops)
+        shifts = log_chances if self.has_repeats else np.full_like(log_chances, NEVER)
+        return found._replace(is_own=self._moved(is_own), own_shifts=self._moved(shifts))
 
     def triples(self, epoch: int, count: int) -> Iterator[TripleBatch]:
         """`count` batches of random edges, or of every edge once if the graph has no more than that.
@@ -168,6 +205,32 @@ class Batches:
 
     def _moved(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.sampler.device)
+
+
+def _seating(panel_of_head: np.ndarray, n_panels: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    """Each panel's heads, padded with -1; the panels' order; and their widths.
+
+    They are put in order of size, so that those which are computed together need little padding.
+    """
+    sizes = np.bincount(panel_of_head, minlength=n_panels)
+    order = sizes.argsort(kind="stable")
+    widths = [SEAT_MULTIPLE * math.ceil(size / SEAT_MULTIPLE) for size in sizes[order].tolist()]
+    seats = np.full((n_panels, widths[-1]), -1)
+    seats[np.arange(widths[-1]) < sizes[:, None]] = panel_of_head.argsort(kind="stable")
+    return seats[order], order, widths
+
+
+@compiled()
+def _mark_own(
+    is_own: np.ndarray, seats: np.ndarray, slots: np.ndarray, starts: np.ndarray, stops: np.ndarray
+) -> None:
+    """`slots` gives each like's place among all panels' items, or -1."""
+    size = is_own.shape[2]
+    for panel in range(len(seats)):
+        for seat, head in enumerate(seats[panel]):
+            for like in range(starts[head], stops[head] if head >= 0 else 0):
+                if 0 <= slots[like] - panel * size < size:
+                    is_own[panel, seat, slots[like] - panel * size] = 1
 
 
 def _draw_unseen(

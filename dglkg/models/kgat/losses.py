@@ -1,10 +1,8 @@
 """KGAT's losses. Each is a sum over the targets or the triples of a batch."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -12,10 +10,9 @@ from torch.nn.functional import softplus
 from dglkg.graph.kernels import Rows, TorchKernel
 from dglkg.models.kgat.network import KGAT
 from dglkg.models.kgat.settings import KGATConfig
+from dglkg.scoring.lists import batches
 
 LOGITS_AT_ONCE = {"cpu": 2**17, "cuda": 2**27}  # On a CPU, a chunk should fit in the cache.
-# The CPU backend caches a bfloat16 kernel for each shape, so many different shapes would waste memory.
-SEAT_MULTIPLE = 16
 
 
 class Panels(NamedTuple):
@@ -25,20 +22,9 @@ class Panels(NamedTuple):
     items: Tensor  # [panels, negatives]: places among the batch's items
     log_chances: Tensor  # [panels, negatives]: how likely each item was to be in a given panel
     widths: list[int]  # for each panel, a number of seats after which it has only padding
-
-    @classmethod
-    def seating(
-        cls, panel_of_user: np.ndarray, items: np.ndarray, log_chances: np.ndarray, device: torch.device
-    ) -> "Panels":
-        """The panels are put in order of size, so that those computed together need little padding."""
-        users, sizes = panel_of_user.argsort(kind="stable"), np.bincount(panel_of_user, minlength=len(items))
-        order = sizes.argsort(kind="stable")
-        widths = [SEAT_MULTIPLE * math.ceil(size / SEAT_MULTIPLE) for size in sizes[order].tolist()]
-        seats = np.full((len(items), widths[-1]), -1)
-        seats[np.arange(widths[-1]) < sizes[:, None]] = users
-        arrays = seats[order], items[order], log_chances[items[order]]
-        users_at, items_at, chances = (torch.from_numpy(array).to(device) for array in arrays)
-        return cls(users_at, items_at, chances, widths)
+    # Where the negatives are other targets of the step, a user's own likes are sure to be among them.
+    is_own: Tensor | None = None  # [panels, seats, negatives]: 1 for those
+    own_shifts: Tensor | None = None  # [panels, negatives]: what is added to the logit of such a negative
 
 
 def _with_targets(users: Tensor, items: Tensor, liked: Rows) -> tuple[Tensor, Tensor]:
@@ -125,11 +111,15 @@ class _SoftmaxLoss(torch.autograd.Function):
             seats, places = panels.users[group, : max(panels.widths[group])], panels.items[group]
             negatives = _gather(items, places).to(precision)  # [panels, negatives, width]
             by_item = torch.zeros_like(negatives, dtype=items.dtype)
-            for chunk in seats.split(seats_at_once, 1):
+            for span in batches(seats.shape[1], seats_at_once):
+                chunk = seats[:, span]
                 rows = chunk.clamp_min(0)
                 some = _gather(users, rows)  # [panels, seats, width]
                 weights = _gather(user_weights, rows) * (chunk >= 0)[..., None]
                 logits = torch.baddbmm(biases[group, None].to(precision), some.to(precision), negatives.mT)
+                if panels.is_own is not None and panels.own_shifts is not None:
+                    is_own = panels.is_own[group, : seats.shape[1]][:, span].to(precision)
+                    logits.addcmul_(is_own, panels.own_shifts[group, None].to(precision))
                 shares = logits.softmax(2)  # [panels, seats, negatives]
                 # At the largest logit, ln Σ exp = logit − ln share. This saves a second pass of exp.
                 log_sums = logits.amax(2).to(some) - shares.amax(2).to(some).log()

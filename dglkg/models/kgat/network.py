@@ -96,6 +96,8 @@ class HistoryAttention(nn.Module):
         super().__init__()
         self.config, width, random = config, config.width, generator(config.seed, "history")
         self.salience = nn.Parameter(torch.zeros(width))
+        self.centre = nn.Parameter(torch.zeros(width))
+        self.from_history = nn.Parameter(torch.zeros(width, width))
         self.scalars = nn.ParameterDict({"weight_power": torch.full((1,), 1 / SCALAR_GAIN)})
         if config.follows_order:
             places = STARTING_POWER * torch.from_numpy(first_of_place()).float().log1p()
@@ -131,11 +133,14 @@ class HistoryAttention(nn.Module):
         """[heads, width], before it is scaled. A head with no likes gets zeros."""
         attention, latest = self.attention(histories, items)
         around = histories.likes.kernel.weighted(attention)(items, None)
+        has_likes = row_offsets(histories.likes.heads, histories.likes.n_heads).diff()[:, None] > 0
+        centred = torch.addcmul(around, has_likes, self.centre, value=-1)
+        vectors = torch.addmm(centred, centred, self.from_history)
         if latest is None:
-            return around
+            return vectors
         scale = math.sqrt(self.config.width)  # An aggregator expects coordinates of about 1.
-        hidden = self.aggregator(scale * latest, scale * around) * latest.any(1, keepdim=True)
-        return around + latest @ self.from_latest + hidden @ (self.from_aggregator / scale)
+        hidden = self.aggregator(scale * latest, scale * around) * has_likes
+        return vectors.addmm(latest, self.from_latest).addmm(hidden, self.from_aggregator, alpha=1 / scale)
 
 
 class KGAT(nn.Module):
