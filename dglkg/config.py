@@ -152,8 +152,10 @@ class ModelConfig(Settings):
         return {name: value for name, value in self if name in self.model_fields_set}
 
     def changed(self, **values: Any) -> Self:
-        """A checked copy with these values."""
-        return type(self)(**dict(self) | values)
+        """A checked copy with these values. What was left to follow from the data still does."""
+        copy = type(self)(**dict(self) | values)
+        copy.model_fields_set.intersection_update(self.model_fields_set | set(values))
+        return copy
 
     def with_defaults(self, **values: Any) -> Self:
         """A copy in which those of these settings that are None take the given values."""

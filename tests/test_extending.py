@@ -63,7 +63,7 @@ def test_a_users_aggregator_is_trained_stored_and_served(data, tmp_path, monkeyp
     assert torch.equal(one, again) and not torch.equal(one, two)
     assert dglkg.load(tmp_path / "two").evaluate("valid", 20)["metrics"] == pytest.approx(result["valid"])
 
-    monkeypatch.delitem(sys.modules["dglkg.models.kgat.aggregators"].registered, "difference")
+    monkeypatch.delitem(sys.modules["dglkg.models.kgat.settings"].registered, "difference")
     for call in (lambda: dglkg.load(tmp_path / "two"), lambda: dglkg.KGATConfig(aggregator="difference")):
         with pytest.raises(DglkgError, match="no aggregator 'difference'"):
             call()

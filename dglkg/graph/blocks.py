@@ -1,10 +1,9 @@
 """Blocks, and DGL's sampler that draws them. A block is the edges along which some heads get messages."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -36,7 +35,7 @@ class Adjacency:
     relations: np.ndarray
 
     @cached_property
-    def _graph(self) -> object:
+    def _graph(self) -> Any:
         offsets, tails = torch.from_numpy(self.offsets), torch.from_numpy(self.tails)
         return dgl.graph(("csc", (offsets, tails, tails[:0])), num_nodes=len(offsets) - 1)
 
@@ -55,14 +54,14 @@ class Adjacency:
     ) -> Drawn:
         """Up to `fanout` random edges of each of the first `n_heads` of these distinct nodes."""
         heads = nodes[:n_heads]
-        with one_thread() if fanout else nullcontext():
-            if fanout:
+        seeds, counts = torch.from_numpy(heads.astype(self.tails.dtype)), self.degrees(heads)
+        if fanout:
+            with one_thread():
                 dgl.seed(seed)
-            seeds = torch.from_numpy(heads.astype(self.tails.dtype))
-            chosen = dgl.sampling.sample_neighbors(self._graph, seeds, fanout or -1).edata[dgl.EID].numpy()
-        places = np.arange(n_heads, dtype=np.int32).repeat(
-            self.degrees(heads).clip(None, fanout or np.inf).astype(int)
-        )
+                chosen = dgl.sampling.sample_neighbors(self._graph, seeds, fanout).edata[dgl.EID].numpy()
+        else:  # The sampler would shuffle each head's edges.
+            chosen = self._graph.in_edges(seeds, "eid").numpy()
+        places = np.arange(n_heads, dtype=np.int32).repeat(counts.clip(None, fanout) if fanout else counts)
         edges = Edges(places, self.relations[chosen].astype(np.int32), self.tails[chosen])
         if keep:
             edges = edges.where(keep(edges._replace(heads=heads[places])))

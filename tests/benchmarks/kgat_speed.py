@@ -12,7 +12,7 @@ from dglkg.graph.edges import Edges
 from dglkg.graph.kernels import TorchKernel
 from tests.benchmarks.baselines import CooKGAT, PlainDglKGAT
 from tests.benchmarks.common import answer, apart, median_seconds, options, seconds, show
-from tests.benchmarks.trainers import trainer_for
+from tests.models.kgat_data import trainer_for
 
 GRAPH_STEPS = 128  # as many as are planned at once, so that planning is counted
 

@@ -8,24 +8,24 @@ import json
 import os
 import re
 import sys
+import threading
 import time
 import traceback
-import tracemalloc
-from collections import Counter
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-import pandas as pd
 
 import dglkg
 from dglkg.config import TrainConfig
 from dglkg.distributed.group import connect
+from dglkg.models.kgat.batches import Batches
 from dglkg.registry import model_names
 from tests.distributed import pretend_gpu
-from tests.distributed.trainings import CASES
-from tests.support import generated, small, tables
+from tests.distributed.trainings import ALL_CASES
+from tests.models.kgat_data import trainer_for
+from tests.support import assert_same_weights, generated, small
 
 PRETEND_COMMAND, REAL_COMMAND = (["-m", "tests.distributed.every_verb", kind] for kind in ("pretend", "real"))
 PAIRS = [(f"u{user}", f"i{item}") for user in range(3) for item in range(8)]
@@ -64,34 +64,29 @@ def train_and_use(folder, model):
 
 def train_case(folder, name):
     """Other recipes, and ranks that have nothing to do."""
-    model, data, settings = CASES[name]
+    model, data, settings = ALL_CASES[name]
     dglkg.train(small(model, device="cuda", **settings), data(), folder / name)
 
 
-def host_work_of_an_epoch(folder, edges_per_node):
-    """What KGAT's second epoch does on the host, on a graph that always has the same nodes."""
-    random, count = np.random.default_rng(0), 200 * edges_per_node
-    facts = {
-        "head": random.integers(200, size=count),
-        "relation": 0,
-        "tail": random.integers(200, size=count),
-    }
-    given = tables(users=200, items=200, each=edges_per_node)
-    given["triples"] = pd.DataFrame(facts).astype(str).radd(["i", "r", "e"])
-    marks = []
+def with_the_table_on_the_host(folder):
+    """A GPU with no room for the table trains to the same weights, and another thread draws its blocks."""
+    drawing, draw = set(), Batches.draw
 
-    def mark(_):
-        marks.append(pretend_gpu.counts + Counter(numpy=tracemalloc.get_traced_memory()[1]))
-        (tracemalloc.start if len(marks) == 1 else tracemalloc.stop)()
+    def noting_the_thread(*arguments):
+        drawing.add(threading.current_thread())
+        return draw(*arguments)
 
-    # The same number of validation pairs for both graphs.
-    valid = pd.DataFrame({"user": [f"u{user}" for user in range(200)], "item": "i199"})
-    data = dglkg.Dataset.from_tables(**given, valid=valid, test=valid.assign(item="i198"))
-    dglkg.train(
-        small("kgat", device="cuda", epochs=3), data, folder / f"work-{edges_per_node}", on_epoch=mark
-    )
-    work = marks[1] - marks[0]
-    return {"edges": 2 * (len(data.train) + len(data.triples)), **work}
+    for name in ("in-order", "sampled-paper"):
+        _, data, settings = ALL_CASES[name]
+        # DGL's random draws depend on the thread, so this takes every edge.
+        config = small("kgat", **settings | {"device": "cuda", "fanout": 1_000})
+        for free, runs in ((2**40, folder / "roomy"), (0, folder / "full")):
+            with patch("torch.cuda.mem_get_info", return_value=(free, 2**40)):
+                assert trainer_for(config, data()).model.entities.is_cuda == bool(free)
+                with patch.object(Batches, "draw", noting_the_thread):
+                    dglkg.train(config, data(), runs / name)
+        assert_same_weights(folder / "roomy" / name, folder / "full" / name, 1e-3)
+    assert drawing and threading.main_thread() not in drawing
 
 
 def with_a_planted_fault(folder):
@@ -102,9 +97,9 @@ def with_a_planted_fault(folder):
 
 def checks(folder, pretend, alone):
     yield from ((model, partial(train_and_use, folder, model)) for model in model_names())
-    yield from ((name, partial(train_case, folder, name)) for name in CASES if not name.endswith("-dgl"))
+    yield from ((name, partial(train_case, folder, name)) for name in ALL_CASES if not name.endswith("-dgl"))
+    yield "table on the host", partial(with_the_table_on_the_host, folder)
     if pretend and alone:
-        yield "host work", lambda: [host_work_of_an_epoch(folder, count) for count in (10, 150)]
         yield "planted fault", partial(with_a_planted_fault, folder)
 
 

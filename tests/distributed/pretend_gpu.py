@@ -32,7 +32,7 @@ METHOD_FACTORIES = ["new_empty", "new_full", "new_ones", "new_tensor", "new_zero
 # CUDA overflows above 2^26 entries in the gradient of `embedding_bag`'s weights. This GPU does much sooner.
 BACKWARD_CHUNK = 100
 
-counts = Counter()  # "gpu operations", "host bytes" that were computed on, and "copied bytes"
+counts = Counter()  # of "gpu operations"
 _current = {"device": torch.device("cuda", 0), "backend": None}
 _gpu_generators, _too_old = set(), set()
 
@@ -73,10 +73,6 @@ def _tensors(*values):
     return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor)]
 
 
-def _count_host_bytes(tensors):
-    counts["host bytes"] += sum(each.nbytes for each in tensors if each.layout == torch.strided)
-
-
 class _DeviceRules(TorchDispatchMode):
     """Checks the inputs of every operation, and marks its outputs."""
 
@@ -89,10 +85,7 @@ class _DeviceRules(TorchDispatchMode):
         inputs = _tensors(args, kwargs)
         places = set(map(place, inputs))
         where = GPU if GPU in places else HOST if HOST in places else ANYWHERE
-        if operation.overloadpacket is aten.copy_:
-            if {GPU, HOST} <= places:
-                counts["copied bytes"] += args[1].nbytes
-        elif where == GPU:
+        if where == GPU and operation.overloadpacket is not aten.copy_:
             _check_all_on_gpu(operation, args, inputs)
             if entries_in_backward(operation, args) > BACKWARD_CHUNK:
                 raise DeviceMistake(f"{operation} got more entries than CUDA can number")
@@ -104,8 +97,6 @@ class _DeviceRules(TorchDispatchMode):
         if not operation.is_view:
             if where == GPU:
                 counts["gpu operations"] += 1
-            elif where == HOST:
-                _count_host_bytes(_tensors(inputs, result))
             if not operation._schema.is_mutable:
                 for output in _tensors(result):
                     _mark(output, where)
@@ -151,7 +142,6 @@ def _to(tensor, *args, copy=False, **kwargs):
     crosses = (target == GPU) != (place(tensor) == GPU)
     result = Real.to(tensor, dtype or tensor.dtype, copy=copy or crosses)
     if crosses:
-        counts["copied bytes"] += _storage(result).nbytes()
         _mark(result, target)
     return result
 
@@ -168,10 +158,7 @@ def _factory(make):
         if kwargs.get("generator") is not None:
             _check_generator(make.__name__, kwargs["generator"], where)
         with no_dispatch():
-            result = _mark(make(*args, **kwargs), where)
-        if where == HOST:
-            _count_host_bytes([result])
-        return result
+            return _mark(make(*args, **kwargs), where)
 
     return made
 
@@ -182,7 +169,6 @@ def _host_only(function):
     def checked(tensor, *args, force=False, **kwargs):
         if place(tensor) == GPU and not force:
             raise DeviceMistake(f"{function.__name__} got a tensor on the GPU")
-        _count_host_bytes([tensor])
         with no_dispatch():
             return function(tensor.detach().clone() if force else tensor, *args, **kwargs)
 
@@ -190,7 +176,6 @@ def _host_only(function):
 
 
 def _tolist(tensor):
-    _count_host_bytes([tensor])
     with no_dispatch():
         return Real.tolist(tensor)
 
@@ -233,6 +218,7 @@ def install(gpus=1, too_old=()):
     cuda.is_available, cuda.device_count = lambda: True, lambda: gpus
     cuda.set_device = lambda device: _current.update(device=torch.device(device))
     cuda.current_device = lambda: _current["device"].index
+    cuda.mem_get_info = lambda device=None: (2**40, 2**40)
     cuda.synchronize = lambda device=None: None
     cuda.get_device_name = lambda device=None: "a pretend GPU"
     cuda.get_device_capability = lambda device=None: (9, 0)

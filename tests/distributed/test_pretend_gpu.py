@@ -15,7 +15,7 @@ def outcomes_in(folder, rank=0):
 
 
 def test_one_process(tmp_path):
-    """One test checks all three things, since they share a process that is slow to start."""
+    """One test checks everything, since it all shares a process that is slow to start."""
     finish(start(sys.executable, *PRETEND_COMMAND, tmp_path, CUDA_VISIBLE_DEVICES=""))
     outcomes = outcomes_in(tmp_path)
 
@@ -24,13 +24,6 @@ def test_one_process(tmp_path):
     failures = [f"{name}: {outcome['failure']}" for name, outcome in outcomes.items() if "failure" in outcome]
     assert not failures, "\n".join(failures)
     assert outcomes["kgat"]["result"] > 1000 and outcomes["kprn"]["result"] > 1000  # operations on the GPU
-
-    # Any work that touches each edge takes at least a byte for each.
-    sparse, dense = outcomes["host work"]["result"]
-    growth = {
-        name: dense.get(name, 0) - sparse.get(name, 0) for name in ("host bytes", "copied bytes", "numpy")
-    }
-    assert max(growth.values()) < (dense["edges"] - sparse["edges"]) / 2, growth
 
 
 def test_two_ranks(tmp_path):

@@ -7,9 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import dglkg
-from dglkg.models.kgat.preparing import prepare
+from dglkg.models.kgat.start import prepare
 from dglkg.training.staging import Staging
-from tests.distributed.trainings import CASES, sample
+from tests.distributed.trainings import CASES, SAMPLED, sample
 from tests.support import (
     ROOT,
     assert_same_training,
@@ -24,7 +24,7 @@ from tests.support import (
 )
 
 FAULTY = ROOT / "tests/faulty.py"
-STEADY = ["--dropout", 0, "--edge-dropout", 0]
+STEADY = ["--recipe", "whole-graph", "--dropout", 0, "--edge-dropout", 0]
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
@@ -36,9 +36,38 @@ def test_several_ranks_compute_what_one_does(ranks, alone, tmp_path):
         assert_same_training(tmp_path / name, alone / name)
         ours, theirs = (dglkg.load(folder / name).recommend(k=2) for folder in (tmp_path, alone))
         assert ours["score"].tolist() == pytest.approx(theirs["score"].tolist(), abs=1e-3)
+    for name in SAMPLED:  # What the ranks measured together is what one process serves.
+        metrics = dglkg.load(tmp_path / name).evaluate("valid", k=20)["metrics"]
+        best = max(history(tmp_path / name), key=lambda row: row["ndcg@20"])
+        assert metrics == pytest.approx({metric: best[metric] for metric in metrics}), name
     report = sample(tmp_path / "alone.parquet")
     assert pq.read_table(tmp_path / "paths.parquet").equals(pq.read_table(tmp_path / "alone.parquet"))
     assert (tmp_path / "paths.txt").read_text() == str(report["by_pattern"])
+
+
+FETCHING = """
+import torch
+from dglkg.distributed.exchange import Exchange, Fetch
+from dglkg.distributed.group import connect
+
+group, random = connect(), torch.Generator().manual_seed(0)
+table, owners = torch.rand(40, 3, generator=random), torch.randint(3, (40,), generator=random)
+asked = [4 + torch.randperm(36, generator=random)[:count] for count in (25, 0, 30)]
+exchange = Exchange(group, owners, 4)
+fetch = Fetch(exchange, asked[group.rank])
+assert torch.equal(fetch.rows_of(table[exchange.owned]), table[asked[group.rank]])
+wanted, found = torch.zeros(40, 3), torch.zeros(len(exchange.owned), 3)
+for rank, numbers in enumerate(asked):
+    wanted[numbers] += (rank + 1) * table[numbers]
+for places, rows in fetch.send_back((group.rank + 1) * table[asked[group.rank]]):
+    found.index_add_(0, places[places >= 0], rows[places >= 0])
+torch.testing.assert_close(found, wanted[exchange.owned])
+"""
+
+
+def test_a_fetch_brings_the_rows_asked_for_and_takes_their_gradients_home(tmp_path):
+    (tmp_path / "fetching.py").write_text(FETCHING)
+    finish(torchrun(3, tmp_path / "fetching.py"))
 
 
 def test_a_killed_job_restarts_and_equals_an_unbroken_one_on_two_hosts(data_folder, tmp_path):
@@ -68,7 +97,11 @@ def test_a_dead_rank_fails_the_job_which_resumes_at_another_size(model, data_fol
     finish(torchrun(2, *fault, "train", model, data_folder, "--out", run, *flags), code=1)
     assert len(history(run)) == 1
 
-    config = small(model, epochs=3, **({"dropout": 0, "edge_dropout": 0} if model == "kgat" else {}))
+    config = small(
+        model,
+        epochs=3,
+        **({"recipe": "whole-graph", "dropout": 0, "edge_dropout": 0} if model == "kgat" else {}),
+    )
     dglkg.train(config, data_folder, tmp_path / "whole")
     dglkg.train(config, data_folder, shutil.copytree(run, tmp_path / "one"), resume=True)
     assert_same_training(tmp_path / "one", tmp_path / "whole")
@@ -125,6 +158,6 @@ def test_a_folder_that_is_not_shared_is_refused_at_the_start(data_folder, tmp_pa
 def test_parts_for_another_number_of_ranks_are_refused_and_one_process_opens_any(data, runs, tmp_path):
     dglkg.partition(data, 3, tmp_path / "parts")
     with pytest.raises(dglkg.DglkgError, match="3 parts and this job has 2 ranks"):
-        prepare(Staging(small("kgat"), data, tmp_path, 2, tmp_path / "parts", True, data, is_update=False))
+        prepare(Staging(small("kgat"), data, tmp_path, 2, tmp_path / "parts", [], None))
     dglkg.train(small("kgat"), tmp_path / "parts", tmp_path / "run")
     assert_same_weights(tmp_path / "run", runs["kgat"])

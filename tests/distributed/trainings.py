@@ -14,7 +14,7 @@ from dglkg.paths.sample import finder
 from tests.models import kgat_data
 from tests.support import generated, small
 
-STEADY = {"dropout": 0, "edge_dropout": 0, "precision": "float32"}
+STEADY = {"recipe": "whole-graph", "dropout": 0, "edge_dropout": 0, "precision": "float32"}
 
 
 def tiny():
@@ -63,11 +63,24 @@ CASES = {
     "kprn-social": ("kprn", social, {"precision": "float32", "hard_share": 1, "cold_share": 0.1}),
     "kprn-empty": ("kprn", tiny, {"precision": "float32"}),
 }
+# Each rank draws its own blocks, so these depend on the number of ranks.
+SAMPLED = {
+    "in-order": ("kgat", kgat_data.timed, {"layers": [], "history": 4, "fanout": 1}),
+    "sampled-dgl": (
+        "kgat",
+        kgat_data.timed,
+        {"kernel": "dgl", "graph_loss": True, "warm_start": True, "warm_epochs": 1},
+    ),
+    "sampled-social": ("kgat", kgat_data.social, {"loss": "bpr", "edge_dropout": 0.2}),
+    "sampled-paper": ("kgat", generated, {"recipe": "paper", "batch_size": 40, "fanout": 3}),
+    "sampled-empty": ("kgat", tiny, {}),
+}
+ALL_CASES = CASES | SAMPLED
 
 
 def train_all(folder, device="cpu", cases=CASES):
     for name in cases:
-        model, data, settings = CASES[name]
+        model, data, settings = ALL_CASES[name]
         dglkg.train(small(model, device=device, **settings), data(), folder / name)
 
 
@@ -78,7 +91,7 @@ def sample(out, workers=1):
 
 if __name__ == "__main__":
     folder, device, *cases = sys.argv[1:]
-    train_all(Path(folder), device, cases or CASES)
+    train_all(Path(folder), device, cases or ALL_CASES)
     if device == "cpu":
         finder.PATHS_AT_ONCE = 1_600
         report = sample(Path(folder, "paths.parquet"), workers=2)

@@ -10,7 +10,7 @@ import pytest
 
 import dglkg
 from dglkg.config import TrainConfig
-from dglkg.graph.part import Part, Sizes
+from dglkg.graph.backend import dgl
 from dglkg.registry import BUILT_IN, model_spec
 from dglkg.storage import Manifest, kind_of
 from tests.formats.record import HERE, NEW_ROWS, answers, surface
@@ -41,8 +41,9 @@ def test_data_and_parts_open_whole(folder):
         assert data.summary().items() >= recorded(folder)["summary"].items()
         assert replace(data).fingerprint == manifest.fingerprint
     edges = []
-    for part in (Part.load(path, Sizes.of(data)) for path in folder.glob("parts/part-*")):
-        columns = part.numbers[part.heads], part.relations, part.numbers[part.tails]
+    for part in (dgl.load_graphs(str(path))[0][0] for path in folder.glob("parts/part-*")):
+        tails, heads = (part.ndata["number"][end] for end in part.edges())
+        columns = heads, part.edata["relation"], tails
         edges += zip(*(column.tolist() for column in columns), strict=True)
     assert sorted(edges) == hops(data)
 

@@ -91,6 +91,7 @@ def test_the_gradient_of_the_weights_is_computed_in_chunks(way, limit, monkeypat
     rows = torch.tensor([3, 77, 40]) if way == "a few rows" else torch.arange(100)
     wanted = (torch.zeros(100, 70).index_put_((heads, tails), weights, accumulate=True) @ vectors)[rows]
     kernel, upstream = TorchKernel(tails.int(), heads.int(), 70, 100), torch.randn_like(wanted)
+    kernel.is_reused = True  # It then takes the way that a GPU does.
 
     with BackwardSizes() as sizes:
         if way == "the matrix":

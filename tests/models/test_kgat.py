@@ -1,6 +1,7 @@
-"""KGAT against dense computations written straight from its formulas."""
+"""KGAT with a row for each user, against dense computations written straight from its formulas."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,11 +9,12 @@ import torch
 from torch.nn.functional import leaky_relu, logsigmoid, normalize
 
 from dglkg.graph.kernels import Rows
-from dglkg.models.kgat import attention, losses
-from dglkg.models.kgat.network import KGAT, SCALAR_GAIN
-from dglkg.models.kgat.propagation import Propagation
+from dglkg.models.kgat import inference, losses, network
+from dglkg.models.kgat.explainer import edges_with_attention
+from dglkg.models.kgat.network import SCALAR_GAIN, Noise
+from dglkg.models.kgat.scorer import KGATScorer
 from dglkg.models.kgat.start import svd_embeddings
-from tests.models.kgat_data import local_graph, social
+from tests.models.kgat_data import scrambled, social
 from tests.support import hops, small
 
 # The tuned recipe as runs of format version 1 have it.
@@ -25,13 +27,31 @@ def data():
 
 
 def build(data, **settings):
-    torch.manual_seed(0)
-    model = KGAT(small("kgat", temperature=0.2, **settings), data.n_nodes, 2 * len(data.relations))
-    for name, weight in model.named_parameters():
-        torch.nn.init.normal_(weight, std=0.5 / SCALAR_GAIN if "scalars" in name else 0.5)
-    propagation = Propagation(model, local_graph(data))
-    propagation.refresh()
-    return model, propagation
+    trainer = scrambled(data, **{"recipe": "whole-graph", **settings})
+    return trainer.model, trainer
+
+
+def on_whole_graph(trainer, nodes, noise=None):
+    trainer.refresh()
+    return trainer.model(trainer.whole, trainer.model.entities, trainer.transr, nodes, noise)
+
+
+def on_blocks(trainer, nodes, **options):
+    """The same, from the blocks that the sampler draws around these nodes."""
+    model, subgraph = trainer.model, trainer.sampler.around(nodes.numpy(), **options)
+    rows = model.entities[subgraph.numbers - model.sizes.first_row]
+    return model(subgraph, rows, model.all_transr_logits(subgraph, rows))
+
+
+def scorer_of(trainer, data):
+    weights = {name: each.numpy().copy() for name, each in trainer.model.state_dict().items()}
+    return KGATScorer(trainer.config, data, weights)
+
+
+def shown_attention(trainer, data):
+    return torch.from_numpy(
+        np.concatenate([each for _, each in edges_with_attention(scorer_of(trainer, data))])
+    )
 
 
 def scored(data):
@@ -117,23 +137,21 @@ def assert_same_with_gradients(found, wanted, inputs):
     torch.testing.assert_close(*gradients, atol=2e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("kernel", ["dgl", "torch"])
-def test_attention(data, monkeypatch, kernel):
-    monkeypatch.setattr(attention, "EDGES_AT_ONCE", 17)
-    monkeypatch.setitem(attention.KERNELS, "dgl", attention.KERNELS[kernel])
-    model, propagation = build(data, recipe="paper")
+def test_attention(data, monkeypatch):
+    monkeypatch.setattr(network, "EDGES_AT_ONCE", 17)
+    model, trainer = build(data, recipe="paper")
     wanted = torch.stack(list(plain_softmax(plain_logits(model, data)).values()))
-    torch.testing.assert_close(propagation.shown_attention(), wanted)
+    torch.testing.assert_close(shown_attention(trainer, data), wanted)
 
 
 def test_the_attention_that_is_shown_includes_that_of_layer_zero(data):
-    model, propagation = build(data)
+    model, trainer = build(data)
     overall, on_facts = plain_softmax(plain_logits(model, data)), plain_fact_attention(model, data)
     has_facts = {h for h, _, _ in on_facts}
     wanted = [
         (share + on_facts.get(edge, 0)) / (1 + (edge[0] in has_facts)) for edge, share in overall.items()
     ]
-    torch.testing.assert_close(propagation.shown_attention(), torch.stack(wanted))
+    torch.testing.assert_close(shown_attention(trainer, data), torch.stack(wanted))
 
 
 @pytest.mark.parametrize("kernel", ["dgl", "torch"])
@@ -149,77 +167,104 @@ def test_the_attention_that_is_shown_includes_that_of_layer_zero(data):
         {"layers": [8, 4], **OLDER},
     ],
 )
-def test_propagation(data, kernel, settings):
-    model, propagation = build(data, kernel=kernel, **{**settings, "popularity": False})
-    rows = torch.tensor([0, 31, 40]) if "recipe" in settings else scored(data)
+def test_the_whole_graph_its_blocks_and_its_pieces_give_the_same(data, kernel, settings, monkeypatch):
+    monkeypatch.setattr(inference, "EDGES_AT_ONCE", 40)
+    monkeypatch.setattr(inference, "NODES_AT_ONCE", 20)
+    model, trainer = build(data, kernel=kernel, **{**settings, "popularity": False})
+    rows = torch.tensor([31, 0, 40]) if "recipe" in settings else scored(data)
     inputs = [model.entities, *model.layers.parameters(), *model.scalars.values()]
-    assert_same_with_gradients(propagation(rows), plain_vectors(model, data)[rows], inputs)
+    for compute in (on_whole_graph, on_blocks, partial(on_blocks, fanout=1_000)):
+        assert_same_with_gradients(compute(trainer, rows), plain_vectors(model, data)[rows], inputs)
+    served = inference.node_vectors(model, trainer.sampler, trainer.exchange)
+    np.testing.assert_allclose(served, plain_vectors(model, data).detach(), atol=1e-4)
 
 
 @pytest.mark.parametrize("settings", [{"popularity": False, "cold_share": 0.2}, OLDER])
 def test_a_hidden_node_is_built_from_its_facts_alone(data, settings):
-    model, propagation = build(data, dropout=0, edge_dropout=0, **settings)
-    hidden = propagation.choose_hidden(torch.Generator().manual_seed(1))
-    nodes = hidden.nonzero().flatten().tolist()
+    model, trainer = build(data, dropout=0, edge_dropout=0, **settings)
+    noise = Noise(torch.Generator(), 1)
+    nodes = model.hidden(trainer.whole.facts, data.n_nodes, noise).nonzero().flatten().tolist()
     assert any(node < data.n_users for node in nodes) == bool(model.config.fact_weight) and nodes
-    found = propagation.training_pass(scored(data), hidden, torch.Generator())
+    found = on_whole_graph(trainer, scored(data), noise)
     assert_same_with_gradients(found, plain_vectors(model, data, hidden=nodes), [model.entities])
 
 
 def test_propagating_without_some_edges(data):
-    model, propagation = build(data, popularity=False)
+    model, trainer = build(data, popularity=False)
     removed = hops(data)[::5]
-    keep = torch.tensor([float(edge not in removed) for edge in hops(data)])
+
+    def keep(edges):
+        return np.array([edge not in removed for edge in zip(*edges, strict=True)], bool)
+
     torch.testing.assert_close(
-        propagation.without(keep, scored(data)), plain_vectors(model, data, (), removed)
+        on_blocks(trainer, scored(data), keep=keep), plain_vectors(model, data, (), removed)
     )
+
+
+def test_a_fan_out_draws_real_edges_evenly_and_follows_its_seed(data):
+    _, trainer = build(data, layers=[4])
+    nodes, edges, drawn = np.array([40, 3, 31]), hops(data), Counter()
+
+    def draw(seed):
+        block = trainer.sampler.around(nodes, 2, seed).layers[0]
+        numbers = block.data["numbers"]
+        ends = numbers[block.heads], block.data["relations"], numbers[block.tails]
+        return list(zip(*(each.tolist() for each in ends), strict=True))
+
+    for seed in range(300):
+        assert [head for head, _, _ in draw(seed)] == nodes.repeat(2).tolist() and draw(seed) == draw(seed)
+        drawn.update(set(draw(seed)))
+    degrees = Counter(head for head, _, _ in edges)
+    assert drawn == {
+        edge: pytest.approx(600 / degrees[edge[0]], rel=0.45) for edge in edges if edge[0] in nodes
+    }
 
 
 def test_the_last_column_adds_a_learned_multiple_of_weighted_log_popularity(data):
-    model, propagation = build(data)
+    model, trainer = build(data)
     weights = data.weights("train")
     totals = np.bincount(data.train[:, 1], weights / weights.mean(), len(scored(data)))
-    weight = model.scalars["popularity"]
-    wanted = 0.2 * SCALAR_GAIN * weight * torch.tensor(totals).log1p().float()
-    found, known = propagation(scored(data))[:, -1], totals > 0
+    wanted = 0.2 * SCALAR_GAIN * model.scalars["popularity"].item() * np.log1p(totals)
+    found = scorer_of(trainer, data).vectors[:, -1]
     assert (found[: data.n_users] == 1).all()
-    assert_same_with_gradients(found[known], wanted[known], [weight])
+    np.testing.assert_allclose(found[totals > 0], wanted[totals > 0], rtol=1e-5)
 
 
 def test_a_new_items_own_row_changes_neither_vectors_nor_reasons(data):
-    model, propagation = build(data)
-    before = propagation(scored(data)), propagation.embeddings(), propagation.shown_attention()
+    model, trainer = build(data)
+
+    def shown():
+        scorer = scorer_of(trainer, data)
+        return scorer.vectors, scorer.explainer.directions, scorer.explainer.attention
+
+    before = shown()
     model.entities.data[data.numbers(1, ["i23"])] += 5
-    propagation.refresh()
-    torch.testing.assert_close(
-        (propagation(scored(data)), propagation.embeddings(), propagation.shown_attention()), before
-    )
+    torch.testing.assert_close(shown(), before)
 
 
 def test_the_papers_model_with_no_layers_is_matrix_factorisation(data):
-    model, propagation = build(data, recipe="paper", layers=[])
-    assert torch.equal(propagation(torch.arange(5)), model.entities[:5])
+    model, trainer = build(data, recipe="paper", layers=[])
+    assert torch.equal(on_whole_graph(trainer, torch.arange(5)), model.entities[:5])
 
 
 @pytest.mark.parametrize("layers", [[], [4]])
 def test_attention_alone_changes_the_scores_and_can_be_switched_off(data, layers):
     for attends in (True, False):
-        model, propagation = build(data, attention=attends, layers=layers)
-        before = propagation(torch.arange(40))
+        model, trainer = build(data, attention=attends, layers=layers)
+        before = on_whole_graph(trainer, torch.arange(40))
         model.projections.data *= -2  # Only attention reads these.
-        propagation.refresh()
-        assert torch.equal(before, propagation(torch.arange(40))) != attends
+        assert torch.equal(before, on_whole_graph(trainer, torch.arange(40))) != attends
 
 
 def test_dropout_drops_its_share(data):
-    _, propagation = build(data, layers=[400], dropout=0.25, popularity=False)
-    vectors = propagation.training_pass(torch.arange(20), None, torch.Generator().manual_seed(0))
+    _, trainer = build(data, layers=[400], dropout=0.25)
+    vectors = on_whole_graph(trainer, torch.arange(20), Noise(torch.Generator().manual_seed(0), 0))
     assert (vectors[:, 8:] == 0).float().mean() == pytest.approx(0.25, abs=0.02)
 
 
 def test_the_start_has_the_angles_of_an_exact_svd(data, monkeypatch):
     monkeypatch.setattr("dglkg.models.kgat.start.SVD_ROUNDS", 150)
-    model, propagation = build(data)
+    model, trainer = build(data)
     counts, matrix = history_lengths(data), np.zeros((data.n_nodes, data.n_nodes))
     shared = {t for _, _, t in plain_fact_attention(model, data)}
     for h, k, t in hops(data):
@@ -229,18 +274,18 @@ def test_the_start_has_the_angles_of_an_exact_svd(data, monkeypatch):
     left, values, _ = np.linalg.svd(matrix)
     others = [node for node in range(data.n_nodes) if not data.catalogue.holds(node)]
     exact = normalize(torch.tensor(left[others, :8] * values[:8]).float())
-    found = normalize(svd_embeddings(propagation, torch.randn(data.n_nodes, 8))[others])
+    found = normalize(svd_embeddings(data, trainer.graph, torch.randn(data.n_items, 8))[others])
     torch.testing.assert_close(found @ found.T, exact @ exact.T, atol=0.01, rtol=0)
 
 
 def test_lower_precision_is_close(data):
-    model, propagation = build(data)
-    exact = propagation(torch.arange(40))
+    model, trainer = build(data)
+    exact = on_whole_graph(trainer, torch.arange(40))
     model.precision = torch.bfloat16
-    assert 0 < (propagation(torch.arange(40)) - exact).abs().max() < 0.02
+    assert 0 < (on_whole_graph(trainer, torch.arange(40)) - exact).abs().max() < 0.02
 
 
-def test_energy_and_graph_loss(data):
+def test_graph_loss(data):
     model, _ = build(data, graph_l2=0.1)
     e, r, w = model.entities, model.relations, model.projections.transpose(1, 2)
     quads = [(1, 0, 33, 5), (2, 0, 34, 6), (40, 3, 55, 7)]
@@ -254,37 +299,57 @@ def test_energy_and_graph_loss(data):
         torch.tensor([0, 3]),
         torch.tensor([2, 1]),
     )
-    energies = torch.tensor([[g(h, k, t).item(), g(h, k, f).item()] for h, k, t, f in quads])
-    torch.testing.assert_close(model.energy(*inputs[:3], [2, 1]), energies)
     wanted = sum(
         -logsigmoid(g(h, k, f) - g(h, k, t)) + 0.05 * sum(v.square().sum() for v in (e[h], r[k], e[t], e[f]))
         for h, k, t, f in quads
     )
-    assert_same_with_gradients(model.graph_loss(*inputs[:3], [2, 1]), wanted, [e, r, model.projections])
+    assert_same_with_gradients(
+        losses.graph_loss(model, *inputs[:3], [2, 1]), wanted, [e, r, model.projections]
+    )
+
+
+PAIRS = [(0, 0), (0, 2), (1, 2), (2, 1), (2, 4), (2, 5)]
+
+
+def loss_inputs():
+    torch.manual_seed(0)
+    vectors, terms = torch.randn(3 + 6, 4, requires_grad=True), torch.randn(6, requires_grad=True)
+    liked = Rows(torch.tensor([0, 2, 3, 6]).int(), torch.tensor(PAIRS)[:, 1].int(), torch.rand(6))
+    return [vectors, terms], *vectors.split([3, 6]), terms, liked
 
 
 def test_bpr_loss():
-    vectors, weights = torch.randn(3, 5, 4, requires_grad=True), torch.rand(5)
+    (inputs, users, items, terms, liked), others = loss_inputs(), [3, 3, 0, 0, 2, 3]
+    scores = users @ items.T + terms
     wanted = sum(
-        -w * logsigmoid(u @ i - u @ j) for (u, i, j), w in zip(vectors.unbind(1), weights, strict=True)
+        w
+        * (
+            0.05 * torch.cat([users[u], items[i], items[j]]).square().sum()
+            - logsigmoid(scores[u, i] - scores[u, j])
+        )
+        for (u, i), j, w in zip(PAIRS, others, liked.weights, strict=True)
     )
-    assert_same_with_gradients(losses.bpr_loss(*vectors, weights), wanted, [vectors])
+    assert_same_with_gradients(
+        losses.bpr_loss(users, items, terms, liked, torch.tensor(others), 0.1), wanted, inputs
+    )
 
 
 @pytest.mark.parametrize("at_once", [4, 1_000])
 def test_softmax_loss(monkeypatch, at_once):
     monkeypatch.setitem(losses.LOGITS_AT_ONCE, "cpu", at_once)
-    torch.manual_seed(0)
-    vectors, weights = torch.randn(3 + 6, 4, requires_grad=True), torch.rand(6)
-    users, items = vectors.split([3, 6])
-    pairs, negatives = [(0, 0), (0, 2), (1, 2), (2, 1), (2, 4), (2, 5)], [[0, 3, 4], [1, 2, 5], [0, 3, 4]]
-    wanted = sum(
-        w * ((items[negatives[u]] @ users[u] / 0.3).logsumexp(0) - items[i] @ users[u] / 0.3)
-        for (u, i), w in zip(pairs, weights, strict=True)
-    )
-    liked = Rows(torch.tensor([0, 2, 3, 6]).int(), torch.tensor(pairs)[:, 1].int(), weights)
+    inputs, users, items, terms, liked = loss_inputs()
     seats = torch.tensor([[-1, -1], [1, -1], [0, 2]])  # No one sits at the first panel.
-    panels = losses.Panels(seats, torch.tensor([[3, 4, 5], negatives[1], negatives[0]]), [0, 1, 2])
-    assert_same_with_gradients(
-        losses.softmax_loss(users, items, liked, panels, 0.3, torch.float32), wanted, [vectors]
+    negatives, log_chances = torch.tensor([[3, 4, 5], [1, 2, 5], [0, 3, 4]]), -torch.rand(3, 3)
+    is_own, shifts = (torch.rand(3, 2, 3) < 0.5).byte(), -torch.rand(3, 3)
+    logits, wanted = (users @ items.T + terms) / 0.3, 0
+    for (u, i), w in zip(PAIRS, liked.weights, strict=True):
+        panel, seat = (seats == u).nonzero()[0]
+        others = logits[u, negatives[panel]] - log_chances[panel] + is_own[panel, seat] * shifts[panel]
+        wanted += w * (
+            others.logsumexp(0) - logits[u, i] + 0.05 * torch.cat([users[u], items[i]]).square().sum()
+        )
+    panels = losses.Panels(seats, negatives, log_chances, [0, 1, 2], is_own, shifts)
+    found = losses.softmax_loss(
+        users, items, terms, liked, panels, small("kgat", temperature=0.3, l2=0.1), torch.float32
     )
+    assert_same_with_gradients(found, wanted, inputs)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
+import scipy.sparse as sp
 
 import dglkg
 from dglkg.scoring.queries import Queries
-from tests.support import hops, small
+from tests.support import small
 
 GENRES, SOLD, UNSOLD = 4, 40, 48
 
@@ -54,9 +54,9 @@ def trained(data, folder, **settings):
     return dglkg.load(folder)
 
 
-@pytest.fixture(scope="module")
-def model(shop, tmp_path_factory):
-    return trained(shop, tmp_path_factory.mktemp("shop") / "run")
+@pytest.fixture(scope="module", params=["tuned", "whole-graph"])
+def model(shop, tmp_path_factory, request):
+    return trained(shop, tmp_path_factory.mktemp("shop") / "run", recipe=request.param)
 
 
 def test_a_user_with_only_a_town_or_only_a_friend_gets_their_own_genre(model):
@@ -103,9 +103,14 @@ def test_heavier_interactions_raise_their_items(shop, tmp_path):
 
 
 def test_the_score_drop_is_the_score_lost_without_the_paths_edges(model, shop):
+    """A query that lacks the path's first item gets that much less."""
     scorer, query, column = model._scorer, Queries.of_users(shop, np.array([0])), 44
-    removed = scorer.explainer.paths(query, np.array([column]), 1)[0].where(slice(2))
-    keep = torch.tensor([float(edge not in removed.edges()) for edge in hops(shop)])
-    after = torch.dot(*scorer.propagation.without(keep, torch.tensor([0, shop.catalogue.nodes(column)])))
-    drop = scorer.scores(query)[0, column] - float(after)
-    assert scorer.explainer.score_drop(query, column, removed) == pytest.approx(drop, abs=1e-5) != 0
+    paths = scorer.explainer.paths(query, np.array([column]), 1)[0]
+    path = paths.where(paths.relations[:, 0] == 0).where(slice(1))
+    first_hop = path._replace(nodes=path.nodes[:, :2], relations=path.relations[:, :1])
+    drop = scorer.explainer.score_drop(query, column, first_hop)
+    if scorer.config.history:
+        kept = query.history.toarray() * (shop.catalogue.nodes(np.arange(shop.n_items)) != path.nodes[0, 1])
+        after = scorer.scores(replace(query, history=sp.csr_array(kept)))[0, column]
+        assert drop == pytest.approx(scorer.scores(query)[0, column] - after, abs=1e-5)
+    assert drop != 0 and scorer.explainer.score_drop(query, column, path) != pytest.approx(drop, abs=1e-5)

@@ -8,20 +8,25 @@ import pytest
 import torch
 
 import dglkg
+from dglkg.distributed.exchange import Exchange
 from dglkg.distributed.group import connect
-from dglkg.models.kgat.batches import Batches
-from dglkg.training.adam import Adam
+from dglkg.training.adam import Adam, RowAdagrad
 from dglkg.training.starting_weights import svd_embeddings
-from tests.models.kgat_data import local_graph, social
+from tests.models.kgat_data import social, trainer_for
 from tests.support import generated, history, hops, small, stored
 
 
-def batches_of(data):
-    return Batches(local_graph(data), torch.tensor(data.catalogue.node_range))
+def batches_of(data, **settings):
+    return trainer_for(small("kgat", recipe="whole-graph", **settings), data).batches
 
 
-def asked(route):
-    return route(route.rows)
+def epoch_of(batches):
+    """Each batch, with a row of user, item and weight for each of its targets."""
+    for step in batches.planner.plan(1):
+        batch = batches.draw(step)
+        offsets, places, weights = batch.liked
+        users = batch.nodes[batch.users.repeat_interleave(offsets.diff())]
+        yield batch, np.column_stack([users, batch.nodes[places], weights * step.size])
 
 
 def weighted_interactions(data):
@@ -30,39 +35,51 @@ def weighted_interactions(data):
 
 
 def test_an_epoch_of_pairwise_batches_is_each_interaction_with_an_unseen_item():
-    data = social()
-    batches = batches_of(data).pairwise(16, torch.Generator())
-    rows = torch.cat(
-        [torch.stack([*asked(each.route).view(3, -1), each.weights], 1) for each in batches]
-    ).tolist()
+    data, rows = social(), []
+    for batch, targets in epoch_of(batches_of(data, loss="bpr", batch_size=16)):
+        assert 15 <= len(targets) <= 16
+        rows += np.column_stack([targets, batch.nodes[batch.negatives]]).tolist()
     train = set(map(tuple, data.train.tolist()))
-    np.testing.assert_allclose(np.array(sorted(rows))[:, [0, 1, 3]], weighted_interactions(data), rtol=1e-5)
-    assert all((user, other) not in train and data.catalogue.holds(other) for user, _, other, _ in rows)
-    assert [batch.size for batch in batches[:-1]] == [16] * (len(batches) - 1)
+    np.testing.assert_allclose(np.array(sorted(rows))[:, :3], weighted_interactions(data), rtol=1e-5)
+    assert all((user, other) not in train and data.catalogue.holds(other) for user, _, _, other in rows)
 
 
 def test_an_epoch_of_softmax_batches_is_each_interaction_with_one_panel():
     data, rows = social(), []
-    for batch in batches_of(data).softmax(50, 8, 100, torch.Generator()):
-        offsets, columns, weights = batch.liked
-        users, items = batch.users, asked(batch.route)
-        rows += torch.stack([users.repeat_interleave(offsets.diff()), items[columns], weights], 1).tolist()
-        seats, negatives, _ = batch.panels
-        assert sorted(seats[seats >= 0].tolist()) == list(range(len(users)))
-        assert sorted(negatives.flatten().tolist()) == list(range(data.n_items)) and len(negatives) == 3
+    for batch, targets in epoch_of(batches_of(data, batch_size=50, fact_weight=0)):
+        rows += targets.tolist()
+        seats, negatives = batch.negatives[:2]
+        assert sorted(seats[seats >= 0].tolist()) == list(range(len(batch.users)))
+        assert (
+            sorted(batch.nodes[negatives.flatten()]) == list(data.catalogue.node_range)
+            and len(negatives) == 3
+        )
     np.testing.assert_allclose(sorted(rows), weighted_interactions(data), rtol=1e-5)
 
 
 def test_an_epoch_of_triples_is_each_edge_with_a_tail_that_makes_no_known_triple(data):
     edges, found = hops(data), []
-    for batch in batches_of(data).triples(50, 10**6, torch.Generator()):
+    for batch in batches_of(data, graph_batch_size=50).triples(1, 10**6):
         relations = batch.relations.repeat_interleave(torch.tensor(batch.counts)).tolist()
-        for (head, tail, false), relation in zip(
-            asked(batch.route).view(-1, 3).tolist(), relations, strict=True
-        ):
+        for (head, tail, false), relation in zip(batch.nodes[batch.places].tolist(), relations, strict=True):
             found.append((head, relation, tail))
             assert (head, relation, false) not in edges and 0 <= false < data.n_nodes
     assert sorted(found) == edges
+
+
+def test_row_adagrad_follows_its_formula():
+    torch.manual_seed(0)
+    weights = {"entities": torch.randn(6, 3, requires_grad=True), "w": torch.randn(3, requires_grad=True)}
+    table, totals = weights["entities"].detach().clone(), torch.zeros(6)
+    optimiser = RowAdagrad(weights, torch.zeros(6), 0.1, 0.01, connect())
+    for numbers in torch.tensor([[3, 2], [3, 6], [2, 7], [6, 3]]):  # The table begins at node 2.
+        w, places = weights["w"].detach().clone(), numbers - 2
+        rows, taken = optimiser.fetch(Exchange(connect(), torch.zeros(8), 2), numbers)
+        optimiser.descend((rows @ weights["w"]).sin().sum(), 0.5, taken)
+        gradient = (table[places] @ w).cos()[:, None] * w
+        totals[places] += gradient.square().mean(1)
+        table[places] -= 0.05 * gradient / totals[places, None].sqrt()
+    torch.testing.assert_close([weights["entities"].detach(), optimiser.totals], [table, totals])
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -105,11 +122,15 @@ def test_validation_in_training_is_what_evaluate_says(runs):
 def test_the_graph_loss_trains_transr_and_can_be_switched_off(data, tmp_path):
     for name, settings in {
         "on": {"graph_lr": 0.03},
+        "sampled": {"graph_lr": 0.03, "graph_loss": True, "recipe": "tuned"},
         "off": {"graph_loss": False},
         "start": {"graph_loss": False, "epochs": 1},
     }.items():
-        dglkg.train(small("kgat", **{"epochs": 5, **settings}), data, tmp_path / name)
-    assert history(tmp_path / "on")[-1]["graph_loss"] < history(tmp_path / "on")[0]["graph_loss"]
+        dglkg.train(
+            small("kgat", **{"epochs": 5, "recipe": "whole-graph", **settings}), data, tmp_path / name
+        )
+    for name in ("on", "sampled"):
+        assert history(tmp_path / name)[-1]["graph_loss"] < history(tmp_path / name)[0]["graph_loss"]
     on, off, start = (stored(tmp_path / name)["projections"] for name in ("on", "off", "start"))
     assert torch.equal(off, start) and not torch.equal(on, start)
 
@@ -147,6 +168,7 @@ def test_kprn_starts_from_a_kgat_runs_embeddings(data, runs, tmp_path):
         torch.nn.functional.normalize(stored(run, which="served")["entities"])
         for run in (tmp_path / "run", runs["kgat"])
     )
+    ours = ours[data.n_users :]  # KGAT's users have no rows.
     torch.testing.assert_close(ours @ ours.T, theirs @ theirs.T, atol=1e-4, rtol=0)
     with pytest.raises(dglkg.DglkgError, match="other data"):
         dglkg.train(small("kprn", init=runs["kgat"]), generated(1), tmp_path / "run", overwrite=True)

@@ -22,8 +22,6 @@ from dglkg.models.kgat.sampling import Histories, Sampler, Subgraph
 from dglkg.models.kgat.windows import Planner, Step, Targets
 from dglkg.scoring.lists import batches
 
-# A like weighs its user's number of likes to minus this power, so that the busiest users do not rule.
-USER_BALANCE = 0.5
 RARE_REPEATS = 0.01  # With a smaller share of repeats, what a user has had is never a negative for them.
 NEVER = -30.0  # added to a logit
 # The CPU backend caches a bfloat16 kernel for each shape, so many different shapes would waste memory.
@@ -57,7 +55,7 @@ class Batches:
         self.sampler, self.graph, self.config = sampler, sampler.graph, sampler.config
         self.planner, self.catalogue = Planner(self.graph, self.config, rank), self.graph.sizes.catalogue
         counts = np.diff(self.graph.likes.offsets)
-        weights = counts.clip(1) ** -(USER_BALANCE if self.config.history else 0.0)
+        weights = counts.clip(1) ** -(self.config.user_balance or 0.0)
         mean = weights @ counts / counts.sum() * self.graph.likes.weights.mean(dtype=np.float64)
         self.user_weights = (weights / mean).astype(np.float32)
         n_pairs = self.graph.traits[: self.graph.sizes.users, INTERACTIONS].sum(dtype=np.float64)

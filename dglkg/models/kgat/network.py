@@ -83,7 +83,7 @@ def make_aggregators(config: KGATConfig, sizes: Sequence[tuple[int, int]]) -> nn
     return layers
 
 
-def dropout(vectors: Tensor, rate: float, noise: Noise | None) -> Tensor:
+def dropout(vectors: Tensor, rate: float | None, noise: Noise | None) -> Tensor:
     if noise is None or not rate:
         return vectors
     return vectors * torch.empty_like(vectors).bernoulli_(1 - rate, generator=noise.dropout).div_(1 - rate)

@@ -54,7 +54,6 @@ WHOLE_GRAPH = {
     "layers": (32,),
     "graph_loss": True,
     "negative_pool": 32_768,
-    "dropout": 0.1,
     "edge_dropout": 0.5,
     "epochs": 100,
     "lr_decay": 0.95,
@@ -132,8 +131,8 @@ class KGATConfig(TrainConfig):
     kernel: Literal["auto", "dgl", "torch"] = "auto"
     """What sums over edges: auto, dgl or torch."""
 
-    start: Literal["svd", "xavier"] = "svd"
-    """The starting embeddings: svd or xavier."""
+    start: Literal["svd", "xavier"] | None = None
+    """The starting embeddings: svd, or xavier, which is the default for a very large graph."""
     warm_start: bool = False
     """Begin by training the embeddings alone, as matrix factorisation."""
     warm_epochs: Count = 20
@@ -147,14 +146,16 @@ class KGATConfig(TrainConfig):
     """How many items a step draws at random as negatives, for all users together."""
     temperature: Rate | None = None
     """The softmax's temperature. By default it follows from the data's density and size."""
-    batches: Count = 8
+    user_balance: Weight | None = None
+    """A like is divided by its user's number of likes to this power. By default, more on dense data."""
+    batches: Count | None = None
     """Interaction steps in an epoch, where there is no `batch_size`."""
     batch_size: Count | None = None
     """Interactions in a step. It counts those of all ranks. By default it follows from their number."""
     lr: Rate | None = None
     """The embeddings' learning rate. By default it follows from the data's density."""
-    layer_lr: Rate = 1e-3
-    """The layers' learning rate."""
+    layer_lr: Rate | None = None
+    """The learning rate of all weights but the embeddings."""
     l2: Weight = 0.0
     """L2 on a batch's vectors in the interaction loss."""
 
@@ -167,7 +168,7 @@ class KGATConfig(TrainConfig):
     graph_l2: Weight = 1e-5
     """L2 on a batch's vectors in the graph loss."""
 
-    dropout: Share = 0.1
+    dropout: Share | None = None
     """The dropout rate on the items of a history, and on the later layers' outputs."""
     edge_dropout: Share = 0.0
     """The share of edges that each step leaves out."""
@@ -234,6 +235,9 @@ class KGATConfig(TrainConfig):
         large = float(np.interp(math.log10(len(data.train)), [5.3, 5.7], [0, 1]))
         fitted = {
             "ordered": False,
+            "user_balance": 0.0,
+            "dropout": 0.1,
+            "layer_lr": 1e-3,
             "temperature": round(by_density(0.15 - 0.04 * large, 0.27), 3),
             "lr": round(by_density(0.03, 0.02), 4),
             "negatives": round(2 ** by_density(8 + large, 10)),
@@ -244,18 +248,27 @@ class KGATConfig(TrainConfig):
             # A large graph's checkpoint takes a quarter as long as its epoch.
             "checkpoint_seconds": 60.0 if data.n_nodes >= LARGE_GRAPH else None,
         }
-        if not self.is_whole_graph and "batches" not in self.given:
+        if self.is_whole_graph:
+            fitted["batches"] = 8
+        elif not self.batches:
             fitted["batch_size"] = int(2 ** np.clip(round(math.log2(len(data.train) / 128)), 6, 14))
         if self.history:
-            ordered = _has_order(data) if self.ordered is None else self.ordered
-            if ordered and data.times() is None:
-                raise DglkgError("ordered = true needs the events' times; prepare a log that has them")
             fitted |= {
-                "ordered": ordered,
-                "lr": 0.1,
+                "lr": round(by_density(0.1, 0.2), 3),
                 "negatives": 512,
-                "cold_share": 0.2 if self.fact_weight else 0.0,
+                "dropout": round(0.3 - 0.2 * large, 2),
             }
+            fitted |= {
+                "user_balance": round(by_density(0, 0.5), 2),
+                "cold_share": 0.2 * bool(self.fact_weight),
+            }
+            fitted |= {"temperature": round(by_density(0.14 - 0.035 * large, 0.27), 3)}
+            # With few likes, the shared weights would soon fit their noise.
+            fitted["layer_lr"] = round(by_density(3e-4 + 7e-4 * large, 1e-3), 5)
+            if self.ordered and data.times() is None:
+                raise DglkgError("ordered = true needs the events' times; prepare a log that has them")
+            if _has_order(data) if self.ordered is None else self.ordered:
+                fitted |= {"ordered": True, "temperature": 0.1, "lr": 0.1, "layer_lr": 2e-3, "patience": 3}
         unset = (name for name in fitted if getattr(self, name) is None or not self.is_chosen(name))
         return self.model_copy(update={name: fitted[name] for name in unset})
 

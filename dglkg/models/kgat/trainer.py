@@ -84,7 +84,7 @@ class KGATTrainer:
         transr: dict[str, Tensor] = {
             name: weights.pop(name) for name in ("relations", "projections") if name in weights
         }
-        self.optimiser = self._optimiser(weights, config.lr or 0.0, config.layer_lr)
+        self.optimiser = self._optimiser(weights, config.lr or 0.0, config.layer_lr or 0.0)
         self.graph_optimiser = self._optimiser(
             {TABLE: model.entities, **transr}, config.graph_lr, config.graph_lr
         )

@@ -86,7 +86,9 @@ class Planner:
         users = np.arange((epoch - 1) % self.epochs_a_pass, self.graph.sizes.users, self.epochs_a_pass)
         share = self.new_share + self.old_share * (1 - self.new_share)
         targets = math.ceil(max(share * (offsets[users + 1] - offsets[users]).sum(), 1))
-        count = math.ceil(targets / config.batch_size) if config.batch_size else min(config.batches, targets)
+        count = (
+            math.ceil(targets / config.batch_size) if config.batch_size else min(config.batches or 1, targets)
+        )
 
         users = users if config.is_whole_graph else users[self.is_own[users]]
         lengths, longest = offsets[users + 1] - offsets[users], min(config.history, targets // count)
