@@ -25,7 +25,7 @@ _UNLISTED = {
         r"\.lock",
         r"history\.jsonl",
         r"(\.work|\.next|\.draft-[^/]*)(/.*)?",
-        r"checkpoints/[^/]+/((weights|optimiser)-\d+\.safetensors|\.draft-.*)",
+        r"checkpoints/[^/]+/((weights|optimiser)-\d+\.safetensors|mapped/[^/]+\.npy|(mapped/)?\.draft-.*)",
         r"tensorboard/events\.out\.tfevents\..*",
         r"logs/rank-\d+\.log",
         r"work/((start|validation)\.safetensors|parts-\d+/.*)",  # format version 1 kept its work here

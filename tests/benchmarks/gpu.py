@@ -19,7 +19,7 @@ from dglkg.graph.backend import dgl, dgl_has_cuda
 from tests.benchmarks.common import options, seconds, show, torchrun
 from tests.benchmarks.planted import write_planted
 
-STEPS = {"kgat": 16, "kprn": 24}
+STEPS = {"kgat": 40, "kprn": 24}
 
 
 def run(*words):
@@ -90,6 +90,7 @@ def measure(folder):
         yield f"{model}, float32, {ranks} ranks", train(folder, model, ranks, precision="float32")
         if gpus:
             yield f"{model}, bfloat16", train(folder, model, 1, precision="bfloat16")
+    yield "kgat, float32, whole graph", train(folder, "kgat", 1, precision="float32", recipe="whole-graph")
     if dgl_has_cuda():
         yield "kgat, float32, torch kernel", train(folder, "kgat", 1, precision="float32", kernel="torch")
 

@@ -18,17 +18,21 @@ STRAY_SHARE = 0.2  # these edges lead into any community, and the others stay in
 ROWS_AT_ONCE = 2**20
 
 
-def write_planted(folder, edges, communities, seed=0):
-    """Write interactions.parquet and triples.parquet, each a quarter of `edges`. Returns the planted cut."""
-    random = np.random.default_rng(seed)
+def planted_ids(random, edges, communities):
+    """The users, items and entities, each as (communities, members). An id says nothing about its node."""
 
     def members(share, first_id):
-        """Ids with shape (communities, members). They are shuffled, so an id says nothing about its node."""
         size = int(share * edges / EDGES_PER_NODE / communities)
         return first_id + random.permutation(communities * size).astype(np.int32).reshape(communities, size)
 
     users, items = members(USERS, 0), members(ITEMS, 0)
-    entities = members(ENTITIES, items.size)
+    return users, items, members(ENTITIES, items.size)
+
+
+def write_planted(folder, edges, communities, seed=0):
+    """Write interactions.parquet and triples.parquet, each a quarter of `edges`. Returns the planted cut."""
+    random = np.random.default_rng(seed)
+    users, items, entities = planted_ids(random, edges, communities)
     tables = {
         "interactions": (users, items, ["user", "item"]),
         "triples": (items, entities, ["head", "relation", "tail"]),

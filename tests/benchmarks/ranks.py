@@ -1,69 +1,53 @@
-"""KGAT's default epoch at 1, 2 and 4 ranks of one thread: time, each rank's memory, and traffic."""
+"""KGAT's events a second at several numbers of ranks of one thread, with steps of one size in all.
+
+The jobs take turns, and each figure is the median over the rounds.
+"""
 
 import json
 import statistics
 import tempfile
-import time
-from itertools import pairwise
 from pathlib import Path
 
-import dglkg
-from dglkg.distributed.group import connect
-from dglkg.models.kgat import trainer  # noqa: F401  An idle process has imported this.
-from dglkg.partitioning import rank_bytes
-from tests.benchmarks.common import command, options, peak_mb, show, torchrun
+from tests.benchmarks.common import command, options, show, torchrun
 
 
-def one_rank(out):
-    group = connect(chosen.device)
-    idle = peak_mb()
-    config = dglkg.KGATConfig(epochs=chosen.epochs, threads=1, device=chosen.device)
-    clock = []
-    dglkg.train(config, chosen.data, out, on_epoch=lambda row: clock.append(time.process_time()))
-    # A rank's CPU time does not depend on other jobs, but leaves out its waits. The last epoch also saves.
-    cpu = group.agree(lambda: statistics.median(later - earlier for earlier, later in pairwise(clock[:-1])))
-    peaks, sent = zip(*group.agree(lambda: (peak_mb() - idle, group.bytes_sent / 2**20)), strict=True)
-    epochs = [json.loads(line)["seconds"] for line in Path(out, "history.jsonl").read_text().splitlines()]
-    if group.rank == 0:
-        figures = {
-            "epoch s": statistics.median(epochs),
-            "CPU s an epoch": max(cpu),
-            "MB above idle": max(peaks),
-            "idle MB": idle,
-        }
-        print(json.dumps({**figures, "MB sent an epoch": max(sent) / len(epochs)}))
-
-
-def job_of(ranks, data, folder, epochs, device):
-    """Partition, then train. Returns the partition's report and cost, and the training's figures and cost."""
-    parts = Path(folder, f"parts-{ranks}")
-    report, partitioning = command(
-        "-m", "dglkg", "partition", data, "--parts", ranks, "--out", parts, "--json"
+def job(source, run, ranks):
+    """The figures of a job that ends after `--steps`."""
+    settings = {"dim": chosen.dim, "precision": chosen.precision, "start": "xavier", "valid_size": 1}
+    settings |= {"batch_size": chosen.batch_size} if chosen.batch_size else {}
+    flags = [f"--set={name}={value}" for name, value in settings.items()]
+    flags += ["--max-steps", chosen.steps, "--threads", 1, "--device", chosen.device, "--overwrite", "--json"]
+    launcher = torchrun(ranks) if ranks > 1 else []
+    result, cost = command(
+        *launcher, "-m", "dglkg", "train", "kgat", source, "--out", run, *flags, OMP_NUM_THREADS="1"
     )
-    flags = ["--only", Path(folder, f"run-{ranks}"), "--epochs", epochs, "--device", device]
-    return (
-        report,
-        partitioning,
-        *command(*torchrun(ranks), "-m", "tests.benchmarks.ranks", parts, *flags, OMP_NUM_THREADS="1"),
-    )
+    size = json.loads((run / "manifest.json").read_text())["details"]["config"]["batch_size"]
+    step = result["seconds_per_step"]
+    return {
+        "batch": size,
+        "ms a step": 1000 * step,
+        "events a second": size / step,
+        "peak MB": cost["peak MB"],
+    }
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, "data", threads=1, epochs=5, ranks="1,2,4")
-    if chosen.only:
-        one_rank(chosen.only)
-    else:
-        rows = {}
-        with tempfile.TemporaryDirectory() as folder:
-            for ranks in chosen.ranks.split(","):
-                report, _, row, _ = job_of(ranks, chosen.data, folder, chosen.epochs, chosen.device)
-                first = next(iter(rows.values()), row)
-                rows[f"{ranks} ranks"] = row | {
-                    "speed-up": first["epoch s"] / row["epoch s"],
-                    "by CPU time": first["CPU s an epoch"] / row["CPU s an epoch"],
-                    "share of memory": row["MB above idle"] / first["MB above idle"],
-                    "MB by formula": max(rank_bytes(**share) for share in report["shares"]) / 2**20,
-                    **{name: report[name] for name in ("edge_cut", "edge_imbalance", "halo_share")},
-                }
-                print(report["shares"])
-        show(rows)
+    flags = {"ranks": "1,2", "dim": 64, "precision": "float32", "batch_size": 0, "steps": 100, "rounds": 3}
+    chosen = options(__doc__, "data", threads=1, **flags)
+    with tempfile.TemporaryDirectory() as folder:
+        sources = {int(ranks): chosen.data for ranks in chosen.ranks.split(",")}
+        for ranks in set(sources) - {1}:
+            sources[ranks] = Path(folder, f"parts-{ranks}")
+            command(
+                "-m", "dglkg", "partition", chosen.data, "--parts", ranks, "--out", sources[ranks], "--json"
+            )
+        rounds = [
+            {ranks: job(source, Path(folder, "run"), ranks) for ranks, source in sources.items()}
+            for _ in range(chosen.rounds)
+        ]
+    rows = {
+        f"{ranks} ranks": {name: statistics.median(each[ranks][name] for each in rounds) for name in figures}
+        for ranks, figures in rounds[0].items()
+    }
+    first = next(iter(rows.values()))["ms a step"]
+    show({name: row | {"speed-up": first / row["ms a step"]} for name, row in rows.items()})

@@ -17,7 +17,7 @@ USABLE = [name for name in CASES if dgl_has_cuda() or not name.endswith("-dgl")]
 
 @pytest.fixture(scope="module")
 def on_gpu(tmp_path_factory):
-    # Batches are drawn on the device, so a GPU run is compared with a GPU run.
+    # A GPU adds in its own order, so a GPU run is compared with a GPU run.
     folder = tmp_path_factory.mktemp("gpu")
     train_all(folder, "cuda", USABLE)
     return folder

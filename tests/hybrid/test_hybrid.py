@@ -314,7 +314,7 @@ def test_a_given_run_is_never_replaced(data, kgat, tmp_path):
 
 def test_two_ranks_train_the_same_hybrid_as_one(data, tmp_path):
     """Dropout is off, since each rank draws its own masks."""
-    steady = {"kgat": SMALL["kgat"] | {"dropout": 0, "edge_dropout": 0}}
+    steady = {"kgat": SMALL["kgat"] | {"recipe": "whole-graph", "dropout": 0, "edge_dropout": 0}}
     data.save(tmp_path / "data")
     script, run = tmp_path / "train.py", tmp_path / "alone"
     script.write_text(

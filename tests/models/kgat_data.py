@@ -12,7 +12,7 @@ import dglkg
 from dglkg.distributed.group import connect
 from dglkg.models.kgat.graph import Graph, Sizes
 from dglkg.models.kgat.network import SCALAR_GAIN
-from dglkg.models.kgat.start import GRAPH, prepare, set_random_weights
+from dglkg.models.kgat.start import prepare, set_random_weights
 from dglkg.models.kgat.trainer import KGATTrainer
 from dglkg.training.staging import Staging
 from tests.support import generated, small, tables
@@ -23,7 +23,7 @@ def trainer_for(config, data, previous=None):
     with tempfile.TemporaryDirectory() as work:
         plan = prepare(Staging(config, data, Path(work), 1, None, [], previous))
         trainer = KGATTrainer(
-            config, Graph.open(Path(work, GRAPH), Sizes(*plan["sizes"])), connect(config.device)
+            config, Graph.open(Path(work, plan["graph"]), Sizes(*plan["sizes"])), connect(config.device)
         )
     set_random_weights(trainer.model, trainer.owned)
     trainer.refresh()

@@ -14,7 +14,7 @@ from dglkg.data.timeline import TRAIN
 from dglkg.models.kgat import windows
 from dglkg.models.kgat.explainer import attention_on_likes
 from dglkg.models.kgat.inference import whole_histories
-from dglkg.models.kgat.network import SCALAR_GAIN
+from dglkg.models.kgat.network import AGGREGATOR_GAIN, SCALAR_GAIN
 from dglkg.scoring.queries import Queries
 from dglkg.training.carrying import Previous
 from tests.models.kgat_data import scrambled, social, timed, timed_tables, trainer_for
@@ -49,14 +49,11 @@ def plain_user(model, likes, vectors):
         logits.append(prior + SCALAR_GAIN * x @ net.salience + (x @ net.key) @ (latest @ net.query))
     attention = torch.stack(logits).softmax(0)
     around = attention @ torch.stack([vectors[like["item"]] for like, _ in kept])
-    scale, layer = math.sqrt(len(around)), net.aggregator
-    hidden = leaky_relu(scale * (latest + around) @ layer.w1, 0.2) + leaky_relu(
-        scale**2 * (latest * around) @ layer.w2, 0.2
-    )
-    vector = (around - net.centre) @ (torch.eye(len(around)) + net.from_history)
-    return attention, normalize(
-        vector + latest @ net.from_latest + hidden @ net.from_aggregator / scale, dim=0
-    )
+    scale, layer, centred = math.sqrt(len(around)), net.aggregator, around - net.centre
+    own, other = scale * latest, scale * normalize(centred, dim=0)
+    hidden = leaky_relu((own + other) @ layer.w1, 0.2) + leaky_relu((own * other) @ layer.w2, 0.2)
+    vector = centred + centred @ net.from_history + latest @ net.from_latest
+    return attention, normalize(vector + AGGREGATOR_GAIN / scale * hidden @ net.from_aggregator, dim=0)
 
 
 @pytest.mark.parametrize("kernel", ["dgl", "torch"])

@@ -118,8 +118,10 @@ def test_a_second_training_is_refused_and_a_signal_ends_the_first(model, stop, d
 @pytest.mark.parametrize(
     ("model", "phase"), [("kgat", "interaction"), ("kgat", "graph"), ("kprn", "interaction")]
 )
-def test_nan_names_its_phase_and_keeps_the_checkpoint(model, phase, data, runs, tmp_path, monkeypatch):
-    run, descend = shutil.copytree(runs[model], tmp_path / "run"), Adam.descend
+def test_nan_names_its_phase_and_keeps_the_checkpoint(model, phase, data, tmp_path, monkeypatch):
+    settings, descend = {"graph_loss": True} if phase == "graph" else {}, Adam.descend
+    dglkg.train(small(model, **settings), data, tmp_path / "before")
+    run = shutil.copytree(tmp_path / "before", tmp_path / "run")
 
     def spoilt(self, loss, *arguments):
         return descend(
@@ -131,7 +133,7 @@ def test_nan_names_its_phase_and_keeps_the_checkpoint(model, phase, data, runs, 
     monkeypatch.setattr(Adam, "descend", spoilt)
     with pytest.raises(DglkgError, match=f"NaN.* {phase} phase of epoch 3"):
         dglkg.train(small(model, epochs=3), data, run, resume=True)
-    assert_same_weights(run, runs[model])
+    assert_same_weights(run, tmp_path / "before")
 
 
 def test_what_may_not_be_resumed_or_replaced_is_refused(model, data, runs, tmp_path):

@@ -15,7 +15,7 @@ from dglkg.data.demo import demo_catalogue
 from dglkg.registry import BUILT_IN
 from dglkg.runs.run import Run
 from dglkg.storage import checksums
-from dglkg.training.adam import Adam
+from dglkg.training.adam import Adam, RowAdagrad
 from tests.support import ROOT, assert_same_weights, finish, small, start, torchrun
 
 # "a0" sorts before every known id, so the numbers of the old nodes change.
@@ -25,9 +25,9 @@ FACTS = pd.DataFrame(
 )
 
 
-def rows_by_id(run):
-    data, table = dglkg.Dataset.load(run), Run.open(run).weights()["entities"]
-    return dict(zip(data.ids.to_pylist(), table, strict=False))
+def rows_by_id(run, name="entities"):
+    data, table = dglkg.Dataset.load(run), Run.open(run).weights()[name]
+    return dict(zip(data.ids.to_pylist()[-len(table) :], table, strict=True))
 
 
 @pytest.mark.parametrize("model", BUILT_IN)
@@ -44,7 +44,12 @@ def test_an_update_serves_new_users_and_items_and_forgets_others(model, runs, tm
     assert "u17" not in pd.read_parquet(out / "data/nodes.parquet")["id"].tolist()
 
 
-def test_rows_carry_over_by_id_and_a_new_user_starts_beside_their_items(model, runs, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("model", "settings"), [("kgat", {"recipe": "whole-graph"}), ("kprn", {})])
+def test_rows_carry_over_by_id_and_a_new_user_starts_beside_their_items(
+    model, settings, data, tmp_path, monkeypatch
+):
+    runs = {model: tmp_path / "old"}
+    dglkg.train(small(model, **settings), data, runs[model])
     monkeypatch.setattr(Adam, "_step", lambda *_: None)
     dglkg.update(
         runs[model], tmp_path / "new", interactions=LIKED, triples=FACTS, forget_users=["u0"], epochs=1
@@ -58,6 +63,19 @@ def test_rows_carry_over_by_id_and_a_new_user_starts_beside_their_items(model, r
     old, new = (Run.open(run).weights()["relations"] for run in (runs[model], tmp_path / "new"))
     kept = 2 * len(dglkg.Dataset.load(runs[model]).relations)
     assert np.array_equal(np.delete(new, [kept, kept + 1], 0), old)
+
+
+@pytest.mark.parametrize("friends", [None, pd.DataFrame({"user": ["u1"], "friend": ["u2"]})])
+def test_a_table_without_users_carries_over_with_its_optimisers_state(friends, runs, tmp_path, monkeypatch):
+    """With friends, the users gain rows."""
+    monkeypatch.setattr(RowAdagrad, "_step_table", lambda *_: None)
+    changes = {"interactions": LIKED, "triples": FACTS, "friends": friends, "forget_users": ["u0"]}
+    dglkg.update(runs["kgat"], tmp_path / "new", **changes, epochs=1)
+    for name in ("entities", "adagrad.entities"):
+        old, new = rows_by_id(runs["kgat"], name), rows_by_id(tmp_path / "new", name)
+        assert all(np.array_equal(new[node], row) for node, row in old.items())
+        assert ("u1" in new) == (friends is not None) and "fresh" in new and any(map(np.any, old.values()))
+    assert new["fresh"] == 0
 
 
 def test_folding_in_learns_from_every_split_and_later_updates_are_still_validated(tmp_path):
@@ -96,7 +114,7 @@ def test_mistakes_write_nothing(runs, tmp_path):
 
 
 def test_a_killed_update_resumes_and_two_ranks_agree_with_one(data, tmp_path):
-    dglkg.train(small("kgat", dropout=0, edge_dropout=0), data, tmp_path / "old")
+    dglkg.train(small("kgat", recipe="whole-graph", dropout=0, edge_dropout=0), data, tmp_path / "old")
     LIKED.to_csv(tmp_path / "liked.csv", index=False)
     before = checksums(tmp_path / "old")
     dglkg.update(tmp_path / "old", tmp_path / "whole", interactions=tmp_path / "liked.csv", threads=1)

@@ -27,6 +27,7 @@ SCALAR_GAIN = 30.0
 STARTING_POWER = -0.5  # Attention starts by preferring rare facts and recent likes.
 HALF_WEIGHT_HISTORY = 3  # With this many interactions, a node's own row counts half.
 KEY_DIM = 32
+AGGREGATOR_GAIN = 0.35  # It slows the aggregator's share of a user's vector, which starts at 0.
 EDGES_AT_ONCE = 2**18
 
 
@@ -98,6 +99,8 @@ class HistoryAttention(nn.Module):
         self.salience = nn.Parameter(torch.zeros(width))
         self.centre = nn.Parameter(torch.zeros(width))
         self.from_history = nn.Parameter(torch.zeros(width, width))
+        self.aggregator = make_aggregators(config, [(width, width)])[0]
+        self.from_aggregator = nn.Parameter(torch.zeros(width, width))
         self.scalars = nn.ParameterDict({"weight_power": torch.full((1,), 1 / SCALAR_GAIN)})
         if config.follows_order:
             places = STARTING_POWER * torch.from_numpy(first_of_place()).float().log1p()
@@ -106,8 +109,6 @@ class HistoryAttention(nn.Module):
             self.query = nn.Parameter(torch.randn(width, KEY_DIM, generator=random) / math.sqrt(KEY_DIM))
             self.key = nn.Parameter(torch.randn(width, KEY_DIM, generator=random) / math.sqrt(KEY_DIM))
             self.from_latest = nn.Parameter(torch.zeros(width, width))
-            self.aggregator = make_aggregators(config, [(width, width)])[0]
-            self.from_aggregator = nn.Parameter(torch.zeros(width, width))
 
     def attention(self, histories: Histories, items: Tensor) -> tuple[Tensor, Tensor | None]:
         """The weight of each like, and each head's mean of its latest items if the order counts."""
@@ -136,11 +137,13 @@ class HistoryAttention(nn.Module):
         has_likes = row_offsets(histories.likes.heads, histories.likes.n_heads).diff()[:, None] > 0
         centred = torch.addcmul(around, has_likes, self.centre, value=-1)
         vectors = torch.addmm(centred, centred, self.from_history)
-        if latest is None:
-            return vectors
-        scale = math.sqrt(self.config.width)  # An aggregator expects coordinates of about 1.
-        hidden = self.aggregator(scale * latest, scale * around) * has_likes
-        return vectors.addmm(latest, self.from_latest).addmm(hidden, self.from_aggregator, alpha=1 / scale)
+        # An aggregator expects coordinates of about 1.
+        scale = math.sqrt(self.config.width)
+        around = concatenate_scaled([scale], [centred])
+        if latest is not None:
+            vectors = vectors.addmm(latest, self.from_latest)
+        hidden = self.aggregator(around if latest is None else scale * latest, around) * has_likes
+        return vectors.addmm(hidden, self.from_aggregator, alpha=AGGREGATOR_GAIN / scale)
 
 
 class KGAT(nn.Module):

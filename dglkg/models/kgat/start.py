@@ -27,7 +27,6 @@ from dglkg.training.carrying import new_likes
 from dglkg.training.staging import Staging
 from dglkg.training.starting_weights import write_start
 
-GRAPH = "graph"  # in the run's work folder
 NODES_AT_ONCE = 2**15
 SVD_ROUNDS = 8
 SVD_FACT_WEIGHT = 0.5  # of a fact, where an interaction has 1
@@ -36,24 +35,31 @@ NOISE = 0.01  # in each of its coordinates
 
 
 def prepare(staging: Staging) -> dict[str, Any]:
-    """Write the arrays that the ranks map, and return the graph's sizes."""
-    config, data = staging.config, staging.data
-    arrays = {"owners": _owners(staging)}
-    if len(data.valid):
-        arrays |= {f"valid_{name}": each for name, each in validation_sample(data, config).items()}
+    """Write the arrays that the ranks map, unless a resume finds them. Returns their folder and sizes."""
+    config, data, folder = staging.config, staging.data, staging.work / f"graph-{staging.ranks}"
     first_row = first_stored_row(staging.checkpoint) if staging.checkpoint else first_row_for(data, config)
-    remove(staging.work / GRAPH)
-    with atomic_folder(staging.work / GRAPH) as folder:
-        graph = Graph.of(data, config, first_row, folder)
-        for name, array in arrays.items():
-            np.save(folder / name, array)
-        if staging.previous:
-            joined(new_likes(staging.previous, data, graph.likes), folder / "like_is_new.npy")
+    if not (folder.exists() and staging.checkpoint):
+        for stale in staging.work.glob("graph-*"):
+            remove(stale)
+        with atomic_folder(folder) as draft:
+            _write_arrays(staging, first_row, draft)
+    graph = Graph.open(folder, Sizes.of(data, first_row))
     if not staging.checkpoint and staging.previous:
         write_start(staging.work, lambda: _weights_for_update(config, graph.sizes), first_row)
     elif not staging.checkpoint and config.start == "svd":
         write_start(staging.work, lambda: _weights_from_svd(config, data, graph), first_row)
-    return {"sizes": list(graph.sizes)}
+    return {"graph": folder.name, "sizes": list(graph.sizes)}
+
+
+def _write_arrays(staging: Staging, first_row: int, folder: Path) -> None:
+    data = staging.data
+    np.save(folder / "owners", _owners(staging))
+    if len(data.valid):
+        for name, array in validation_sample(data, staging.config).items():
+            np.save(folder / f"valid_{name}", array)
+    graph = Graph.of(data, staging.config, first_row, folder)
+    if staging.previous:
+        joined(new_likes(staging.previous, data, graph.likes), folder / "like_is_new.npy")
 
 
 def _owners(staging: Staging) -> np.ndarray:

@@ -18,7 +18,7 @@ from dglkg.models.kgat.losses import Panels, bpr_loss, graph_loss, softmax_loss
 from dglkg.models.kgat.network import KGAT, Noise
 from dglkg.models.kgat.sampling import Sampler
 from dglkg.models.kgat.settings import LARGE_GRAPH, KGATConfig
-from dglkg.models.kgat.start import GRAPH, set_random_weights
+from dglkg.models.kgat.start import set_random_weights
 from dglkg.models.kgat.windows import Step
 from dglkg.registry import Weights
 from dglkg.resources import map_ahead, tuned_allocator
@@ -37,7 +37,7 @@ WARM_BATCHES, WARM_LR, WARM_L2 = 16, 0.01, 1e-3
 
 def fit(job: Job) -> None:
     """Train KGAT. A rank owns some nodes' rows, and learns from its own users."""
-    config, graph = job.config, Graph.open(job.work / GRAPH, Sizes(*job.plan["sizes"]))
+    config, graph = job.config, Graph.open(job.work / job.plan["graph"], Sizes(*job.plan["sizes"]))
     sizes = graph.sizes
 
     def with_vectors(weights: Weights) -> Weights:
