@@ -128,6 +128,10 @@ class ModelConfig(Settings):
         """These settings, with those that depend on the data filled in. The run stores the result."""
         return self
 
+    def fitted_to_ranks(self, data: "Dataset", ranks: int) -> Self:
+        """`fitted_to`, for a job of so many ranks."""
+        return self.fitted_to(data)
+
     def for_refit(self, result: dict[str, Any]) -> Self:
         """The settings for training on train and valid together, given the result of training on train."""
         return self

@@ -40,7 +40,11 @@ class Group:
 
     def sum(self, tensor: Tensor) -> Tensor:
         """The sum of every rank's tensor, on every rank."""
-        return tensor
+        return self.start_sum(tensor)()
+
+    def start_sum(self, tensor: Tensor) -> Callable[[], Tensor]:
+        """Start a `sum`, and return a function that waits for it."""
+        return lambda: tensor
 
     def gather(self, tensor: Tensor) -> list[Tensor]:
         """Every rank's tensor, on every rank. They may differ in length."""
@@ -163,11 +167,10 @@ class TorchGroup(Group):
         self.seconds["waiting"] += met - start
         self.seconds["exchange"] += time.perf_counter() - met
 
-    def sum(self, tensor: Tensor) -> Tensor:
+    def start_sum(self, tensor: Tensor) -> Callable[[], Tensor]:
         with self._timing():
             total = tensor.to(self._transport_device, copy=True).contiguous()
-            _wait(dist.all_reduce(total, async_op=True))
-        return total.to(tensor.device)
+            return self._awaited(dist.all_reduce(total, async_op=True), total, tensor.device)
 
     def swap(self, rows: Tensor, sent: list[int], received: list[int]) -> Callable[[], Tensor]:
         with self._timing():
@@ -176,13 +179,15 @@ class TorchGroup(Group):
             incoming = outgoing.new_empty(sum(received), *rows.shape[1:])
             self.bytes_sent += outgoing[:1].nbytes * (len(outgoing) - sent[self.rank])
             work = dist.all_to_all_single(incoming, outgoing, received, sent, process_group, async_op=True)
-            if self.timed:
-                _wait(work)
-        device = rows.device
+            return self._awaited(work, incoming, rows.device)
+
+    def _awaited(self, work: Any, result: Tensor, device: torch.device) -> Callable[[], Tensor]:
+        if self.timed:
+            _wait(work)
 
         def arrived() -> Tensor:
             _wait(work)
-            return incoming.to(device)
+            return result.to(device)
 
         return arrived
 

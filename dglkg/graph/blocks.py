@@ -99,6 +99,15 @@ class Block:
             name: torch.from_numpy(values).to(device) for name, values in data.items()
         }
 
+    @property
+    def offsets(self) -> Tensor:
+        """Where each head's edges begin, and where the last one's end."""
+        return self.kernel.offsets
+
+    @property
+    def degrees(self) -> Tensor:
+        return self.offsets.diff()
+
     def inputs(self, vectors: Tensor) -> Tensor:
         """A vector for each tail, from those of the nodes that this rank has computed."""
         if self.halo:

@@ -28,11 +28,27 @@ LONG_ROW = 512  # On a GPU, no thread adds up more entries than this.
 BACKWARD_CHUNK = 2**25
 
 
-class DglKernel:
+class _Edges:
+    # Set this for edges that serve many steps. Sorting them by tail then pays on a CPU too, since all
+    # threads can share the backward pass.
     is_reused = False
 
     def __init__(self, tails: Tensor, heads: Tensor, n_tails: int, n_heads: int) -> None:
-        self.block = dgl.create_block((tails, heads), n_tails, n_heads, device=tails.device)
+        self.tails, self.heads, self.n_tails, self.n_heads = tails, heads, n_tails, n_heads
+
+    @cached_property
+    def offsets(self) -> Tensor:
+        return row_offsets(self.heads, self.n_heads)
+
+
+class DglKernel(_Edges):
+    """DGL's built-in message functions and edge softmax, on a DGL block."""
+
+    @cached_property
+    def block(self) -> Any:
+        return dgl.create_block(
+            (self.tails, self.heads), self.n_tails, self.n_heads, device=self.tails.device
+        )
 
     def weighted(self, weights: Tensor) -> WeightedSum:
         """The sum n_h = Σ w(h, t) e_t, for one weight on each edge."""
@@ -57,19 +73,8 @@ class DglKernel:
         return dgl.ops.edge_softmax(self.block, logits[:, None]).squeeze(1) if len(logits) else logits
 
 
-class TorchKernel:
+class TorchKernel(_Edges):
     """The same methods as `DglKernel`."""
-
-    # Set this for edges that serve many steps. Sorting them by tail then pays on a CPU too, since all
-    # threads can share the backward pass.
-    is_reused = False
-
-    def __init__(self, tails: Tensor, heads: Tensor, n_tails: int, n_heads: int) -> None:
-        self.tails, self.heads, self.n_tails, self.n_heads = tails, heads, n_tails, n_heads
-
-    @cached_property
-    def offsets(self) -> Tensor:
-        return row_offsets(self.heads, self.n_heads)
 
     @cached_property
     def by_tail(self) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Optimisers for a table whose rows are divided among the ranks, and for weights that all ranks share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -62,11 +63,11 @@ class Adam:
         table = self.weights[TABLE] if taken is None else taken[1]
         shared = [self.weights[name] for name in self.shared]
         table_gradient, *gradients = torch.autograd.grad(loss, [table, *shared], materialize_grads=True)
-        loss, *gradients = self._sum_over_ranks([loss.detach(), *gradients])
-
+        summed = self._start_sum([loss.detach(), *gradients])  # It travels while the table moves.
+        self._step_table(table_gradient, taken, decay * self.table_lr)
+        loss, *gradients = summed()
         means, squares = ([state[name] for name in self.shared] for state in (self.means, self.squares))
         self._step(shared, gradients, means, squares, decay * self.shared_lr)
-        self._step_table(table_gradient, taken, decay * self.table_lr)
         self.steps += 1
         return loss
 
@@ -81,13 +82,13 @@ class Adam:
         for whole, some in ((table, own), (mean, some_mean), (square, some_square)):
             whole.detach().index_copy_(0, rows, some.detach())
 
-    def _sum_over_ranks(self, tensors: list[Tensor]) -> list[Tensor]:
-        """One message carries them all."""
+    def _start_sum(self, tensors: list[Tensor]) -> Callable[[], list[Tensor]]:
+        """Start summing these over the ranks, in one message. The result waits for the sums."""
         if not self.group.connected:
-            return tensors
-        summed = self.group.sum(torch.cat([tensor.flatten() for tensor in tensors]))
-        pieces = summed.split([tensor.numel() for tensor in tensors])
-        return [piece.view(tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
+            return lambda: tensors
+        arrived = self.group.start_sum(torch.cat([tensor.flatten() for tensor in tensors]))
+        sizes = [tensor.numel() for tensor in tensors]
+        return lambda: list(map(Tensor.view_as, arrived().split(sizes), tensors))
 
     @torch.no_grad()
     def _step(

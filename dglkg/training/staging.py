@@ -97,7 +97,9 @@ def _store_data(run: Run, data: Dataset, stored: Path | None) -> None:
 
 def _begin(request: StagingRequest, data: Dataset) -> Run:
     manifest = Manifest(request.folder, "run", data.fingerprint, {}, {})
-    return Run(manifest, request.config.fitted_to(data), Progress(serves_all_events=True))
+    return Run(
+        manifest, request.config.fitted_to_ranks(data, request.ranks), Progress(serves_all_events=True)
+    )
 
 
 def _reopen(request: StagingRequest, data: Dataset) -> Run:

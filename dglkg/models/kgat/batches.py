@@ -64,6 +64,14 @@ class Batches:
         if self.config.fact_weight or self.config.cold_share:
             # A new item has had no chance to be chosen, so it is no evidence of what users pass over.
             self.pool = self.pool[self.graph.traits[self.catalogue.rows, INTERACTIONS] > 0]
+        self.n_drawn = min(max(self.config.negative_pool, self.config.negatives), len(self.pool))
+        is_own = self.planner.is_own[self.catalogue.rows]
+        if self.config.loss == "softmax" and not self.config.is_whole_graph and is_own[self.pool].any():
+            # A rank draws its share from its own items, which it need not fetch. Other ranks' items are
+            # negatives where they are targets.
+            self.n_drawn = math.ceil(self.n_drawn * is_own[self.pool].mean())
+            self.pool = self.pool[is_own[self.pool]]
+        self.is_in_pool = np.bincount(self.pool, minlength=self.catalogue.size) > 0
 
     def draw(self, step: Step) -> Batch:
         config, graph, catalogue = self.config, self.graph, self.catalogue
@@ -118,8 +126,7 @@ class Batches:
             )
             is_kept &= (has_facts | (spans.stops - spans.starts > (spans.skipped >= 0)))[targets.heads]
         if config.loss == "softmax":
-            count = min(max(config.negative_pool, config.negatives), len(self.pool))
-            return targets.where(is_kept), random.choice(self.pool, count, replace=False)
+            return targets.where(is_kept), random.choice(self.pool, self.n_drawn, replace=False)
         # Events in order may repeat an item, so there any item can be a negative.
         likes = self.graph.likes
         starts, stops = likes.offsets[users], likes.offsets[users + (not config.ordered)]
@@ -144,9 +151,8 @@ class Batches:
         config, targets, chances = self.config, own[0][0], np.full(n_drawn, n_drawn / len(self.pool))
         if not config.is_whole_graph:
             columns = self.catalogue.columns(nodes[: targets.max(initial=n_drawn - 1) + 1])
-            chances = 1 - (1 - chances[0]) * np.exp(
-                -len(targets) * self.planner.item_shares[columns].astype(float)
-            )
+            expected = len(targets) * self.planner.item_shares[columns].astype(float)
+            chances = 1 - (1 - chances[0] * self.is_in_pool[columns]) * np.exp(-expected)
         count, size = len(chances), min(config.negatives, len(chances))
         items = random.permutation(count)[: count - count % size].reshape(-1, size)
         # Where ranks share their draws, a user's panel must not depend on the number of ranks.

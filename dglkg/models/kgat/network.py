@@ -14,7 +14,7 @@ from torch.nn.functional import leaky_relu
 
 from dglkg.data.numbering import LIKED_BY
 from dglkg.graph.blocks import Block
-from dglkg.graph.kernels import row_offsets, shares_by_head, with_first
+from dglkg.graph.kernels import shares_by_head, with_first
 from dglkg.graph.lengths import concatenate_scaled
 from dglkg.graph.randomness import derive_seed, generator, uniform_of
 from dglkg.models.kgat.graph import HAS_FACTS, INTERACTIONS, LOG_FACT_DEGREE, Sizes
@@ -134,7 +134,7 @@ class HistoryAttention(nn.Module):
         """[heads, width], before it is scaled. A head with no likes gets zeros."""
         attention, latest = self.attention(histories, items)
         around = histories.likes.kernel.weighted(attention)(items, None)
-        has_likes = row_offsets(histories.likes.heads, histories.likes.n_heads).diff()[:, None] > 0
+        has_likes = histories.likes.degrees[:, None] > 0
         centred = torch.addcmul(around, has_likes, self.centre, value=-1)
         vectors = torch.addmm(centred, centred, self.from_history)
         # An aggregator expects coordinates of about 1.
@@ -196,7 +196,7 @@ class KGAT(nn.Module):
                 depth, block, outputs[-1], logits, picked if is_last else None, noise
             )
         if picked is None:
-            return self.joined([output[: len(outputs[-1])] for output in outputs])
+            return self.joined([*(output[: len(outputs[-1])] for output in outputs[:-1]), outputs[-1]])
         done = 2 * bool(subgraph.layers)  # The last layer has picked both its input and its output.
         waiting = len(outputs) - done
         return self.joined(
@@ -263,7 +263,7 @@ class KGAT(nn.Module):
         visible = ~self.hidden(block, block.n_tails, noise)
         both_visible = visible.index_select(0, block.heads) & visible.index_select(0, block.tails)
         keep *= both_visible | (block.data["relations"] > LIKED_BY)
-        return shares_by_head(keep * attention, block.heads, row_offsets(block.heads, block.n_heads))
+        return shares_by_head(keep * attention, block.heads, block.offsets)
 
     def later_layer(
         self,
@@ -281,7 +281,7 @@ class KGAT(nn.Module):
             # With no facts in layer 0, the sum over its neighbourhood stands in for a new item's row.
             is_item = self.sizes.catalogue.holds(block.data["numbers"][: block.n_heads])
             is_new = is_item & (block.data["traits"][: block.n_heads, INTERACTIONS] == 0)
-            has_edges = row_offsets(block.heads, block.n_heads).diff() > 0
+            has_edges = block.degrees > 0
             is_new = (is_new & has_edges) | self.hidden(block, block.n_heads, noise)
             own = torch.where(is_new[:, None], neighbour_sum(tails, None).float(), own)
         if picked is not None:
@@ -307,7 +307,7 @@ class KGAT(nn.Module):
 
     def fading(self, histories: Histories) -> Tensor:
         """The weight of each head's facts, beside 1 for its history."""
-        counts = row_offsets(histories.likes.heads, histories.likes.n_heads).diff()
+        counts = histories.likes.degrees
         return (HALF_WEIGHT_HISTORY / (counts + HALF_WEIGHT_HISTORY)).square()
 
     def popularity_term(self, log_popularity: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 LARGE_GRAPH = 50_000  # From this many nodes, bfloat16 is worth its cost, and checkpoints are less frequent.
+LEAST_STEPS = 32  # in an epoch, however many ranks there are
 MOST_SVD_TRIPLES = 2**24  # An SVD holds the graph in memory, so a larger one starts at random.
 BUILT_IN = ("bi-interaction", "gcn", "graphsage")
 registered: dict[str, Callable[[int, int], "nn.Module"]] = {}
@@ -271,6 +272,14 @@ class KGATConfig(TrainConfig):
                 fitted |= {"ordered": True, "temperature": 0.1, "lr": 0.1, "layer_lr": 2e-3, "patience": 3}
         unset = (name for name in fitted if getattr(self, name) is None or not self.is_chosen(name))
         return self.model_copy(update={name: fitted[name] for name in unset})
+
+    def fitted_to_ranks(self, data: Dataset, ranks: int) -> Self:
+        """By default each rank takes as many likes a step as one would alone, if that leaves enough steps."""
+        fitted = self.fitted_to(data)
+        if self.batch_size or not fitted.batch_size:
+            return fitted
+        factor = min(ranks, max(1, len(data.train) // (LEAST_STEPS * fitted.batch_size)))
+        return fitted.model_copy(update={"batch_size": factor * fitted.batch_size})
 
 
 def _has_order(data: Dataset) -> bool:
