@@ -8,7 +8,7 @@
 """
 
 from dglkg.partitioning.disk_graph import sorted_edges
-from dglkg.partitioning.folder import assign_owners, partition, rank_bytes
+from dglkg.partitioning.folder import assign_owners, partition
 from dglkg.partitioning.formats import OWNERS
 
-__all__ = ["OWNERS", "assign_owners", "partition", "rank_bytes", "sorted_edges"]
+__all__ = ["OWNERS", "assign_owners", "partition", "sorted_edges"]

@@ -119,7 +119,9 @@ def write_parts(
         "edge_imbalance": found.edge_imbalance,
         "node_imbalance": found.node_imbalance,
         "halo_share": sum(share["halo"] for share in shares) / parts / n_nodes,
-        "memory_per_rank_mb": round(max(rank_bytes(**share) for share in shares) / 2**20),
+        "memory_per_rank_mb": round(
+            max(rank_bytes(share["nodes"], share["halo"]) for share in shares) / 2**20
+        ),
         "shares": shares,
     }
     Manifest(folder, "parts", source.fingerprint(), report, checksums(folder)).write()
@@ -132,9 +134,9 @@ def assign_owners(data: Dataset, parts: int, scratch: Path) -> np.ndarray:
         return assign(DiskGraph.of(InputGraph.in_memory(data), workspace), parts, "auto", 0).owners
 
 
-def rank_bytes(nodes: int, halo: int, edges: int) -> int:
+def rank_bytes(nodes: int, halo: int) -> int:
     """Roughly a KGAT rank's peak memory above an idle process. docs/distributed.md gives its limits."""
-    return 10_000 * nodes + 1_500 * halo + 80 * edges + 60 * 2**20
+    return 1_000 * nodes + 12 * halo + 600 * 2**20
 
 
 def _disk_bytes(writer: type[PartWriter], n_nodes: int, n_edges: int, parts: int) -> int:

@@ -38,7 +38,7 @@ class Ties(NamedTuple):
 
     def items_with(self, nodes: list[int]) -> np.ndarray:
         """The columns of the items that have any of these values."""
-        return self.columns[np.isin(self.nodes, nodes)]
+        return self.columns[np.isin(self.nodes, nodes, kind="sort")]  # For a few values, it only compares.
 
 
 class ItemValues:

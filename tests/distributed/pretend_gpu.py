@@ -140,10 +140,21 @@ def _to(tensor, *args, copy=False, **kwargs):
     device, dtype, _, _ = torch._C._nn._parse_to(*args, **kwargs)
     target = place(tensor) if device is None else _place_of(device)
     crosses = (target == GPU) != (place(tensor) == GPU)
-    result = Real.to(tensor, dtype or tensor.dtype, copy=copy or crosses)
-    if crosses:
-        _mark(result, target)
-    return result
+    result = Real.to(tensor, dtype or tensor.dtype, copy=copy and not crosses)
+    return _Cross.apply(result, target) if crosses else result
+
+
+class _Cross(torch.autograd.Function):
+    """A copy on the other device. Its gradient goes back to the first."""
+
+    @staticmethod
+    def forward(ctx, tensor, target):
+        ctx.origin = place(tensor)
+        return _mark(tensor.clone(), target)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return _mark(gradient.clone(), ctx.origin), None
 
 
 def _factory(make):

@@ -12,18 +12,21 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from safetensors.numpy import save_file
 
 import dglkg
 from dglkg.graph.backend import dgl
-from dglkg.graph.edges import Edges
-from dglkg.graph.part import Part, Sizes
+from dglkg.graph.part import Part
+from dglkg.models.kgat.start import prepare
 from dglkg.partitioning import methods, workspace
 from dglkg.storage import Manifest, checksum, checksums
-from tests.support import generated, hops, start
+from dglkg.training.staging import Staging
+from tests.support import generated, hops, small, start
 
 
-def read_parts(folder, data, count):
-    return [Part.load(folder / f"part-{index}.dgl", Sizes.of(data)) for index in range(count)]
+def read_parts(folder, count):
+    graphs = [dgl.load_graphs(str(folder / f"part-{index}.dgl"))[0][0] for index in range(count)]
+    return [Part(graph, int(graph.ndata["owned"].sum())) for graph in graphs]
 
 
 def edges_of(part):
@@ -40,7 +43,7 @@ def knowledge_graph(rows):
 def test_each_node_and_edge_lands_in_exactly_one_part(tmp_path, method, seed, count):
     data = generated(seed)
     report = dglkg.partition(data, count, tmp_path / "parts", method=method)
-    parts = read_parts(tmp_path / "parts", data, count)
+    parts = read_parts(tmp_path / "parts", count)
     assert sorted(edge for part in parts for edge in edges_of(part)) == hops(data)
     assert sorted(node for part in parts for node in part.owned.tolist()) == list(range(data.n_nodes))
 
@@ -98,9 +101,9 @@ def test_awkward_graphs_partition(cli, tmp_path, rows, count):
     data = knowledge_graph(rows)
     data.save(tmp_path / "data")
     report = cli("partition", "data", "--parts", count, "--out", "parts", "--json")
-    assert sorted(
-        edge for part in read_parts(tmp_path / "parts", data, count) for edge in edges_of(part)
-    ) == hops(data)
+    assert sorted(edge for part in read_parts(tmp_path / "parts", count) for edge in edges_of(part)) == hops(
+        data
+    )
     assert cli("info", "parts", "--json")["edge_cut"] == report["edge_cut"]
     assert "no training interactions" in cli("train", "kgat", "parts", "--out", "run", code=2)
     assert not (tmp_path / "run").exists()
@@ -120,11 +123,14 @@ def test_the_input_is_never_overwritten(cli, data):
     )
 
 
-def test_a_part_with_arrays_that_go_unchecked_is_refused(data, tmp_path):
-    part, path = Part.cut(data, Edges.of(data)), tmp_path / "part.dgl"
-    dgl.save_graphs(str(path), [part.graph], formats=["coo", "csc"])
-    with pytest.raises(dglkg.DglkgError, match="is damaged"):
-        Part.load(path, Sizes.of(data))
+def test_owners_that_are_out_of_range_are_refused(data, tmp_path):
+    dglkg.partition(data, 2, tmp_path / "parts")
+    save_file({"owners": np.full(data.n_nodes, 2, np.int16)}, tmp_path / "parts/owners.safetensors")
+    manifest = Manifest.read(tmp_path / "parts", "parts")
+    manifest.files["owners.safetensors"] = checksum(tmp_path / "parts/owners.safetensors")
+    manifest.write()
+    with pytest.raises(dglkg.DglkgError, match="is damaged; partition"):
+        prepare(Staging(small("kgat").fitted_to(data), data, tmp_path, 2, tmp_path / "parts", [], None))
 
 
 @pytest.fixture(scope="module")
@@ -166,9 +172,7 @@ def test_threads_batches_and_the_source_do_not_change_the_parts(planted, tmp_pat
     assert checksum(whole) == checksum(batches)
     monkeypatch.undo()
     data = dglkg.Dataset.load(planted[0])
-    assert sorted(edge for part in read_parts(batches.parent, data, 3) for edge in edges_of(part)) == hops(
-        data
-    )
+    assert sorted(edge for part in read_parts(batches.parent, 3) for edge in edges_of(part)) == hops(data)
 
 
 @pytest.mark.parametrize("method", ["metis", "stream"])

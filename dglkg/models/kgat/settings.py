@@ -70,11 +70,11 @@ class KGATConfig(TrainConfig):
     values_in_older_runs = {"fact_weight": 0.0, "popularity": False, "history": 0, "fanout": 0}
     update_settings = {"warm_start": False}
     search_space = {
-        "lr": Range(0.005, 0.08, log=True),
-        "temperature": Range(0.08, 0.35, log=True),
+        "lr": Range(0.01, 0.4, log=True),
+        "temperature": Range(0.06, 0.35, log=True),
         "fact_weight": Range(0.2, 3.0, log=True),
         "cold_share": Range(0.0, 0.7),
-        "edge_dropout": Range(0.0, 0.8),
+        "dropout": Range(0.0, 0.5),
     }
     paper = WHOLE_GRAPH | {
         "epochs": 1_000,
