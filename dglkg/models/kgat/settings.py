@@ -224,26 +224,29 @@ class KGATConfig(TrainConfig):
         return config.model_copy(update={"aggregator": settings["aggregator"]})
 
     def fitted_to(self, data: Dataset) -> Self:
-        """Dense data takes a softer softmax over more negatives, in smaller steps, and for longer."""
+        """The defaults were chosen on validation. Each runs from a value for sparse data to one for dense."""
         is_liked = np.zeros(data.n_nodes, bool)
         is_liked[data.train[:, 1]] = True
-        density = len(data.train) / data.n_users / is_liked.sum()
+        density, new_items = (
+            len(data.train) / data.n_users / is_liked.sum(),
+            1 - is_liked.sum() / data.n_items,
+        )
 
-        def by_density(sparse: float, dense: float) -> float:
-            return float(np.interp(math.log10(density), [-3, -1.5], [sparse, dense]))
+        def by_density(sparse: float, dense: float, digits: int | None = None) -> float:
+            return round(float(np.interp(math.log10(density), [-3, -1.5], [sparse, dense])), digits)
 
-        # With many interactions, sparse data can support a sharper softmax without overfitting.
+        # With many interactions, sparse data can support a sharper softmax, and needs less holding back.
         large = float(np.interp(math.log10(len(data.train)), [5.3, 5.7], [0, 1]))
-        fitted = {
+        fitted: dict[str, Any] = {
             "ordered": False,
             "user_balance": 0.0,
             "dropout": 0.1,
             "layer_lr": 1e-3,
-            "temperature": round(by_density(0.15 - 0.04 * large, 0.27), 3),
-            "lr": round(by_density(0.03, 0.02), 4),
-            "negatives": round(2 ** by_density(8 + large, 10)),
-            "patience": round(by_density(3, 8)),
-            "new_item_popularity": round(by_density(0.0, 1.0), 2),
+            "temperature": by_density(0.15 - 0.04 * large, 0.27, 3),
+            "lr": by_density(0.03, 0.02, 4),
+            "negatives": round(2 ** by_density(8 + large, 10, 9)),
+            "patience": by_density(3, 8),
+            "new_item_popularity": by_density(0.0, 1.0, 2),
             "cold_share": 0.3 if self.fact_weight else 0.0,
             "start": "svd" if len(data.train) + len(data.triples) <= MOST_SVD_TRIPLES else "xavier",
             # A large graph's checkpoint takes a quarter as long as its epoch.
@@ -252,24 +255,29 @@ class KGATConfig(TrainConfig):
         if self.is_whole_graph:
             fitted["batches"] = 8
         elif not self.batches:
-            fitted["batch_size"] = int(2 ** np.clip(round(math.log2(len(data.train) / 128)), 6, 14))
+            fitted["batch_size"] = 2 ** min(
+                max(round(math.log2(len(data.train) / by_density(128, 80))), 6), 14
+            )
         if self.history:
+            cold_share = max(by_density(0.2, 0.05, 2), round(min(2 * float(new_items), 0.4), 2))
             fitted |= {
-                "lr": round(by_density(0.1, 0.2), 3),
                 "negatives": 512,
                 "dropout": round(0.3 - 0.2 * large, 2),
+                "user_balance": by_density(0, 0.5, 2),
+                "cold_share": cold_share if self.fact_weight else 0.0,
             }
-            fitted |= {
-                "user_balance": round(by_density(0, 0.5), 2),
-                "cold_share": 0.2 * bool(self.fact_weight),
-            }
-            fitted |= {"temperature": round(by_density(0.14 - 0.035 * large, 0.27), 3)}
-            # With few likes, the shared weights would soon fit their noise.
-            fitted["layer_lr"] = round(by_density(3e-4 + 7e-4 * large, 1e-3), 5)
-            if self.ordered and data.times() is None:
-                raise DglkgError("ordered = true needs the events' times; prepare a log that has them")
-            if _has_order(data) if self.ordered is None else self.ordered:
-                fitted |= {"ordered": True, "temperature": 0.1, "lr": 0.1, "layer_lr": 2e-3, "patience": 3}
+            if _has_order(data, self.ordered):
+                fitted |= {"ordered": True, "temperature": 0.09, "lr": 0.1, "layer_lr": 2e-3, "patience": 3}
+                fitted["dropout"] = by_density(0.3, 0.1, 2)
+            else:
+                fitted |= {
+                    "temperature": by_density(0.14 - 0.035 * large, 0.25, 3),
+                    "lr": by_density(0.1, 0.2, 3),
+                    "layer_lr": by_density(3e-4 + 7e-4 * large, 1e-3, 5),
+                    "lr_decay": by_density(0.85, 0.9, 2),
+                    "history": by_density(50, 100),
+                    "fanout": by_density(16, 64),
+                }
         unset = (name for name in fitted if getattr(self, name) is None or not self.is_chosen(name))
         return self.model_copy(update={name: fitted[name] for name in unset})
 
@@ -282,10 +290,12 @@ class KGATConfig(TrainConfig):
         return fitted.model_copy(update={"batch_size": factor * fitted.batch_size})
 
 
-def _has_order(data: Dataset) -> bool:
-    """Whether the split respects time, and enough training likes follow an earlier one of their user."""
-    if not data.is_split_in_time:
-        return False
+def _has_order(data: Dataset, asked: bool | None) -> bool:
+    """By default: whether the split respects time, and most likes that could follow an earlier one do."""
+    if asked and data.times() is None:
+        raise DglkgError("ordered = true needs the events' times; prepare a log that has them")
+    if asked is not None or not data.is_split_in_time:
+        return bool(asked)
     events = next(data.timeline_pieces())
     events = events.where(events.stands & (events["split"] == TRAIN))
     is_first = starts_of_runs(events["user"])
