@@ -2,6 +2,7 @@
 
 `{facts=false}` trains on the data without its triples. Runs are kept in --out and resumed from there, so
 other benchmarks can use them. KPRN is measured against 100 sampled negatives, and others by full ranking.
+`--next 1` predicts each held-out event, repeats included, from those before it.
 """
 
 import time
@@ -15,12 +16,19 @@ from dglkg.registry import model_spec
 from tests.benchmarks.common import options, show
 
 if __name__ == "__main__":
-    chosen = options(__doc__, "model", "data", seeds="0,1,2", variants="{}", out="runs", k=20, sample=0)
+    chosen = options(
+        __doc__, "model", "data", seeds="0,1,2", variants="{}", out="runs", k=20, sample=0, next=0
+    )
     whole, rows, baselines = dglkg.Dataset.load(chosen.data), {}, {}
     protocol, names = (
         {"k": chosen.k, "sample": chosen.sample or None},
         [f"recall@{chosen.k}", f"ndcg@{chosen.k}"],
     )
+    if chosen.next:
+        protocol, names = (
+            protocol | {"next": True, "include_seen": True},
+            [f"hit@{chosen.k}", f"mrr@{chosen.k}"],
+        )
     if chosen.model == "kprn":
         protocol, names = protocol | {"k": 10, "negatives": 100}, ["hit@10", "ndcg@10"]
     for variant in tomllib.loads(f"all = [{chosen.variants}]")["all"]:

@@ -278,6 +278,8 @@ class KGATConfig(TrainConfig):
                     "history": by_density(50, 100),
                     "fanout": by_density(16, 64),
                 }
+            if data.item_vectors is not None:  # The map from those vectors has much to learn.
+                fitted["layer_lr"] = 2e-3
         unset = (name for name in fitted if getattr(self, name) is None or not self.is_chosen(name))
         return self.model_copy(update={name: fitted[name] for name in unset})
 
