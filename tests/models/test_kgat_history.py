@@ -257,4 +257,4 @@ def test_an_update_predicts_every_new_like_and_a_sample_of_the_old(tmp_path):
     wanted = Counter(targets_with_their_past(new, 5, lambda like: (like["user"], like["time"]) in late))
     found = Counter(seen_in_epoch(trainer_for(config.for_update(None), new, Previous(tmp_path / "old"))))
     assert wanted <= found <= Counter(targets_with_their_past(new, 5))
-    assert 1.5 * wanted.total() < found.total() < len(log) / 5
+    assert 1.5 * wanted.total() < found.total() < len(log) / 4

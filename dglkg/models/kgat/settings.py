@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 LARGE_GRAPH = 50_000  # From this many nodes, bfloat16 is worth its cost, and checkpoints are less frequent.
+LARGE_BATCH = 4_096  # the default from about 400,000 likes
 LEAST_STEPS = 32  # in an epoch, however many ranks there are
 MOST_SVD_TRIPLES = 2**24  # An SVD holds the graph in memory, so a larger one starts at random.
 BUILT_IN = ("bi-interaction", "gcn", "graphsage")
@@ -222,6 +223,13 @@ class KGATConfig(TrainConfig):
         # A user's own aggregator need be registered only in a process that builds the network.
         config = super().from_stored(settings | {"aggregator": BUILT_IN[0]})
         return config.model_copy(update={"aggregator": settings["aggregator"]})
+
+    def for_update(self, epochs: int | None) -> Self:
+        """Adagrad has slowed the rows already. A small run trains for few epochs, and so must its update."""
+        if not self.history:
+            return super().for_update(epochs)
+        usual = 2 if (self.batch_size or 0) >= LARGE_BATCH else 1
+        return super().for_update(usual if epochs is None else epochs).changed(lr_scale=0.7)
 
     def fitted_to(self, data: Dataset) -> Self:
         """The defaults were chosen on validation. Each runs from a value for sparse data to one for dense."""

@@ -24,7 +24,7 @@ from dglkg.scoring.queries import Likes
 # An epoch takes about this many likes at most, so that a huge graph is validated and saved every few minutes.
 EPOCH_LIKES = 2**25
 # An epoch of an update takes so many old likes for each new one, and at least this share of them.
-OLD_PER_NEW, LEAST_OLD_SHARE = 2.0, 0.05
+OLD_PER_NEW, LEAST_OLD_SHARE = 5.0, 0.05
 # Multiplying by a large prime permutes the numbers below any length, and needs no array of them.
 PRIMES = np.array([2_147_483_647, 2_147_483_629, 1_999_999_973, 1_610_612_741, 1_073_741_827, 805_306_457])
 
