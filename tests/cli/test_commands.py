@@ -104,7 +104,7 @@ def test_every_stage_prints_one_json_object(cli):
     [
         ("train kgat DATA --out x --set epoch=3", "did you mean 'epochs'"),
         ("train kgat DATA --out x --dropout 2", "dropout"),
-        ("train kgat DATA --out x --recipe fast", "'tuned' or 'paper'"),
+        ("train kgat DATA --out x --recipe fast", "'whole-graph' or 'paper'"),
         ("train kprn DATA --out x --config absent.toml", "absent.toml"),
         ("train kprn DATA --out x --init DATA", "give a RUN folder"),
         ("recommend RUN", "give one of"),

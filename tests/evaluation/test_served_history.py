@@ -43,7 +43,8 @@ def test_someone_with_only_held_out_events_is_served_as_a_visitor_with_them(time
     assert not top["fallback"].any()
     np.testing.assert_allclose(loaded.score(top[["user", "item"]])["score"], top["score"], atol=1e-4)
     assert loaded.explain(user, top["item"][0]).score == pytest.approx(top["score"][0], abs=1e-4)
-    if model != "kprn":  # Its walks are seeded by the user.
+    # KPRN's walks are seeded by the user. KGAT reads the events' ages and kinds, which a visit lacks.
+    if model not in ("kprn", "kgat", "hybrid"):
         visitor = loaded.recommend(liked=liked, k=24, candidates=top["item"])
         np.testing.assert_allclose(visitor["score"], top["score"], atol=1e-4)
 

@@ -276,7 +276,11 @@ class KGATConfig(TrainConfig):
             }
             if _has_order(data, self.ordered):
                 fitted |= {"ordered": True, "temperature": 0.09, "lr": 0.1, "layer_lr": 2e-3, "patience": 3}
-                fitted["dropout"] = by_density(0.3, 0.1, 2)
+                fitted |= {
+                    "dropout": by_density(0.3, 0.1, 2),
+                    "lr_decay": 0.8,
+                    "epochs": round(30 - 20 * large),
+                }
             else:
                 fitted |= {
                     "temperature": by_density(0.14 - 0.035 * large, 0.25, 3),
