@@ -11,7 +11,6 @@ from torch.nn.functional import leaky_relu, normalize
 
 import dglkg
 from dglkg.data.timeline import TRAIN
-from dglkg.models.kgat import windows
 from dglkg.models.kgat.explainer import attention_on_likes
 from dglkg.models.kgat.inference import whole_histories
 from dglkg.models.kgat.network import AGGREGATOR_GAIN, SCALAR_GAIN
@@ -165,8 +164,9 @@ def test_a_step_sees_exactly_the_recent_past_of_each_target(seed):
 
 
 def test_the_epochs_of_a_huge_graph_share_out_its_likes(monkeypatch):
-    monkeypatch.setattr(windows, "EPOCH_LIKES", 70)
+    monkeypatch.setattr("dglkg.models.kgat.settings.EPOCH_LIKES", 70)
     data = timed()
+    assert dglkg.KGATConfig().fitted_to(data).patience == 3 * math.ceil(len(data.train) / 70) > 3
     trainer = trainer_for(small("kgat"), data)
     epochs = [seen_in_epoch(trainer, epoch) for epoch in (1, 2, 3)]
     assert sorted(sum(epochs, [])) == sorted(targets_with_their_past(data, 50)) and max(map(len, epochs)) < 70
@@ -207,8 +207,9 @@ def test_a_split_that_ignores_time_or_a_log_of_single_baskets_has_no_order_to_le
     assert small("kgat").fitted_to(timed()).ordered
     assert not small("kgat").fitted_to(dglkg.Dataset.from_tables(**tables, split_by="random")).ordered
     assert not small("kgat").fitted_to(dglkg.Dataset.from_tables(**baskets, split="100/0/0")).ordered
-    with pytest.raises(dglkg.DglkgError, match="needs the events' times"):
-        small("kgat", ordered=True).fitted_to(generated())
+    for data, history in ((generated(), 50), (timed(), 0)):
+        with pytest.raises(dglkg.DglkgError, match="ordered = true needs"):
+            trainer_for(small("kgat", ordered=True, history=history), data)
 
 
 @pytest.mark.parametrize("data", [timed, social])
@@ -244,7 +245,8 @@ def test_the_loss_trains_every_part_of_the_attention(tmp_path):
     assert len(end["entities"]) == timed().n_nodes - timed().n_users
 
 
-def test_an_update_predicts_every_new_like_and_a_sample_of_the_old(tmp_path):
+def test_an_update_predicts_every_new_like_and_a_sample_of_the_old(tmp_path, monkeypatch):
+    monkeypatch.setattr("dglkg.models.kgat.settings.EPOCH_LIKES", 500)  # That must not hide any new like.
     log = timed_tables(users=100)["interactions"]
     is_late = log["user"].isin(["u1", "u2", "u3"]) & (
         log["timestamp"] > log.groupby("user")["timestamp"].transform("median")

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 LARGE_GRAPH = 50_000  # From this many nodes, bfloat16 is worth its cost, and checkpoints are less frequent.
 LARGE_BATCH = 4_096  # the default from about 400,000 likes
+# An epoch takes about this many likes at most, so that a huge graph is validated and saved every few minutes.
+EPOCH_LIKES = 2**25
 LEAST_STEPS = 32  # in an epoch, however many ranks there are
 MOST_SVD_TRIPLES = 2**24  # An SVD holds the graph in memory, so a larger one starts at random.
 BUILT_IN = ("bi-interaction", "gcn", "graphsage")
@@ -212,6 +214,10 @@ class KGATConfig(TrainConfig):
         """A score divided by this is a logit."""
         return (self.temperature or 1.0) if self.loss == "softmax" else 1.0
 
+    def epochs_a_pass(self, n_likes: int) -> int:
+        """Among how many epochs the users are shared."""
+        return 1 if self.is_whole_graph else math.ceil(n_likes / EPOCH_LIKES)
+
     @classmethod
     def recipe_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         # Whoever asks for a number of batches does not want the recipe's batch size.
@@ -292,6 +298,8 @@ class KGATConfig(TrainConfig):
                 }
             if data.item_vectors is not None:  # The map from those vectors has much to learn.
                 fitted["layer_lr"] = 2e-3
+        passes = self.epochs_a_pass(len(data.train))
+        fitted |= {name: passes * fitted.get(name, getattr(self, name)) for name in ("epochs", "patience")}
         unset = (name for name in fitted if getattr(self, name) is None or not self.is_chosen(name))
         return self.model_copy(update={name: fitted[name] for name in unset})
 
@@ -306,8 +314,6 @@ class KGATConfig(TrainConfig):
 
 def _has_order(data: Dataset, asked: bool | None) -> bool:
     """By default: whether the split respects time, and most likes that could follow an earlier one do."""
-    if asked and data.times() is None:
-        raise DglkgError("ordered = true needs the events' times; prepare a log that has them")
     if asked is not None or not data.is_split_in_time:
         return bool(asked)
     events = next(data.timeline_pieces())

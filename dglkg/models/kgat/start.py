@@ -37,6 +37,8 @@ NOISE = 0.01  # in each of its coordinates
 def prepare(staging: Staging) -> dict[str, Any]:
     """Write the arrays that the ranks map, unless a resume finds them. Returns their folder and sizes."""
     config, data, folder = staging.config, staging.data, staging.work / f"graph-{staging.ranks}"
+    if config.ordered and not staging.previous and (data.times() is None or not config.history):
+        raise DglkgError("ordered = true needs a log with times, and a history of at least 1")
     first_row = first_stored_row(staging.checkpoint) if staging.checkpoint else first_row_for(data, config)
     if not (folder.exists() and staging.checkpoint):
         for stale in staging.work.glob("graph-*"):

@@ -21,8 +21,6 @@ from dglkg.scoring.lists import batches
 from dglkg.scoring.pieces import span_numbers
 from dglkg.scoring.queries import Likes
 
-# An epoch takes about this many likes at most, so that a huge graph is validated and saved every few minutes.
-EPOCH_LIKES = 2**25
 # An epoch of an update takes so many old likes for each new one, and at least this share of them.
 OLD_PER_NEW, LEAST_OLD_SHARE = 5.0, 0.05
 # Multiplying by a large prime permutes the numbers below any length, and needs no array of them.
@@ -68,11 +66,10 @@ class Planner:
         self.graph, self.config, self.likes = graph, config, graph.likes
         self.is_own = graph.arrays["owners"] == rank
         self.stream = -1 if config.is_whole_graph else rank  # Ranks with the same stream draw the same.
-        count = len(self.likes.columns)
-        self.epochs_a_pass = math.ceil(count / EPOCH_LIKES)
 
         # Only an update has new likes. With a fixed number of steps it would gain nothing by leaving any out.
         self.is_new = graph.arrays.get("like_is_new") if config.batch_size else None
+        self.epochs_a_pass = config.epochs_a_pass(len(self.likes.columns)) if self.is_new is None else 1
         self.new_share = 1.0 if self.is_new is None else float(self.is_new.mean())
         wanted = OLD_PER_NEW * self.new_share / max(1 - self.new_share, 1e-9)
         self.old_share = min(max(wanted, LEAST_OLD_SHARE), 1.0)
