@@ -266,38 +266,42 @@ class KGATConfig(TrainConfig):
             # A large graph's checkpoint takes a quarter as long as its epoch.
             "checkpoint_seconds": 60.0 if data.n_nodes >= LARGE_GRAPH else None,
         }
-        if self.is_whole_graph:
-            fitted["batches"] = 8
-        elif not self.batches:
-            fitted["batch_size"] = 2 ** min(
-                max(round(math.log2(len(data.train) / by_density(128, 80))), 6), 14
-            )
+        steps = by_density(128, 80)  # in an epoch
         if self.history:
             cold_share = max(by_density(0.2, 0.05, 2), round(min(2 * float(new_items), 0.4), 2))
             fitted |= {
+                "history": by_density(50, 100),
                 "negatives": 512,
-                "dropout": round(0.3 - 0.2 * large, 2),
                 "user_balance": by_density(0, 0.5, 2),
                 "cold_share": cold_share if self.fact_weight else 0.0,
             }
             if _has_order(data, self.ordered):
-                fitted |= {"ordered": True, "temperature": 0.09, "lr": 0.1, "layer_lr": 2e-3, "patience": 3}
+                steps = by_density(128, 256)
                 fitted |= {
-                    "dropout": by_density(0.3, 0.1, 2),
+                    "ordered": True,
+                    "temperature": by_density(0.09, 0.08, 3),
+                    "dropout": by_density(0.3, 0.15, 2),
+                    "lr": 0.1,
+                    "layer_lr": 2e-3,
                     "lr_decay": 0.8,
                     "epochs": round(30 - 20 * large),
+                    "patience": 3,
                 }
             else:
                 fitted |= {
                     "temperature": by_density(0.14 - 0.035 * large, 0.25, 3),
+                    "dropout": round(0.3 - 0.2 * large, 2),
                     "lr": by_density(0.1, 0.2, 3),
                     "layer_lr": by_density(3e-4 + 7e-4 * large, 1e-3, 5),
                     "lr_decay": by_density(0.85, 0.9, 2),
-                    "history": by_density(50, 100),
                     "fanout": by_density(16, 64),
                 }
             if data.item_vectors is not None:  # The map from those vectors has much to learn.
                 fitted["layer_lr"] = 2e-3
+        if self.is_whole_graph:
+            fitted["batches"] = 8
+        elif not self.batches:
+            fitted["batch_size"] = 2 ** min(max(round(math.log2(len(data.train) / steps)), 6), 14)
         passes = self.epochs_a_pass(len(data.train))
         fitted |= {name: passes * fitted.get(name, getattr(self, name)) for name in ("epochs", "patience")}
         unset = (name for name in fitted if getattr(self, name) is None or not self.is_chosen(name))
