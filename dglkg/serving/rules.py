@@ -4,6 +4,7 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from dglkg.data.numbering import ITEM, id_text
 from dglkg.data.values import NO, YES
 from dglkg.errors import DglkgError, option
 from dglkg.scoring.lists import Lists, stack_lists
-from dglkg.scoring.pieces import triple_pieces
+from dglkg.scoring.pieces import spans, triple_pieces
 from dglkg.serving.lookup import Lookup
 
 # Conditions such as "price<=25", or their values by relation and operator, such as {"price<=": 25}.
@@ -26,7 +27,8 @@ COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": oper
 _OPERATOR = re.compile("[!<>]=|[=<>]")
 
 
-class Ties(NamedTuple):
+@dataclass(frozen=True)
+class Ties:
     """One relation's ties between items and their values, with an entry for each tie, sorted by item."""
 
     columns: np.ndarray
@@ -38,7 +40,14 @@ class Ties(NamedTuple):
 
     def items_with(self, nodes: list[int]) -> np.ndarray:
         """The columns of the items that have any of these values."""
-        return self.columns[np.isin(self.nodes, nodes, kind="sort")]  # For a few values, it only compares.
+        values, columns = self._by_value
+        wanted = np.array(nodes, values.dtype)
+        return columns[spans(values.searchsorted(wanted), values.searchsorted(wanted, "right"))]
+
+    @cached_property
+    def _by_value(self) -> tuple[np.ndarray, np.ndarray]:
+        order = self.nodes.argsort(kind="stable")
+        return self.nodes[order], self.columns[order]
 
 
 class ItemValues:

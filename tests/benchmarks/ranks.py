@@ -1,4 +1,4 @@
-"""KGAT's events a second at several numbers of ranks of one thread, with steps of one size in all.
+"""KGAT's events a second at several numbers of ranks of one thread. `--batch-size` is for all ranks together.
 
 The jobs take turns, and each figure is the median over the rounds.
 """
@@ -49,5 +49,5 @@ if __name__ == "__main__":
         f"{ranks} ranks": {name: statistics.median(each[ranks][name] for each in rounds) for name in figures}
         for ranks, figures in rounds[0].items()
     }
-    first = next(iter(rows.values()))["ms a step"]
-    show({name: row | {"speed-up": first / row["ms a step"]} for name, row in rows.items()})
+    first = next(iter(rows.values()))["events a second"]
+    show({name: row | {"speed-up": row["events a second"] / first} for name, row in rows.items()})

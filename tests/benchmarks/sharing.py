@@ -17,7 +17,11 @@ from tests.benchmarks.common import command, options, show
 
 def epoch_seconds(threads):
     with tempfile.TemporaryDirectory() as run:
-        dglkg.train(dglkg.KGATConfig(epochs=chosen.epochs, threads=threads, device="cpu"), chosen.data, run)
+        dglkg.train(
+            dglkg.KGATConfig(recipe="whole-graph", epochs=chosen.epochs, threads=threads, device="cpu"),
+            chosen.data,
+            run,
+        )
         lines = Path(run, "history.jsonl").read_text().splitlines()
     return statistics.median(json.loads(line)["seconds"] for line in lines)
 
