@@ -190,11 +190,6 @@ class Rows(NamedTuple):
         offsets = torch.searchsorted(kept, self.offsets.long(), out_int32=True)
         return Rows(offsets, self.columns.index_select(0, kept), self.weights.index_select(0, kept))
 
-    def transposed(self, n_columns: int) -> "Rows":
-        columns, order = self.columns.sort(stable=True)
-        rows = torch.repeat_interleave(self.offsets.diff(), output_size=len(columns))
-        return Rows(row_offsets(columns, n_columns), rows[order].int(), self.weights[order])
-
     def pick(self, rows: Tensor) -> "Rows":
         """The matrix of only these rows."""
         starts = self.offsets[rows]

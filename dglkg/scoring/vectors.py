@@ -1,6 +1,5 @@
 """The scorer of any model whose score is the inner product of a query's vector and an item's."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -107,17 +106,14 @@ class VectorScorer(Scorer):
             vector_table("user", data, users.users[batch], self.query_vectors(users[batch]))
             for batch in batches(len(users), VECTORS_AT_ONCE)
         )
-        self.write(user_pieces, folder / "users.parquet")
+        write_parquet(user_pieces, folder / "users.parquet")
         columns, items = np.flatnonzero(~data.is_retired), self.item_vectors
         item_pieces = (
             vector_table("item", data, data.catalogue.nodes(some), items[torch.from_numpy(some)])
             for some in np.array_split(columns, len(columns) // VECTORS_AT_ONCE + 1)
         )
-        self.write(item_pieces, folder / "items.parquet")
+        write_parquet(item_pieces, folder / "items.parquet")
         return {"users": len(users), "items": len(columns), "dimensions": items.shape[1]}
-
-    def write(self, pieces: Iterator[pa.Table], path: Path) -> None:
-        write_parquet(pieces, path)
 
 
 def vector_table(kind: str, data: Dataset, nodes: np.ndarray, vectors: Tensor) -> pa.Table:
