@@ -231,13 +231,11 @@ class KGATConfig(TrainConfig):
         return config.model_copy(update={"aggregator": settings["aggregator"]})
 
     def for_update(self, epochs: int | None) -> Self:
-        """It aims at a fifth of a full training's time, so a run that trains briefly gets fewer epochs."""
+        """Adagrad has slowed the rows already. A small run trains for few epochs, and so must its update."""
         if not self.history:
             return super().for_update(epochs)
-        usual = 1 if (self.batch_size or 0) < LARGE_BATCH else 2 if self.ordered else 4
-        epochs = usual if epochs is None else epochs
-        # Adagrad has slowed the rows already. A high rate needs a few epochs of decay to settle.
-        return super().for_update(epochs).changed(lr_scale=1.5 if epochs >= 4 else 0.7)
+        usual = 2 if (self.batch_size or 0) >= LARGE_BATCH else 1
+        return super().for_update(usual if epochs is None else epochs).changed(lr_scale=0.7)
 
     def fitted_to(self, data: Dataset) -> Self:
         """The defaults were chosen on validation. Each runs from a value for sparse data to one for dense."""
