@@ -117,7 +117,7 @@ class TorchKernel(_Edges):
     def softmax(self, logits: Tensor) -> Tensor:
         if not len(logits):
             return logits
-        if self.has_loops_for(logits):
+        if logits.is_cpu and logits.dtype == torch.float32:
             return _Softmax.apply(logits, self.offsets)
         largest = torch.segment_reduce(logits.detach(), "max", offsets=self.offsets, unsafe=True)
         return shares_by_head((logits - largest[self.heads]).exp(), self.heads, self.offsets)

@@ -116,7 +116,8 @@ class ItemValues:
     def numbers(self, relation: str) -> tuple[np.ndarray, np.ndarray]:
         """Items' columns and their numbers, or NaN: those that were cut into bands, or else their values."""
         if relation not in self._numbers:
-            data, (columns, nodes) = self.data, self.under(relation)
+            data, ties = self.data, self.under(relation)
+            columns, nodes = ties.columns, ties.nodes
             if relation in data.reading.get("banded", ()):
                 cells = data.tables["items"].filter(
                     (pc.field("column") == relation) & (pc.field("rank") == 1)

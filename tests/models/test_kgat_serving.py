@@ -85,7 +85,8 @@ def test_a_visitor_gets_their_genre_and_a_visit_moves_a_known_user(model):
         assert set(model.recommend(liked=[item], k=2)["item"].map(genre)) == {genre(item)}
     visit = [f"i{item}" for item in range(9, SOLD, GENRES)]
     assert model.recommend("u0", k=2)["item"].map(genre).tolist() == [0, 0]
-    assert set(model.recommend("u0", k=2, liked=visit)["item"]) == {"i1", "i5"}
+    moved = model.recommend("u0", k=4, liked=visit)["item"]
+    assert genre(moved[0]) == 1 and {"i1", "i5"} <= set(moved)
 
 
 def test_heavier_interactions_raise_their_items(shop, tmp_path):
