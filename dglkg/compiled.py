@@ -8,6 +8,9 @@ from typing import Any
 
 import numba
 
+# As `fastmath`, these let sums be vectorised. Full fastmath would also assume that nothing is infinite.
+VECTORISED = {"reassoc", "contract"}
+
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit` with these options. The function releases the GIL, and does not check bounds.

@@ -5,10 +5,7 @@ Edges are sorted by head: those of head h are from offsets[h] up to offsets[h + 
 
 import numpy as np
 
-from dglkg.compiled import compiled
-
-# These let the sums be vectorised. Full fastmath would also assume that nothing is infinite or NaN.
-VECTORISED = {"reassoc", "contract"}
+from dglkg.compiled import VECTORISED, compiled
 
 
 @compiled(fastmath=VECTORISED)

@@ -19,8 +19,8 @@ class Part:
     """A DGL graph of the nodes that one rank owns, all edges into them, and its halo.
 
     The halo is the other ranks' nodes that those edges come from. The owned nodes are first, in the order
-    of their numbers. The halo follows, grouped by owner. An edge
-    runs from its tail to its head, and the edges keep the order of `Edges`.
+    of their numbers. The halo follows, grouped by owner. An edge runs from its tail to its head, and the
+    edges keep the order of `Edges`.
     """
 
     graph: Any

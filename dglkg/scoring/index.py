@@ -12,7 +12,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from dglkg.compiled import compiled
+from dglkg.compiled import VECTORISED, compiled
 from dglkg.scoring.lists import Lists, batches
 
 LEAST_ITEMS = 300_000
@@ -113,7 +113,7 @@ def in_pairs(vectors: np.ndarray) -> np.ndarray:
     return np.pad(vectors, ((0, 0), (0, vectors.shape[1] % 2)))
 
 
-@compiled(fastmath={"reassoc", "contract"})
+@compiled(fastmath=VECTORISED)
 def _products(items: np.ndarray, columns: np.ndarray, query: np.ndarray) -> np.ndarray:
     """`items[columns] @ query`, without a copy of those rows."""
     products = np.empty(len(columns), np.float32)

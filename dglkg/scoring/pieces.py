@@ -53,6 +53,12 @@ def span_numbers(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     return np.arange(len(starts), dtype=np.int32).repeat(stops - starts)
 
 
+def expanded(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For every number in these ranges: which range it is in, and the number."""
+    members = span_numbers(starts, stops)
+    return members, np.arange(len(members)) + (stops - np.cumsum(stops - starts))[members]
+
+
 def _bounds(owners: np.ndarray, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     users = np.asarray(users, owners.dtype)  # With a wider type, NumPy would copy the whole column.
     return owners.searchsorted(users), owners.searchsorted(users, "right")

@@ -9,7 +9,7 @@ import heapq
 
 import numpy as np
 
-from dglkg.compiled import compiled
+from dglkg.compiled import VECTORISED, compiled
 from dglkg.scoring.lists import Lists, batches
 
 LARGEST_CODE = 127
@@ -40,8 +40,7 @@ class Scan:
         return found
 
 
-# These flags let the sums be vectorised. Full fastmath would also assume that nothing is infinite.
-@compiled(fastmath={"reassoc", "contract"})
+@compiled(fastmath=VECTORISED)
 def _scan(
     query: np.ndarray,
     query_for_codes: np.ndarray,

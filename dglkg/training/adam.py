@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from dglkg.compiled import compiled
+from dglkg.compiled import VECTORISED, compiled
 from dglkg.distributed.exchange import Exchange, Fetch
 from dglkg.distributed.group import Group
-from dglkg.graph.loops import VECTORISED
 from dglkg.runs.shards import TABLE
 
 # Which rows of the table a step has taken, and the copy of them that its loss was computed from.

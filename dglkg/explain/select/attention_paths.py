@@ -8,6 +8,7 @@ import numpy as np
 from dglkg.config import MAX_HOPS
 from dglkg.graph.edges import Edges
 from dglkg.graph.paths import Paths
+from dglkg.scoring.pieces import expanded
 
 BEAM = 200_000  # About this many hops are tried from each depth, starting from the heaviest paths.
 
@@ -68,7 +69,7 @@ class AttentionPaths:
             starts, stops = self.offsets[ends[order]], self.offsets[ends[order] + 1]
             counts = stops - starts
             within = np.cumsum(counts) - counts < BEAM
-            rows, onward = _runs(starts[within], stops[within])
+            rows, onward = expanded(starts[within], stops[within])
             rows, ends = order[rows], self.edges.tails[onward]
             simple = (ends != avoided) & (nodes.take(rows, 1) != ends).all(0)
             rows, onward = rows[simple], onward[simple]
@@ -86,7 +87,7 @@ class AttentionPaths:
         rows = np.flatnonzero(places[frontier.nodes[-1]])
         rows = rows[(frontier.nodes.take(rows, 1) != item).all(0)]
         source = places[frontier.nodes[-1, rows]] - 1
-        which, last = _runs(first[source], (first + counts)[source])
+        which, last = expanded(first[source], (first + counts)[source])
         rows, last, depth = rows[which], into[last], len(frontier.relations)
         nodes, relations = (np.full((MAX_HOPS + more, len(rows)), -1, np.int32) for more in (1, 0))
         nodes[: depth + 1], nodes[depth + 1] = frontier.nodes.take(rows, 1), item
@@ -107,10 +108,3 @@ def _logarithm(attention: np.ndarray) -> np.ndarray:
 def _joined(parts: list[Paths]) -> Paths:
     """Concatenate, keeping the memory layout of `_Frontier`, which makes choosing among them fast."""
     return Paths(*(np.hstack([each.T for each in field]).T for field in zip(*parts, strict=True)))
-
-
-def _runs(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every number in each range, with the range that it belongs to."""
-    counts = stops - starts
-    rows = np.repeat(np.arange(len(counts)), counts)
-    return rows, np.arange(len(rows)) + (stops - np.cumsum(counts))[rows]

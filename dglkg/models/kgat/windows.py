@@ -18,7 +18,7 @@ from dglkg.models.kgat.graph import ROWS_AT_ONCE, Graph
 from dglkg.models.kgat.sampling import MOST_EXTRA_LIKES, Spans
 from dglkg.models.kgat.settings import KGATConfig
 from dglkg.scoring.lists import batches
-from dglkg.scoring.pieces import span_numbers
+from dglkg.scoring.pieces import expanded
 from dglkg.scoring.queries import Likes
 
 # An epoch of an update takes so many old likes for each new one, and at least this share of them.
@@ -165,9 +165,3 @@ class Planner:
             chances = 1.0 if self.is_new is None else np.where(self.is_new[span], 1, self.old_share)
             np.add.at(counts, columns, self.is_own[users] * chances)
         return (counts / max(counts.sum(), 1)).astype(np.float32)
-
-
-def expanded(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For every number in these ranges: which range it is in, and the number."""
-    members = span_numbers(starts, stops)
-    return members, np.arange(len(members)) + (stops - np.cumsum(stops - starts))[members]
