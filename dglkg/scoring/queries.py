@@ -68,6 +68,8 @@ class Queries:
     """The likes that make up `history`, in order of time. The request's come last."""
     gap: float = 1.0
     """The time between the items of a request, which is the usual one between a user's events."""
+    requested: int = 0
+    """How many of each query's last likes are the request's. Their times are made up, and they are new."""
 
     @classmethod
     def of_users(cls, data: Dataset, users: np.ndarray) -> "Queries":
@@ -81,28 +83,29 @@ class Queries:
     def of_visit(cls, data: Dataset, columns: np.ndarray) -> "Queries":
         """One query, for a visitor who has liked the items in these columns, in this order."""
         visit, gap = item_row(columns, data.n_items), usual_gap(data)
-        return cls(np.array([VISITOR]), visit, visit, Likes.of_request(columns, 0, gap), gap)
+        return cls(np.array([VISITOR]), visit, visit, Likes.of_request(columns, 0, gap), gap, len(columns))
 
     @classmethod
     def of_items(cls, data: Dataset, columns: np.ndarray) -> "Queries":
         """For each of these items, a visitor who liked it and nothing else."""
         visit, gap, count = one_item_each(columns, data.n_items), usual_gap(data), len(columns)
         likes = Likes.of_request(columns, gap, 0)._replace(offsets=np.arange(count + 1))
-        return cls(np.full(count, VISITOR), visit, visit, likes, gap)
+        return cls(np.full(count, VISITOR), visit, visit, likes, gap, 1)
 
     def adding(self, columns: np.ndarray) -> "Queries":
         """This one query, after its user has also liked the items in these columns, in this order."""
         new, old = item_row(np.setdiff1d(columns, self.history.indices), self.history.shape[1]), self.likes
         added = Likes.of_request(columns, old.times[-1] if len(old.times) else 0, self.gap)
         likes = Likes(old.offsets + added.offsets, *map(np.append, old[1:], added[1:]))
-        return Queries(self.users, self.history + new, self.visit + new, likes, self.gap)
+        requested = self.requested + len(columns)
+        return Queries(self.users, self.history + new, self.visit + new, likes, self.gap, requested)
 
     def __len__(self) -> int:
         return len(self.users)
 
     def __getitem__(self, rows: np.ndarray | slice | list[int]) -> "Queries":
         history, visit = take_rows(self.history, rows), take_rows(self.visit, rows)
-        return Queries(self.users[rows], history, visit, self.likes.rows(rows), self.gap)
+        return Queries(self.users[rows], history, visit, self.likes.rows(rows), self.gap, self.requested)
 
     @property
     def is_stored(self) -> np.ndarray:

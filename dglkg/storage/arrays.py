@@ -1,6 +1,7 @@
 """Arrays that may be larger than memory. They are written a piece at a time, and then mapped."""
 
 import mmap
+import os
 import tempfile
 from collections.abc import Iterable
 from itertools import chain
@@ -10,6 +11,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
+from numpy.typing import DTypeLike
 
 LARGE_BYTES = 2**26  # An array of more than this goes to a file.
 
@@ -66,6 +68,16 @@ def joined(pieces: Iterable[np.ndarray], path: Path | None = None) -> np.ndarray
     for piece in pieces:
         spool.add(piece)
     return spool.finish()
+
+
+def zeros(length: int, dtype: DTypeLike) -> np.ndarray:
+    """An array to fill in any order. A large one is mapped from a file with no name."""
+    if length * np.dtype(dtype).itemsize <= LARGE_BYTES:
+        return np.zeros(length, dtype)
+    with tempfile.TemporaryFile() as file:
+        # A full disk then gives an error here, and not a crash when a page is first written.
+        os.posix_fallocate(file.fileno(), 0, length * np.dtype(dtype).itemsize)
+        return np.asarray(np.memmap(file, dtype, "r+", shape=length))
 
 
 def joined_table(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:

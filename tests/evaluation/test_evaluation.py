@@ -12,7 +12,7 @@ from dglkg.evaluation.evaluating import Evaluation, validation_metrics
 from dglkg.evaluation.metrics import ranking_metrics
 from dglkg.evaluation.protocols import SampledNegatives, Task
 from dglkg.models.baselines.walk import WalkScorer
-from dglkg.paths.count.route_counts import ONE_PATH, Walk
+from dglkg.paths.count.walk import ONE_PATH, Walk
 from dglkg.scoring import lists
 from dglkg.scoring.lists import Lists
 from dglkg.scoring.top import top_k

@@ -8,7 +8,7 @@ from dglkg.graph.paths import Paths
 from dglkg.models.kprn import lstm, network
 from dglkg.models.kprn.inputs import Graph
 from dglkg.models.kprn.network import KPRN, SCALAR_GAIN
-from dglkg.paths.count.route_counts import ONE_PATH, Walk
+from dglkg.paths.count.walk import ONE_PATH, Walk
 from tests.support import small
 
 

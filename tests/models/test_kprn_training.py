@@ -15,7 +15,7 @@ from dglkg.models.kprn.examples import Negatives, choose_targets
 from dglkg.models.kprn.scorer import KPRNScorer
 from dglkg.models.kprn.starting_weights import starting_weights
 from dglkg.models.kprn.trainer import KPRNTrainer
-from dglkg.paths.count.route_counts import Walk
+from dglkg.paths.count.walk import Walk
 from dglkg.scoring.queries import Likes, Queries
 from tests.support import hops, small
 

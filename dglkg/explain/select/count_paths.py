@@ -61,7 +61,7 @@ class CountExplainer(Explainer):
     @classmethod
     def of(cls, data: Dataset, names: Sequence[str] = ("users", "facts, by loyalty")) -> Self:
         """An explainer by three-hop paths, which needs no model."""
-        return cls(PathCounts(data, without=("relations", "user facts", "time")), names)
+        return cls(PathCounts(data, without=("relations", "user facts", "time", "repeats")), names)
 
     def __init__(self, counts: PathCounts, names: Sequence[str]) -> None:
         self.all_counts, self.routes, self.data = counts, counts.routes, counts.routes.data
@@ -70,7 +70,7 @@ class CountExplainer(Explainer):
         self.short = [count for count in self.counts if count.start not in by_name]
         self.long = [count for count in self.counts if count.start in by_name]
 
-        heads, _, tails = self.routes.facts.T
+        heads, _, tails = np.concatenate([self.data.triples, self.data.triples[:, ::-1]]).T
         relations = self.data.triples[:, 1]
         relations = np.concatenate([encode_relation(relations), encode_relation(relations, inverse=True)])
         keys = heads.astype(np.int64) * self.data.n_nodes + tails

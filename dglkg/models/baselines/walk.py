@@ -9,7 +9,7 @@ from dglkg.config import ModelConfig, Range, Weight
 from dglkg.data.dataset import Dataset
 from dglkg.evaluation.evaluating import validation_metrics
 from dglkg.explain.select.count_paths import CountExplainer
-from dglkg.paths.count.route_counts import Walk
+from dglkg.paths.count.walk import Walk
 from dglkg.registry import ModelSpec, Weights, closed_form
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer

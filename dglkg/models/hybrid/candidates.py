@@ -11,7 +11,24 @@ from dglkg.paths.count.counts import SparseRows, excluding, follow, strongest
 from dglkg.paths.count.route_counts import Reach
 
 # The counts that propose. The others are near copies of these, and only inform the ranker.
-PROPOSING = ("users", "facts", "users, then facts", "links", "friends", "peers", "interests", "recent, users")
+PROPOSING = (
+    "users",
+    "facts",
+    "users, then facts",
+    "links",
+    "friends",
+    "peers",
+    "interests",
+    "recent, users",
+    "latest, users",
+    "last few, users",
+    "last many, users",
+    "last few, facts",
+    "latest, next",
+    "last few, soon after",
+    "last many, soon after",
+    "together",
+)
 # An item at place r of a source's list gets that source's weight ÷ (RANK_OFFSET + r).
 RANK_OFFSET = 20
 

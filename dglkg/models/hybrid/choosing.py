@@ -16,7 +16,6 @@ from dglkg.models.hybrid.design import FINAL_RANKER, FOLDS, RANKER, Design, fold
 from dglkg.models.hybrid.evidence import BASE, IS_NEW, QUERIES_AT_ONCE, Evidence
 from dglkg.models.hybrid.ranker import Examples, Input, Ranker, fit_ranker, list_losses
 from dglkg.models.hybrid.settings import HybridConfig
-from dglkg.paths.count.recency import recent_popularity
 from dglkg.paths.count.route_counts import PathCounts, Reach
 from dglkg.progress import log
 from dglkg.scoring.fallback import PopularityScorer
@@ -131,7 +130,7 @@ def _fallback(data: Dataset, counts: PathCounts) -> str | None:
     if len(np.unique(users[unknown])) >= LEAST_UNKNOWN_USERS:
         data = replace(data, valid=data.valid[unknown])
     ndcgs = {}
-    for name, scores in [(None, None), *recent_popularity(data).items()]:
+    for name, scores in [(None, None), *counts.recency.popularity.items()]:
         scorer = PopularityScorer(None, data, {})
         scorer.counts = scorer.fallback_scores = scorer.counts if scores is None else scores
         ndcgs[name] = validation_metrics(scorer, SOURCE_USERS)["ndcg@20"]

@@ -1,12 +1,14 @@
 """All that the ranker reads about a candidate: the models' scores, the path counts, and a few statistics."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from dglkg.models.hybrid.ranker import Input
 from dglkg.paths.count.counts import SparseRows
+from dglkg.paths.count.matrices import row_slices
 from dglkg.paths.count.route_counts import PROFILE, PathCounts, Reach
+from dglkg.scoring.pieces import LARGE_ROWS, item_totals
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Scorer
 
@@ -14,6 +16,7 @@ from dglkg.scoring.scorer import Scorer
 BASE = "statistics"
 IS_NEW = Input("item is new", BASE, is_flag=True)
 QUERIES_AT_ONCE = 64
+PRIOR_USERS = 10  # An item's share of returning users starts at the usual one, with the weight of this many.
 PRIORS = {"kgat": 1.0, "users": 0.5, "facts": 0.3, "friends": 0.3, "peers": 0.2, "interests": 0.2}
 
 
@@ -34,31 +37,46 @@ class Evidence:
         # These cannot afford to score a catalogue. They propose nothing, and score only the finalists.
         self.slow_models = {name: model for name, model in models.items() if model.shortlist}
         routes, recency = counts.routes, counts.recency
-        interactions = routes.interactions
-        self.popularity = interactions.sum(0)
+        self.popularity, histories = item_totals(routes.data).weights, routes.users.onward
         self.is_new = self.popularity == 0
-        facts = np.bincount(routes.catalogue.columns(routes.item_facts[:, 0]), minlength=len(self.is_new))
-        activity = np.log1p(np.diff(interactions.indptr)) @ interactions / np.maximum(self.popularity, 1e-9)
+        activity = routes.array("activity", lambda: _column_sums(histories, np.log1p(histories.lengths)))
         self.item_statistics = {
             Input("item's popularity", BASE, prior=0.1): np.log1p(self.popularity),
             IS_NEW: self.is_new,
-            Input("item's facts", BASE): np.log1p(facts),
-            Input("activity of the item's users", BASE): activity,
+            Input("item's facts", BASE): np.log1p(routes.fact_counts),
+            Input("activity of the item's users", BASE): activity / np.maximum(self.popularity, 1e-9),
         }
-        self.query_inputs = [Input("history's length", BASE), Input("history's popularity", BASE)]
-        if "friends" in counts.counts:
-            self.query_inputs.append(Input("user's facts", "user facts"))
+        self.query_statistics: dict[Input, Callable[[Reach], np.ndarray]] = {
+            Input("history's length", BASE): lambda reach: np.log1p(reach.history.lengths),
+            Input("history's popularity", BASE): lambda reach: _means(reach.history, self._item_table[:, 0]),
+        }
+        if counts.reads_profiles:
+            self.query_statistics[Input("user's facts", "user facts")] = _number_of_facts
         if recency:
-            self.item_statistics[Input("item's age", "time")] = recency.item_ages
-            for name, values in recency.popularity.items():
-                self.item_statistics[Input(name, "time", is_count=True)] = values
-            self.query_inputs.append(Input("time since the user's last interaction", "time"))
+            users = item_totals(routes.data).users
+            usual = recency.returning.sum() / users.sum()
+            self.item_statistics |= {
+                Input("item's age", "time"): recency.item_ages,
+                Input("time since the item's last like", "time", is_count=True): recency.idle_ages,
+                **{Input(name, "time", is_count=True): each for name, each in recency.popularity.items()},
+            }
+            self.query_statistics |= {
+                Input("time since the user's last interaction", "time"): _age_of_last_like,
+                Input("user's moments", "time"): lambda reach: np.log1p(reach.likes.moments),
+            }
+            if usual:
+                shares = (recency.returning + PRIOR_USERS * usual) / (users + PRIOR_USERS)
+                self.item_statistics |= {
+                    Input("share of the item's users who come back", "repeats"): np.log(shares),
+                    Input("item's likes for each user", "repeats"): np.log((recency.likes + 1) / (users + 1)),
+                }
+                self.query_statistics[Input("user's likes for each item", "repeats")] = _likes_for_each_item
         self._item_table = np.stack(list(self.item_statistics.values()), 1).astype(np.float32)
         available = [
             *(Input(name, name, prior=PRIORS.get(name, 0)) for name in self.models),
             *(Input(name, count.part, True, PRIORS.get(name, 0)) for name, count in counts.counts.items()),
             *self.item_statistics,
-            *self.query_inputs,
+            *self.query_statistics,
         ]
         known = {each.name: place for place, each in enumerate(available)}
         # After an update, the data may no longer allow an input. It then reads a last column, of zeros.
@@ -69,7 +87,8 @@ class Evidence:
         """(queries, n, inputs) values for (queries, n) item columns. Those of padding (-1) mean nothing."""
         pairs = [_model_scores(model, reach.queries, columns) for model in self.models.values()]
         pairs += [reach.at(name, columns) for name in self.counts.counts]
-        of_queries = self._query_statistics(reach)[:, None].repeat(columns.shape[1], 1)
+        statistics = [*(each(reach) for each in self.query_statistics.values()), np.zeros(len(columns))]
+        of_queries = np.stack(statistics, 1)[:, None].repeat(columns.shape[1], 1)
         parts = [np.stack(pairs, 2), self._item_table[columns], of_queries]
         return np.concatenate(parts, 2, dtype=np.float32).take(self._places, 2)
 
@@ -80,16 +99,21 @@ class Evidence:
         slow = [_model_scores(model, queries, columns) for model in self.slow_models.values()]
         return np.dstack([values, *slow, scores])
 
-    def _query_statistics(self, reach: Reach) -> np.ndarray:
-        """A row for each query, with its `query_inputs` and then a zero."""
-        history = reach.history
-        statistics = [np.log1p(history.lengths), _row_means(history, self._item_table[:, 0])]
-        if "friends" in self.counts.counts:
-            statistics.append(np.log1p(reach.starts(PROFILE).lengths))
-        if self.counts.recency:
-            in_a_visit = np.diff(reach.queries.visit.indptr) > 0
-            statistics.append(self.counts.recency.user_ages[reach.queries.users] * ~in_a_visit)
-        return np.stack([*statistics, np.zeros(len(reach.queries))], 1)
+
+def _number_of_facts(reach: Reach) -> np.ndarray:
+    return np.log1p(reach.starts(PROFILE).lengths)
+
+
+def _age_of_last_like(reach: Reach) -> np.ndarray:
+    """It is 0 for a request with items of its own, and 1 for someone with no likes."""
+    likes, recency = reach.queries.likes, reach.counts.recency
+    assert recency
+    ages = recency.ages(np.append(likes.times, 0)[likes.offsets[1:] - 1])
+    return np.where(reach.likes.lengths, 0 if reach.queries.requested else ages, 1)
+
+
+def _likes_for_each_item(reach: Reach) -> np.ndarray:
+    return np.log((reach.likes.lengths + 1) / (reach.history.lengths + 1))
 
 
 def _model_scores(model: Scorer, queries: Queries, columns: np.ndarray) -> np.ndarray:
@@ -100,5 +124,10 @@ def _model_scores(model: Scorer, queries: Queries, columns: np.ndarray) -> np.nd
     return scores
 
 
-def _row_means(rows: SparseRows, by_column: np.ndarray) -> np.ndarray:
-    return np.bincount(rows.rows, by_column[rows.columns], len(rows.lengths)) / np.maximum(rows.lengths, 1)
+def _means(rows: SparseRows, by_column: np.ndarray) -> np.ndarray:
+    return np.bincount(rows.rows, by_column[rows.columns], rows.height) / np.maximum(rows.lengths, 1)
+
+
+def _column_sums(matrix: SparseRows, by_row: np.ndarray) -> np.ndarray:
+    """`by_row @ matrix`."""
+    return np.sum([by_row[rows] @ matrix.take(rows).to_scipy() for rows in row_slices(matrix, LARGE_ROWS)], 0)

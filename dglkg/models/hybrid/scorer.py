@@ -17,7 +17,7 @@ from dglkg.models.hybrid.design import FINAL_RANKER, RANKER, Design, folds_of, o
 from dglkg.models.hybrid.evidence import QUERIES_AT_ONCE, Evidence
 from dglkg.models.hybrid.ranker import Ranker
 from dglkg.models.hybrid.settings import HybridConfig
-from dglkg.paths.count.recency import recent_popularity
+from dglkg.paths.count.recency import Recency
 from dglkg.paths.count.route_counts import PathCounts, Reach
 from dglkg.progress import log
 from dglkg.registry import Weights, scorer_on
@@ -41,14 +41,14 @@ class HybridScorer(Scorer):
             name: scorer_on(config.device, design.config(name), data, weights_of(name, weights))
             for name in design.models
         }
-        counts = PathCounts(data, design.left_out, design.relations)
+        counts = PathCounts(data, design.left_out, design.relations, design.inputs)
         self.evidence = Evidence(counts, self.models, design.inputs)
         self.candidates = Candidates(self.evidence)
         self.sources = {
             name: each for name, each in design.sources.items() if name in self.candidates.sources
         }
         if design.fallback and data.times("train") is not None:
-            self.fallback_scores = recent_popularity(data)[design.fallback]
+            self.fallback_scores = Recency(counts.routes).popularity[design.fallback]
         names = {name.partition("/")[0] for name in own_weights(weights) if "/" in name}
         self.rankers = {name: Ranker.from_weights(weights, name) for name in names}
         self.uses_twins = False

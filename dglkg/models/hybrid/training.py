@@ -8,38 +8,18 @@ import numpy as np
 
 from dglkg.config import PLACEMENT, ModelConfig
 from dglkg.data.dataset import Dataset
-from dglkg.errors import DglkgError, option
 from dglkg.evaluation.protocols import Task
 from dglkg.models.hybrid.choosing import choose
 from dglkg.models.hybrid.design import Design, nested, own_weights
-from dglkg.models.hybrid.settings import HybridConfig
+from dglkg.models.hybrid.parts import given_runs, part_configs
 from dglkg.progress import log
-from dglkg.registry import Weights, model_spec, scorer_on
+from dglkg.registry import Weights, scorer_on
 from dglkg.runs.run import Run
 from dglkg.training.job import Job
 from dglkg.training.staging import Staging
 
 # The share of the training interactions that stands in for a missing validation split.
 HELD_OUT_SHARE = 0.1
-# The hybrid's settings that reach each model that has them, unless they are None.
-PASSED_ON = ("seed", "epochs", "max_steps", *PLACEMENT)
-# Where a model's settings in a hybrid differ from its own defaults. KPRN sees only the best candidates, so it
-# trains on hard negatives alone. It trains for a fixed time, since only the ranker can judge what it adds.
-PART_DEFAULTS: dict[str, dict[str, Any]] = {
-    "kprn": {
-        "hard_share": 1.0,
-        "negatives": 8,
-        "batch_size": 128,
-        "max_hops": 3,
-        "walks": 64,
-        "fill_paths": True,
-        "lr": 0.01,
-        "entity_lr": 0.01,
-        "shrinkage": 3.0,
-        "epochs": 6,
-        "valid_size": 0,
-    }
-}
 
 
 def check_parts(staging: Staging) -> dict[str, Any]:
@@ -47,14 +27,14 @@ def check_parts(staging: Staging) -> dict[str, Any]:
     config = staging.config
     # In a refit, the run that chose on validation has checked them already, against its own data.
     if len(staging.data.valid) or not config.refit:
-        _part_configs(config, _given_runs(config, staging.data.fingerprint))
+        part_configs(config, given_runs(config, staging.data.fingerprint))
     return {}
 
 
 def fit(job: Job) -> None:
     given, selection = {}, job.selection
     if not (job.selection or job.previous):
-        given = _given_runs(job.config, job.run.manifest.fingerprint)
+        given = given_runs(job.config, job.run.manifest.fingerprint)
         given = {name: job.keep(run) for name, run in given.items()}
         selection = _select_on_held_out(job, given)
 
@@ -66,59 +46,8 @@ def fit(job: Job) -> None:
         earlier = Run.open(job.previous.folder)
         _keep_rankers(job, earlier, {}, lambda config, _: config.for_update(job.config.epochs))
     else:
-        runs = _train_models(job, _part_configs(job.config, given), given)
+        runs = _train_models(job, part_configs(job.config, given), given)
         job.finish(lambda: _choose(job, runs), _report)
-
-
-def _given_runs(config: HybridConfig, fingerprint: str) -> dict[str, Run]:
-    """The runs that the user gave, by the name of their model. They must be on the data of `fingerprint`."""
-    named = [("kgat", config.kgat), ("kprn", config.kprn), *(("runs", folder) for folder in config.runs)]
-    runs: dict[str, Run] = {}
-    for setting, folder in named:
-        if folder is None:
-            continue
-        run = Run.open(folder)
-        model = run.config.model
-        if setting not in ("runs", model):
-            raise DglkgError(f"{option(setting)} takes a {setting} run, and {folder} is a {model} run")
-        if model in runs:
-            raise DglkgError(f"{runs[model].folder} and {folder} are both {model} runs; give one of them")
-        if run.manifest.fingerprint != fingerprint:
-            cause = (
-                "is a refit, and has seen the validation split" if run.config.refit else "is on other data"
-            )
-            raise DglkgError(
-                f"{folder} {cause}; give a run on this data, or let the hybrid train its {model}"
-            )
-        run.served_shards()  # This refuses a run with no checkpoint, or a damaged one.
-        runs[model] = run
-    return runs
-
-
-def _part_configs(config: HybridConfig, given: dict[str, Run]) -> dict[str, ModelConfig]:
-    """The settings of every model in the hybrid, with KGAT first."""
-    wanted = dict.fromkeys(["kgat", "kprn", *config.models, *given])
-    if config.model in wanted:
-        raise DglkgError("a hybrid cannot be a part of a hybrid; name its models instead")
-    if unused := set(config.part_settings) - set(wanted):
-        raise DglkgError(f"part_settings names {min(unused)!r}, but the models are {', '.join(wanted)}")
-    return {
-        name: given[name].config if name in given else _new_config(config, name)
-        for name in wanted
-        if name not in config.leave_out
-    }
-
-
-def _new_config(config: HybridConfig, name: str) -> ModelConfig:
-    settings_class, own = model_spec(name).config, config.part_settings.get(name, {})
-    # A recipe is a whole set of defaults, so it takes the place of ours.
-    defaults = {} if "recipe" in own else PART_DEFAULTS.get(name, {})
-    passed = {key: getattr(config, key) for key in PASSED_ON if key in settings_class.model_fields}
-    settings = defaults | {key: value for key, value in passed.items() if value is not None}
-    if "epochs" in defaults:
-        settings["epochs"] = min(settings["epochs"], defaults["epochs"])
-    settings |= own | {"refit": False}  # The hybrid refits its models itself, once it has chosen them.
-    return settings_class(**settings)
 
 
 def _choose(job: Job, runs: dict[str, Run]) -> Weights:

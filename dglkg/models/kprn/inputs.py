@@ -15,7 +15,7 @@ from dglkg.graph.edges import Edges
 from dglkg.graph.paths import Paths
 from dglkg.models.kprn.lstm import PrefixTree
 from dglkg.models.kprn.settings import KPRNConfig
-from dglkg.paths.count.route_counts import Walk
+from dglkg.paths.count.walk import Walk
 from dglkg.paths.sample.finder import PathFinder
 from dglkg.paths.sample.walk_graph import WalkGraph
 from dglkg.paths.sample.walks import CACHE_BYTES

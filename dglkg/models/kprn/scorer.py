@@ -125,10 +125,10 @@ class KPRNCandidates:
     def __init__(self, data: Dataset, graph: Graph) -> None:
         routes = Routes(data)
         self.graph, self.popularity = graph, data.history.sum(0)
-        self.profiles, self.has_facts = routes.profiles, routes.has_facts
+        self.profiles, self.has_facts = routes.profiles.to_scipy(), routes.has_facts
         # From a node in a profile to users: those who share it, and the node itself if it is a friend.
         friends = sp.eye_array(data.n_nodes, data.n_users, format="csr")[routes.profile_nodes]
-        self.to_users = _shared_out(routes.profiles[:-1].T + friends)
+        self.to_users = _shared_out(self.profiles[:-1].T + friends)
         self.to_items = _shared_out(data.item_facts[:, routes.profile_nodes].T)
         self.histories = _shared_out(data.history)
 

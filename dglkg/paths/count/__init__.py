@@ -1,5 +1,6 @@
 """Count paths exactly, as products of sparse matrices.
 
-Start at `route_counts`, which has the formula and the counts that models read. `routes` builds their
-matrices, `counts` has the compiled products, and `recency` discounts interactions by their age.
+Start at `route_counts`, which has the formula and the counts that the hybrid reads. `routes` says which
+matrices they need, `matrices` builds those in bounded memory, and `counts` has the compiled products.
+`sequences` counts what came next and what came together, and `recency` weighs events by their age.
 """

@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dglkg.compiled import compiled
+from dglkg.scoring.pieces import spans
 
 NO_LIMIT = 2**62
 # The high bits of a positive float32 (its exponent and three more) sort it into one of 2,048 bins, each
@@ -40,6 +41,15 @@ class SparseRows(NamedTuple):
         offsets, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
         return cls(offsets, columns, matrix.data.astype(np.float32), int(matrix.shape[1]))
 
+    @classmethod
+    def identity(cls, size: int) -> "SparseRows":
+        """The hop that stays where it is."""
+        return cls(np.arange(size + 1), np.arange(size, dtype=np.uint32), np.ones(size, np.float32), size)
+
+    @property
+    def height(self) -> int:
+        return len(self.offsets) - 1
+
     @property
     def lengths(self) -> np.ndarray:
         """The number of entries in each row."""
@@ -59,6 +69,11 @@ class SparseRows(NamedTuple):
         """The columns and values of one row."""
         span = slice(self.offsets[row], self.offsets[row + 1])
         return self.columns[span], self.values[span]
+
+    def take(self, rows: np.ndarray | slice) -> "SparseRows":
+        starts, stops = self.offsets[:-1][rows], self.offsets[1:][rows]
+        entries, offsets = spans(starts, stops), np.append(0, (stops - starts).cumsum())
+        return SparseRows(offsets, self.columns[entries], self.values[entries], self.width)
 
     def with_values(self, values: np.ndarray) -> "SparseRows":
         return SparseRows(self.offsets, self.columns, values.astype(np.float32, copy=False), self.width)

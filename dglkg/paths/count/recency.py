@@ -1,54 +1,98 @@
-"""What the times of the training interactions say: which items are in demand, and what a user did last.
+"""What the times of the training likes say: which items are in demand, and what a user did last.
 
-"Now" is the last training interaction, so nothing after it can be seen.
+"Now" is the last training like, or the user's own last like if that is later.
 """
 
+from collections.abc import Iterator
+from functools import cached_property
+
 import numpy as np
-import pandas as pd
-import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
+from dglkg.data.timeline import TRAIN, Events, starts_of_runs
+from dglkg.paths.count.counts import SparseRows
+from dglkg.paths.count.routes import Routes
+from dglkg.scoring.pieces import LARGE_ROWS
 from dglkg.scoring.queries import Queries
 
 # An age is the share of all training interactions that came later, so it does not depend on the unit of
 # time or on a few wrong dates.
-HALF_LIVES = {"recent popularity": 1 / 8, "very recent popularity": 1 / 64}
-# An item in a history counts half as much after this many later items.
-HISTORY_HALF_LIFE = 5
-
-
-def recent_popularity(data: Dataset) -> dict[str, np.ndarray]:
-    """For each of `HALF_LIVES`, the total weight of each item's interactions, discounted by their age."""
-    columns, weights, ages = data.catalogue.columns(data.train[:, 1]), data.weights("train"), _ages(data)
-    return {
-        name: np.bincount(columns, weights * 0.5 ** (ages / half_life), data.n_items).astype(np.float32)
-        for name, half_life in HALF_LIVES.items()
-    }
-
-
-def _ages(data: Dataset) -> np.ndarray:
-    return pd.Series(data.times("train")).rank(ascending=False, pct=True).fillna(1).to_numpy()
+HALF_LIVES = {"recent popularity": 1 / 8, "very recent popularity": 1 / 64, "lasting popularity": 1 / 3}
+NOW_SHARE = 0.9999  # of the likes, which are not later than "now". The others may have wrong dates.
+LEAST_WEIGHT = 1e-3  # A like that has faded below this share of its weight is left out.
 
 
 class Recency:
-    """The ages of the items and users, and each user's history with its older items discounted."""
+    """The statistics of items that need times."""
 
-    def __init__(self, data: Dataset) -> None:
-        users, columns = data.train[:, 0], data.catalogue.columns(data.train[:, 1])
-        times, weights = pd.Series(data.times("train")), data.weights("train")
-        ages, self.popularity = _ages(data), recent_popularity(data)
-        # The age of each item's first interaction, and of each user's last. A visitor is the last user.
-        self.item_ages, self.user_ages = np.zeros(data.n_items), np.ones(data.n_users + 1)
-        np.maximum.at(self.item_ages, columns, ages)
-        np.minimum.at(self.user_ages, users, ages)
+    def __init__(self, routes: Routes) -> None:
+        data, times = routes.data, routes.data.times()
+        assert times is not None
+        self.data = data
+        self._times = routes.array("times", lambda: np.sort(times[:: len(times) // LARGE_ROWS + 1]))
+        self.now = self._times[int(NOW_SHARE * (len(self._times) - 1) + 0.5)]
+        table = routes.array("item-times", self._item_table)
+        self.item_ages, self.idle_ages, self.likes, self.returning = table[:4]
+        self.popularity = dict(zip(HALF_LIVES, table[4:], strict=True))
 
-        later = times.groupby(users).rank(ascending=False, na_option="bottom").to_numpy() - 1
-        recent = weights * 0.5 ** (later / HISTORY_HALF_LIFE)
-        shape = (data.n_users + 1, data.n_items)
-        self._recent = sp.csr_array((recent * (recent > 1e-3 * weights), (users, columns)), shape, np.float32)
-        self._recent.eliminate_zeros()
+    def ages(self, times: np.ndarray) -> np.ndarray:
+        earlier, not_later = self._times.searchsorted(times), self._times.searchsorted(times, "right")
+        return 1 - (earlier + not_later - 1) / (2 * len(self._times))
 
-    def recent_history(self, queries: Queries) -> sp.csr_array:
-        """Queries × items: the history with its older items discounted. A visit's items are the newest."""
-        # A training item leaves the history when a later event takes it back.
-        return self._recent[queries.users].multiply(queries.history.sign()) + queries.visit
+    def _item_table(self) -> np.ndarray:
+        """For each item: the ages of its first and its last like, its numbers of likes and of users who came
+        back to it, and for each of `HALF_LIVES` the weight of its likes, discounted by their age."""
+        size = self.data.n_items
+        table = np.zeros((4 + len(HALF_LIVES), size))
+        table[1] = 1
+        for events in _training_likes(self.data):
+            columns, ages = self.data.catalogue.columns(events["item"]), self.ages(events["time"])
+            np.maximum.at(table[0], columns, ages)
+            np.minimum.at(table[1], columns, ages)
+            table[2] += np.bincount(columns, minlength=size)
+            keys = np.sort(events.keys)
+            is_first = starts_of_runs(keys)
+            second_likes = keys[1:][is_first[:-1] & ~is_first[1:]]
+            table[3] += np.bincount(self.data.catalogue.columns(second_likes % 2**32), minlength=size)
+            for totals, half_life in zip(table[4:], HALF_LIVES.values(), strict=True):
+                totals += np.bincount(columns, events["strength"] * 0.5 ** (ages / half_life), size)
+        return table.astype(np.float32)
+
+
+def _training_likes(data: Dataset) -> Iterator[Events]:
+    """Pieces of the likes. Several lines for one item at one moment are one like."""
+    for events in data.timeline_pieces():
+        events = events.where(events.stands & (events["split"] == TRAIN))
+        yield events.where(starts_of_runs(events["user"], events["time"], events["item"]))
+
+
+class TimedLikes:
+    """The likes of a batch of queries, and the ways to weigh them. Those of one moment weigh alike."""
+
+    def __init__(self, queries: Queries, now: float) -> None:
+        likes = queries.likes
+        self.queries, self.lengths = queries, np.diff(likes.offsets)
+        self.rows = np.arange(len(queries)).repeat(self.lengths)
+        stops = likes.offsets[1:][self.rows]
+        is_first = starts_of_runs(self.rows, likes.times)
+        moments, firsts = is_first.cumsum() - 1, np.append(np.flatnonzero(is_first), len(is_first))
+        self.moments = np.bincount(self.rows[is_first], minlength=len(queries))
+        self.beside, self.later = np.diff(firsts)[moments] - 1, stops - firsts[moments + 1]
+        self.is_requested = self.later < queries.requested
+        # Several lines for one item at one moment are one like.
+        self.is_distinct = starts_of_runs(moments, likes.columns)
+        self.now = now
+
+    @cached_property
+    def ages(self) -> np.ndarray:
+        """The time since each like, in the usual gaps between a user's moments."""
+        ages = np.maximum(self.now - self.queries.likes.times, 0) / self.queries.gap
+        return np.where(self.is_requested, 0, ages)
+
+    def weighted(self, factors: np.ndarray) -> SparseRows:
+        """Queries × items: each like's weight times its factor. An item has an entry for each like."""
+        likes, is_kept = self.queries.likes, self.is_distinct & (factors > LEAST_WEIGHT)
+        values = (likes.weights * factors * is_kept).astype(np.float32)
+        return SparseRows(
+            likes.offsets, likes.columns.astype(np.uint32), values, self.queries.history.shape[1]
+        )

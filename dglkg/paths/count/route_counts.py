@@ -1,4 +1,4 @@
-"""Weighted path counts along the routes. The hybrid's ranker, KPRN and the walk model read them.
+"""Weighted path counts along the routes. The hybrid's ranker and the reasons read them.
 
 With x the user's weights on a route's starts, A and B its two hops, and D the degrees of the starts, the
 shared nodes and the items, a count is the vector
@@ -8,42 +8,62 @@ shared nodes and the items, a count is the vector
 The powers (a, m, c) say how much a path through a well-connected node is discounted.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
 from dglkg.paths.count.counts import SparseRows, excluding, follow, meet, strongest
-from dglkg.paths.count.recency import Recency
+from dglkg.paths.count.matrices import row_slices
+from dglkg.paths.count.recency import Recency, TimedLikes
 from dglkg.paths.count.routes import PathRoute, Routes
-from dglkg.scoring.lists import batches, rows_at_once
+from dglkg.paths.count.sequences import has_baskets
+from dglkg.scoring.pieces import item_totals
 from dglkg.scoring.queries import Queries
 
-# What a count starts from. It may also name another count, whose best items are then the starts.
-HISTORY, RECENT, PROFILE = "history", "recent history", "profile"
+# What a count starts from. It may also be a weighting, or another count, whose best items are the starts.
+HISTORY, RECENT, PROFILE = "history", "recent", "profile"
+# Ways to weigh the history, each as a factor for every like.
+BY_ORDER: dict[str, Callable[[TimedLikes], np.ndarray]] = {
+    "latest": lambda likes: likes.later == 0,
+    "last few": lambda likes: 0.7**likes.later,
+    "last many": lambda likes: 0.97**likes.later,
+}
+BY_TIME: dict[str, Callable[[TimedLikes], np.ndarray]] = {
+    "ever": lambda likes: np.ones(len(likes.later)),
+    "just now": lambda likes: 0.5 ** (likes.ages * 2),
+    "lately": lambda likes: 0.5 ** (likes.ages / 2),
+    "long ago": lambda likes: 0.5 ** (likes.ages / 8),
+}
+WEIGHTINGS = BY_ORDER | BY_TIME
+WINDOWS = {"next": 1, "soon after": 8, "just before": -1, "shortly before": -8}
 # The most edges that one hop forward follows for one query.
 EDGE_LIMIT = 50_000
 FURTHER_STARTS = 100  # how many of one count's best items another count starts from
 RELATIONS = 10  # the most relations that get a count of their own
 LOYALTY_USERS = 20_000  # the most histories from which loyalty is estimated
-ONE_PATH = 1e-3  # about what a single path between ordinary nodes counts for
+
+
+class Formula(NamedTuple):
+    """A count whose route has not been built yet."""
+
+    name: str
+    part: str  # the part of the hybrid that it belongs to, which is kept or left out whole
+    start: str
+    route: Callable[[], PathRoute]
+    powers: tuple[float, float, float]
 
 
 class PathCount(NamedTuple):
     name: str
-    part: str  # the part of the hybrid that it belongs to, which is kept or left out whole
+    part: str
     start: str
     route: PathRoute
     start_factors: np.ndarray
     shared_factors: np.ndarray
     item_factors: np.ndarray
-
-
-def _count(name: str, part: str, start: str, route: PathRoute, a: float, m: float, c: float) -> PathCount:
-    factors = route.start_degrees**-a, route.shared_degrees**-m, route.item_degrees**-c
-    return PathCount(name, part, start, route, *factors)
 
 
 class PathCounts:
@@ -53,52 +73,92 @@ class PathCounts:
         data: The training interactions and the facts are read.
         without: Parts whose counts are not built.
         relations: The relations that get a count of their own. By default, the most shared.
+        names: The only counts to build. They must include those that they start from.
+        arrays: Those of the `routes` of an earlier instance, on the same data.
     """
 
-    def __init__(self, data: Dataset, without: Collection[str], relations: list[str] | None = None) -> None:
-        self.routes = Routes(data)
-        self.recency = None if data.times("train") is None or "time" in without else Recency(data)
+    def __init__(
+        self,
+        data: Dataset,
+        without: Collection[str] = (),
+        relations: list[str] | None = None,
+        names: Collection[str] | None = None,
+        arrays: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self.routes = routes = Routes(data, arrays)
+        is_timed = data.times() is not None and not {"time", "repeats"} <= set(without)
+        self.recency = Recency(routes) if is_timed else None
         if relations is None:
-            shared = self.routes.most_shared_relations(RELATIONS)
+            shared = [] if "relations" in without else routes.most_shared_relations(RELATIONS)
             relations = [data.relations[relation] for relation in shared] if len(shared) > 1 else []
-        self.relations = [name for name in relations if name in data.relations and "relations" not in without]
-        self.counts = {count.name: count for count in self._counts() if count.part not in without}
+        self.relations = [name for name in relations if name in data.relations]
+
+        @cache
+        def factors(route: PathRoute, degrees: str, power: float) -> np.ndarray:
+            return getattr(route, degrees) ** -power
+
+        self.counts: dict[str, PathCount] = {}
+        for name, part, start, build, powers in self._formulas():
+            is_wanted = start != RECENT if names is None else name in names
+            if is_wanted and part not in without and not (route := build()).is_empty:
+                found = map(
+                    partial(factors, route), ("start_degrees", "shared_degrees", "item_degrees"), powers
+                )
+                self.counts[name] = PathCount(name, part, start, route, *found)
+        if count := self.counts.get("facts, by loyalty"):
+            loyalties = routes.array("loyalty", lambda: loyalty(routes))
+            self.counts[count.name] = count._replace(shared_factors=count.shared_factors * loyalties)
+        starts = {HISTORY, RECENT, PROFILE, *WEIGHTINGS, *self.counts}
+        self.counts = {name: count for name, count in self.counts.items() if count.start in starts}
+        self.reads_profiles = any(count.start == PROFILE for count in self.counts.values())
 
     def knows(self, queries: Queries) -> np.ndarray:
         """Which queries have a history, or facts that are counted."""
-        if "friends" not in self.counts:
+        if not self.reads_profiles:
             return queries.has_history
         return queries.has_history | self.routes.has_facts[queries.users]
 
-    def _counts(self) -> Iterator[PathCount]:
-        routes = self.routes
-        users, facts = routes.users, routes.all_facts
-        yield _count("users", "counts", HISTORY, users, 0.5, 1, 0.25)
-        yield _count("users, rare items", "counts", HISTORY, users, 0.5, 0.5, 0.5)
-        yield _count("users, random walk", "counts", HISTORY, users, 1, 1, 0)
-        yield _count("users, then users", "counts", "users", users, 0.5, 1, 0.25)
-        if len(facts.shared_nodes):
-            yield _count("facts", "counts", HISTORY, facts, 0.5, 1, 0.25)
-            yield _count("facts, common ones", "counts", HISTORY, facts, 0.5, 0.5, 0.5)
-            telling = _count("facts, by loyalty", "counts", HISTORY, facts, 0, 1, 0)
-            yield telling._replace(shared_factors=telling.shared_factors * loyalty(routes))
-            yield _count("users, then facts", "counts", "users", facts, 0.5, 1, 0.25)
-            yield _count("facts, then users", "counts", "facts", users, 0.5, 1, 0.25)
-            yield _count("facts, then facts", "counts", "facts", facts, 0.5, 1, 0.25)
-        if len(routes.links.shared_nodes):
-            yield _count("links", "counts", HISTORY, routes.links, 0, 0, 0)
+    def _formulas(self) -> Iterator[Formula]:
+        routes, usual = self.routes, (0.5, 1, 0.25)
+        users, facts, links, peers, friends, interests, together, again = (
+            partial(getattr, routes, name)
+            for name in ("users", "all_facts", "links", "peers", "friends", "interests", "together", "again")
+        )
+        yield Formula("users", "counts", HISTORY, users, usual)
+        yield Formula("users, rare items", "counts", HISTORY, users, (0.5, 0.5, 0.5))
+        yield Formula("users, random walk", "counts", HISTORY, users, (1, 1, 0))
+        yield Formula("users, then users", "counts", "users", users, usual)
+        yield Formula("facts", "counts", HISTORY, facts, usual)
+        yield Formula("facts, common ones", "counts", HISTORY, facts, (0.5, 0.5, 0.5))
+        yield Formula("facts, by loyalty", "counts", HISTORY, facts, (0, 1, 0))
+        yield Formula("users, then facts", "counts", "users", facts, usual)
+        yield Formula("facts, then users", "counts", "facts", users, usual)
+        yield Formula("facts, then facts", "counts", "facts", facts, usual)
+        yield Formula("links", "counts", HISTORY, links, (0, 0, 0))
         for name in self.relations:
-            route = routes.relation(routes.data.relations.index(name))
-            yield _count(f"relation {name}", "relations", HISTORY, route, 0.5, 1, 0)
-        if len(routes.profile_nodes):
-            yield _count("peers", "user facts", PROFILE, routes.peers, 1, 0.5, 0.25)
-            yield _count("friends", "user facts", PROFILE, routes.friends, 0, 0.5, 0.25)
-            yield _count("friends, then users", "user facts", "friends", users, 0.5, 1, 0.25)
-        if len(routes.interests.shared_nodes):
-            yield _count("interests", "user facts", PROFILE, routes.interests, 0, 1, 0)
-        if self.recency:
-            yield _count("recent, users", "time", RECENT, users, 0.5, 1, 0.25)
-            yield _count("recent, facts", "time", RECENT, facts, 0.5, 1, 0.25)
+            relation = partial(routes.relation, routes.data.relations.index(name))
+            yield Formula(f"relation {name}", "relations", HISTORY, relation, (0.5, 1, 0))
+        yield Formula("peers", "user facts", PROFILE, peers, (1, 0.5, 0.25))
+        yield Formula("friends", "user facts", PROFILE, friends, (0, 0.5, 0.25))
+        yield Formula("friends, then users", "user facts", "friends", users, usual)
+        yield Formula("interests", "user facts", PROFILE, interests, (0, 1, 0))
+        if self.recency or has_baskets(routes.data):
+            part = "counts" if has_baskets(routes.data) else "time"
+            yield Formula("together", part, HISTORY, together, (0.5, 0, 0))
+        if not self.recency:
+            return
+        # Runs of format version 2 read these two. A new run has the weightings by order in their place.
+        yield Formula("recent, users", "time", RECENT, users, usual)
+        yield Formula("recent, facts", "time", RECENT, facts, usual)
+        nearby = {name: cache(partial(routes.nearby, window)) for name, window in WINDOWS.items()}
+        for start in BY_ORDER:
+            for name, route in {"users": users, "facts": facts}.items():
+                yield Formula(f"{start}, {name}", "time", start, route, usual)
+            yield Formula(f"{start}, links", "time", start, links, (0, 0, 0))
+            for name, route in {"together": together, **nearby}.items():
+                yield Formula(f"{start}, {name}", "time", start, route, (0.5, 0, 0))
+        for start in WEIGHTINGS if self.recency.returning.any() else ():
+            yield Formula(f"{start}, again", "repeats", start, again, (0, 0, 0))
 
 
 def loyalty(routes: Routes) -> np.ndarray:
@@ -107,15 +167,22 @@ def loyalty(routes: Routes) -> np.ndarray:
     That is the chance that a user's next item is tied to the node, given that one of their items is, less
     what the items' popularity would give. It is high for an author, and near zero for a language.
     """
-    ties, interactions = routes.all_facts.back, (routes.interactions > 0).astype(np.float32)
-    chance = interactions.sum(0) @ ties.to_scipy() / interactions.nnz
-    histories = interactions[np.flatnonzero(interactions.sum(1) > 1)]
-    histories = histories[:: histories.shape[0] // LOYALTY_USERS + 1]
-    others = histories.sum(1) - 1
-    tied = follow(SparseRows.of(histories), ties, EDGE_LIMIT)  # users × nodes: how many of their items
-    trials = np.bincount(tied.columns, tied.values, ties.width)
-    repeats = np.bincount(tied.columns, tied.values * (tied.values - 1) / others[tied.rows], ties.width)
-    excess = np.maximum(repeats - trials * chance, 0)
+    ties, histories, popularity = routes.all_facts.back, routes.users.onward, item_totals(routes.data).users
+    chance, (trials, repeats) = np.zeros(ties.width), np.zeros((2, ties.width))
+    for items in row_slices(ties):
+        piece = ties.take(items)
+        chance += np.bincount(piece.columns, piece.values * popularity[items][piece.rows], ties.width)
+    users = np.flatnonzero(histories.lengths > 1)
+    histories = histories.take(users[:: len(users) // LOYALTY_USERS + 1])
+    for piece in map(histories.take, row_slices(histories, EDGE_LIMIT)):
+        # Users × nodes: how many of their items are tied to it.
+        tied, others = (
+            follow(piece.with_values(np.ones(len(piece.values))), ties, EDGE_LIMIT),
+            piece.lengths - 1,
+        )
+        trials += np.bincount(tied.columns, tied.values, ties.width)
+        repeats += np.bincount(tied.columns, tied.values * (tied.values - 1) / others[tied.rows], ties.width)
+    excess = np.maximum(repeats - trials * chance / popularity.sum(), 0)
     # A node that has been seen only a few times gets something of the mean.
     return ((excess + excess.sum() / max(trials.sum(), 1) + 1e-3) / (trials + 3)).astype(np.float32)
 
@@ -130,19 +197,34 @@ class Reach:
         self._shared: dict[str, SparseRows] = {}
         self._items: dict[str, SparseRows] = {}
 
+    @cached_property
+    def likes(self) -> TimedLikes:
+        assert self.counts.recency
+        return TimedLikes(self.queries, self.counts.recency.now)
+
     def starts(self, start: str) -> SparseRows:
-        """Queries × start nodes. A row is divided by the square root of its number of entries."""
+        """Queries × start nodes."""
         if start not in self._starts:
-            if start == HISTORY:
-                rows = self.history
-            elif start == PROFILE:
-                rows = SparseRows.of(self.counts.routes.profiles[self.queries.users])
-            elif start == RECENT and self.counts.recency:
-                rows = SparseRows.of(self.counts.recency.recent_history(self.queries))
-            else:
-                rows = strongest(self.items(start), FURTHER_STARTS)
-            self._starts[start] = rows.with_values(rows.values / np.sqrt(rows.lengths)[rows.rows])
+            self._starts[start] = self._weighted(start) if start in WEIGHTINGS else self._scaled(start)
         return self._starts[start]
+
+    def _weighted(self, start: str) -> SparseRows:
+        # A hop from each item to itself adds up its likes.
+        return follow(self.likes.weighted(WEIGHTINGS[start](self.likes)), self.counts.routes.again.first)
+
+    def _scaled(self, start: str) -> SparseRows:
+        """Starts whose weights do not fade. A row is divided by the square root of its number of entries."""
+        if start == HISTORY:
+            rows = self.history
+        elif start == PROFILE:
+            rows = self.counts.routes.profiles.take(self.queries.users)
+        elif start == RECENT:
+            likes, stay = self.likes, self.counts.routes.again.first
+            later = likes.later - self.queries.requested + likes.beside / 2
+            rows = follow(likes.weighted(np.where(likes.is_requested, 1, 0.5 ** (later / 5))), stay)
+        else:
+            rows = strongest(self.items(start), FURTHER_STARTS)
+        return rows.with_values(rows.values / np.sqrt(rows.lengths)[rows.rows])
 
     def shared(self, name: str) -> SparseRows:
         """Queries × shared nodes: the count after its first hop."""
@@ -164,54 +246,3 @@ class Reach:
         """The count for each of (queries, n) item columns, which are padded with -1."""
         count = self.counts.counts[name]
         return meet(self.shared(name), count.route.back, columns) * count.item_factors[columns]
-
-
-class Walk:
-    """One count, through users or with `facts` through facts, at the powers (power, power, power / 2).
-
-    At a power of 1 it is a random walk's chance ÷ √degree, which suits dense data. Sparse data does better
-    with 0.5. Unlike a `PathCount` it is exact: it samples no hub and has no limit on edges. Its degrees, and
-    the length by which a history is divided, are sums of weights. Stored KPRN runs depend on these numbers.
-
-    A `history` is a matrix [histories, items] of interaction weights.
-    """
-
-    def __init__(self, data: Dataset, facts: bool = False, power: float = 0.5) -> None:
-        ties = data.item_facts if facts else data.history.T.tocsr()  # [items, shared nodes]
-        ties = ties[:, np.flatnonzero(np.bincount(ties.indices))]
-        item_degrees, shared_degrees = np.maximum(ties.sum(1), 1)[:, None], np.maximum(ties.sum(0), 1)
-        last_hop = ties * shared_degrees**-power * item_degrees ** (-power / 2)
-        self.outward = SparseRows.of(ties * item_degrees**-power)  # [items, shared nodes]
-        self.onward = SparseRows.of(last_hop.T)  # [shared nodes, items]
-        self.back = SparseRows.of(last_hop)  # the same hop, reversed
-
-    def rows(self, history: sp.csr_array) -> np.ndarray:
-        """The counts for every item, as [histories, items]."""
-        counts = np.zeros(history.shape, np.float32)
-        for batch in batches(len(counts), rows_at_once(max(self.outward.width, self.onward.width))):
-            follow(self._shared(history[batch]), self.onward).to_scipy().toarray(out=counts[batch])
-        return counts
-
-    def nearby(self, history: sp.csr_array, edge_limit: int) -> SparseRows:
-        """Lower bounds on the counts, from the `edge_limit` last hops that leave the best shared nodes."""
-        return follow(self._shared(history), self.onward, edge_limit)
-
-    def evidence(self, history: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The counts from history `rows[n]` to item `columns[n]`, on a log scale that is 0 for no path."""
-        order = np.argsort(rows, kind="stable")
-        distinct, starts, places = np.unique(rows[order], return_index=True, return_inverse=True)
-        turns = np.arange(len(rows)) - starts[places]  # each pair's place among those of its history
-        counts = np.empty(len(rows), np.float32)
-        for batch in batches(len(distinct), rows_at_once(max(self.outward.width, turns.max(initial=0)))):
-            span = slice(*np.searchsorted(places, [batch.start, batch.stop]))
-            cells = places[span] - batch.start, turns[span]
-            ends = np.full((len(distinct[batch]), turns[span].max() + 1), -1)
-            ends[cells] = columns[order[span]]
-            counts[order[span]] = meet(self._shared(history[distinct[batch]]), self.back, ends)[cells]
-        return np.log1p(counts / ONE_PATH)
-
-    def _shared(self, history: sp.csr_array) -> SparseRows:
-        """The counts after two hops, as [histories, shared nodes]."""
-        starts = SparseRows.of(history)
-        totals = np.maximum(np.bincount(starts.rows, starts.values), 1)
-        return follow(starts.with_values(starts.values / totals[starts.rows]), self.outward)

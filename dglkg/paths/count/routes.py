@@ -2,24 +2,44 @@
 
 A route has two hops. The first leads from a *start* node to a *shared* node, and the second from there to
 an item. A start is an item in the user's history, or a node that one of the user's facts names. On some
-routes the start is itself the shared node, and so the path is one hop shorter.
+routes one of the hops stays where it is, and so the shared node is the start or the item.
 """
 
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
-import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
 from dglkg.paths.count.counts import SparseRows
+from dglkg.paths.count.matrices import (
+    Cells,
+    column_lengths,
+    from_cells,
+    row_slices,
+    thinned,
+    transposed,
+    without_empty_rows,
+)
+from dglkg.paths.count.sequences import Groups, baskets_of, has_baskets, moments_of, nearby, together
+from dglkg.scoring.lists import batches
+from dglkg.scoring.pieces import ROWS_AT_ONCE, item_totals, triple_pieces
 
 # A start or an item with more edges than this keeps a random sample of them, which bounds its cost.
 MAX_DEGREE = 4_096
+NEIGHBOUR_POWER = 0.25  # by which an item's number of users is discounted as a neighbour of another
+
+# What a route's paths say. On the last four the shared node is the item itself. "after", "before" and
+# "together" pass through someone who chose the item after the start, before it, or in one basket with it.
+# "again" leads from an item of the history to that very item.
+Kind = Literal["users", "facts", "after", "before", "together", "again"]
 
 
 @dataclass(frozen=True, eq=False)
 class PathRoute:
+    kind: Kind
     first: SparseRows  # starts × shared nodes
     back: SparseRows  # items × shared nodes
     onward: SparseRows  # shared nodes × items
@@ -28,113 +48,229 @@ class PathRoute:
     shared_degrees: np.ndarray
     item_degrees: np.ndarray
 
-    @classmethod
-    def between_items(cls, ties: sp.csr_array, min_items: int) -> "PathRoute":
-        """From an item to the others that share a node with it.
-
-        Args:
-            ties: Items × node numbers.
-            min_items: A node that is tied to fewer items is left out.
-        """
-        nodes = np.flatnonzero(np.bincount(ties.indices) >= min_items)
-        ties = ties[:, nodes]
-        sampled, onward, degrees = _sampled(ties), SparseRows.of(ties.T), _degrees(ties)
-        return cls(sampled, sampled, onward, nodes, degrees, _degrees(ties.T), degrees)
-
-    def entered_by(self, first: sp.csr_array) -> "PathRoute":
-        """This route with another first hop, given as starts × node numbers."""
-        first = first[:, self.shared_nodes]
-        return replace(self, first=_sampled(first), start_degrees=_degrees(first))
+    @property
+    def is_empty(self) -> bool:
+        return not len(self.first.columns)
 
 
 class Routes:
-    """The routes of a data set. Each is built when it is first asked for."""
+    """The routes of a data set. Each is built when it is first asked for.
 
-    def __init__(self, data: Dataset) -> None:
-        self.data, self.catalogue, self.interactions = data, data.catalogue, data.history
-        # A fact can be followed either way, so each triple is here twice.
-        self.facts = np.concatenate([data.triples, data.triples[:, ::-1]])
-        self.item_facts = self.facts[self.catalogue.holds(self.facts[:, 0])]
+    What grows with the graph's edges is kept in `arrays`. Given those again, nothing is built twice.
+    """
 
-        user_facts = self.facts[self.facts[:, 0] < data.n_users]
-        # The nodes that users' facts name: attributes, friends and perhaps items.
-        self.profile_nodes, columns = np.unique(user_facts[:, 2], return_inverse=True)
-        # Users × profile nodes. The last row is empty, and serves visitors, whose number is -1.
-        self.profiles = _marks(user_facts[:, 0], columns, (data.n_users + 1, len(self.profile_nodes)))
-        self.has_facts = np.diff(self.profiles.indptr) > 0
+    def __init__(self, data: Dataset, arrays: Mapping[str, np.ndarray] | None = None) -> None:
+        self.data, self.catalogue, self.arrays = data, data.catalogue, dict(arrays or {})
+
+    def array(self, name: str, build: Callable[[], np.ndarray]) -> np.ndarray:
+        if name not in self.arrays:
+            self.arrays[name] = build()
+        return self.arrays[name]
+
+    def matrix(self, name: str, width: int, build: Callable[[], SparseRows]) -> SparseRows:
+        names = [f"{name}-{part}" for part in SparseRows._fields[:3]]
+        if names[0] not in self.arrays:
+            self.arrays.update(zip(names, build(), strict=False))
+        offsets, columns, values = (self.arrays[each] for each in names)
+        return SparseRows(offsets, columns, values, width)
 
     @cached_property
     def users(self) -> PathRoute:
         """An item, another user who has it, and their other items."""
-        return PathRoute.between_items(self.interactions.T.tocsr(), min_items=1)
+        train, weights = self.data.train, self.data.extras.get("train", {}).get("weight")
+
+        def cells() -> Iterator[Cells]:
+            for rows in batches(len(train), ROWS_AT_ONCE):
+                columns = self.catalogue.columns(train[rows, 1])
+                yield train[rows, 0], columns, None if weights is None else weights[rows]
+
+        return self._between_items("users", "users", cells, 1)
 
     @cached_property
     def all_facts(self) -> PathRoute:
         """An item, a node that a fact ties to it, and the other items that are tied to that node."""
-        return PathRoute.between_items(self.data.item_facts, min_items=2)
+        return self._between_items("facts", "facts", self._ties(lambda facts: facts), 2)
 
     def relation(self, relation: int) -> PathRoute:
         """Like `all_facts`, for one relation."""
-        facts = self.item_facts[self.item_facts[:, 1] == relation]
-        return PathRoute.between_items(self._ties(facts), min_items=2)
+        ties = self._ties(lambda facts: facts[facts[:, 1] == relation])
+        return self._between_items(f"relation-{relation}", "facts", ties, 2)
 
     @cached_property
     def links(self) -> PathRoute:
         """An item, and the items that a fact ties to it directly, such as its sequel."""
-        return self._to_neighbours(self.catalogue.nodes(np.arange(self.catalogue.size)))
+        return self._to_neighbours("links", self.catalogue.nodes(np.arange(self.catalogue.size)))
 
     @cached_property
     def interests(self) -> PathRoute:
         """A node in the user's profile, such as their city, and the items that a fact ties to it."""
-        return self._to_neighbours(self.profile_nodes)
+        return self._to_neighbours("interests", self.profile_nodes)
 
     @cached_property
     def friends(self) -> PathRoute:
         """A user in the user's profile, and their items."""
-        return self.users.entered_by(self._staying(self.profile_nodes))
+        return self._entered(self.users, "friends", _staying(self.profile_nodes, self.data.n_nodes))
 
     @cached_property
     def peers(self) -> PathRoute:
         """A node in the user's profile, the users who have it in theirs, and their items."""
-        return self.users.entered_by(self.profiles[:-1].T.tocsr())
+        return self._entered(self.users, "peers", self._holders)
+
+    @cached_property
+    def again(self) -> PathRoute:
+        """An item of the history, as itself."""
+        stay, nodes = SparseRows.identity(self.catalogue.size), np.array(self.catalogue.node_range)
+        degrees = _degrees(item_totals(self.data).users)
+        return PathRoute("again", stay, stay, stay, nodes, degrees, degrees, degrees)
+
+    def nearby(self, window: int) -> PathRoute:
+        """An item, and those that people chose within `window` likes after it, or before it if negative."""
+        first = self.matrix(
+            f"within-{window}", self.catalogue.size, lambda: nearby(*self.moments, self._discounts, window)
+        )
+        return replace(self.again, kind="after" if window > 0 else "before", first=first)
+
+    @cached_property
+    def together(self) -> PathRoute:
+        """An item, and those that were in one basket with it."""
+        first = self.matrix("together", self.catalogue.size, lambda: together(*self.baskets, self._discounts))
+        return replace(self.again, kind="together", first=first)
+
+    @cached_property
+    def moments(self) -> tuple[Groups, SparseRows]:
+        """The moments of data that has times, and items × moments."""
+        return self._groups("moments", moments_of)
+
+    @cached_property
+    def baskets(self) -> tuple[Groups, SparseRows]:
+        """The same for the baskets. With no column for them, a user's moment is a basket."""
+        return self._groups("baskets", baskets_of) if has_baskets(self.data) else self.moments
+
+    @cached_property
+    def profile_nodes(self) -> np.ndarray:
+        """The nodes that users' facts name: attributes, friends and perhaps items."""
+        return without_empty_rows(self._holders_by_node)[0]
+
+    @cached_property
+    def profiles(self) -> SparseRows:
+        """Users × profile nodes. The last row is empty, and serves visitors, whose number is -1."""
+        holders = self._holders._replace(width=self.data.n_users + 1)
+        return self.matrix("profiles", len(self.profile_nodes), lambda: transposed(holders))
+
+    @cached_property
+    def has_facts(self) -> np.ndarray:
+        return self.profiles.lengths > 0
+
+    @cached_property
+    def fact_counts(self) -> np.ndarray:
+        """Each item's number of facts."""
+
+        def count() -> np.ndarray:
+            counts = np.zeros(self.catalogue.size, np.int64)
+            for facts in self._facts_of(self.catalogue.holds):
+                np.add.at(counts, self.catalogue.columns(facts[:, 0]), 1)
+            return counts
+
+        return self.array("fact-counts", count)
 
     def most_shared_relations(self, count: int) -> list[int]:
         """The relations with the most facts that tie an item to a node that it shares with another."""
-        _, relations, nodes = self.item_facts.T
-        keys = nodes.astype(np.int64) * len(self.data.relations) + relations
-        keys, items = np.unique(keys, return_counts=True)
-        shared = np.bincount(keys % len(self.data.relations), items * (items > 1))
-        return np.argsort(-shared, kind="stable")[: min(count, np.count_nonzero(shared))].tolist()
 
-    def _ties(self, facts: np.ndarray) -> sp.csr_array:
-        """Items × node numbers."""
-        shape = (self.catalogue.size, self.data.n_nodes)
-        return _marks(self.catalogue.columns(facts[:, 0]), facts[:, 2], shape)
+        def shared() -> np.ndarray:
+            def cells() -> Iterator[Cells]:
+                for facts in self._facts_of(self.catalogue.holds):
+                    yield facts[:, 2], facts[:, 1], np.ones(len(facts), np.float32)
 
-    def _staying(self, starts: np.ndarray) -> sp.csr_array:
-        """The first hop on a route whose starts are its shared nodes."""
-        return _marks(np.arange(len(starts)), starts, (len(starts), self.data.n_nodes))
+            items, totals = from_cells(cells, self.data.n_nodes, len(self.data.relations)), 0
+            for piece in map(items.take, row_slices(items)):
+                totals += np.bincount(piece.columns, piece.values * (piece.values > 1), items.width)
+            return np.asarray(totals)
 
-    def _to_neighbours(self, starts: np.ndarray) -> PathRoute:
-        facts = self.item_facts[np.isin(self.item_facts[:, 2], starts)]
-        return PathRoute.between_items(self._ties(facts), min_items=1).entered_by(self._staying(starts))
+        totals = self.array("shared-facts", shared)
+        return np.argsort(-totals, kind="stable")[: min(count, np.count_nonzero(totals))].tolist()
+
+    @cached_property
+    def _discounts(self) -> np.ndarray:
+        return self.again.item_degrees**-NEIGHBOUR_POWER
+
+    @cached_property
+    def _holders_by_node(self) -> SparseRows:
+        """Nodes × users: who has the node in their profile."""
+        data = self.data
+
+        def cells() -> Iterator[Cells]:
+            return ((each[:, 2], each[:, 0], None) for each in self._facts_of(lambda at: at < data.n_users))
+
+        return self.matrix("holders", data.n_nodes, lambda: from_cells(cells, data.n_nodes, data.n_nodes))
+
+    @property
+    def _holders(self) -> SparseRows:
+        """The same, with a row for each profile node."""
+        return without_empty_rows(self._holders_by_node)[1]
+
+    def _facts_of(self, is_wanted: Callable[[np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
+        """Pieces of the triples that have a wanted node at either end, turned so that it is the head."""
+        for triples in triple_pieces(self.data):
+            for facts in (triples, triples[:, ::-1]):
+                yield facts[is_wanted(facts[:, 0])]
+
+    def _ties(self, chosen: Callable[[np.ndarray], np.ndarray]) -> Callable[[], Iterator[Cells]]:
+        """The cells of nodes × items, for the chosen ones among the items' facts."""
+        return lambda: (
+            (facts[:, 2], self.catalogue.columns(facts[:, 0]), None)
+            for facts in map(chosen, self._facts_of(self.catalogue.holds))
+        )
+
+    def _between_items(
+        self, name: str, kind: Kind, cells: Callable[[], Iterable[Cells]], min_items: int
+    ) -> PathRoute:
+        """From an item to the others that share a node with it. A node must have `min_items` to count."""
+        size, n_nodes = self.catalogue.size, self.data.n_nodes
+        ties = self.matrix(name, size, lambda: from_cells(cells, n_nodes, size, min_items))
+        nodes, onward = without_empty_rows(ties)
+        back = self.matrix(f"{name}-back", len(nodes), lambda: thinned(transposed(onward), MAX_DEGREE))
+        degrees = self.array(f"{name}-degrees", lambda: _degrees(column_lengths(onward)))
+        return PathRoute(kind, back, back, onward, nodes, degrees, _degrees(onward.lengths), degrees)
+
+    def _entered(self, route: PathRoute, name: str, first: SparseRows) -> PathRoute:
+        """The route with another first hop, given as starts × node numbers."""
+        places, width = np.full(self.data.n_nodes, -1), len(route.shared_nodes)
+        places[route.shared_nodes] = np.arange(width)
+
+        def cells() -> Iterator[Cells]:
+            for rows in row_slices(first):
+                piece = first.take(rows)
+                columns = places[piece.columns]
+                yield rows.start + piece.rows[columns >= 0], columns[columns >= 0], None
+
+        def whole() -> SparseRows:
+            return from_cells(cells, first.height, width)
+
+        degrees = self.array(f"{name}-first-degrees", lambda: _degrees(whole().lengths))
+        hop = self.matrix(f"{name}-first", width, lambda: thinned(whole(), MAX_DEGREE))
+        return replace(route, first=hop, start_degrees=degrees)
+
+    def _to_neighbours(self, name: str, starts: np.ndarray) -> PathRoute:
+        is_start = np.zeros(self.data.n_nodes, bool)
+        is_start[starts] = True
+        route = self._between_items(name, "facts", self._ties(lambda facts: facts[is_start[facts[:, 2]]]), 1)
+        return self._entered(route, name, _staying(starts, self.data.n_nodes))
+
+    def _groups(self, name: str, build: Callable[[Dataset], Groups]) -> tuple[Groups, SparseRows]:
+        def items() -> SparseRows:
+            self.arrays[f"{name}-users"], found = build(self.data)
+            return found
+
+        matrix = self.matrix(name, self.catalogue.size, items)
+        by_item = self.matrix(f"{name}-back", matrix.height, lambda: transposed(matrix))
+        return Groups(self.arrays[f"{name}-users"], matrix), by_item
 
 
-def _marks(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sp.csr_array:
-    """A matrix with a 1 in each of these cells, however often the cell is named."""
-    return sp.csr_array((np.ones(len(rows), bool), (rows, columns)), shape).astype(np.float32)
+def _staying(starts: np.ndarray, n_nodes: int) -> SparseRows:
+    """The first hop on a route whose starts are its shared nodes."""
+    return SparseRows.identity(len(starts))._replace(columns=starts.astype(np.uint32), width=n_nodes)
 
 
-def _degrees(matrix: sp.sparray) -> np.ndarray:
-    """The entries in each row, or 1 for an empty row, so that a count can be divided by them."""
-    return np.maximum(np.bincount(matrix.nonzero()[0], minlength=matrix.shape[0]), 1).astype(np.float32)
-
-
-def _sampled(matrix: sp.csr_array) -> SparseRows:
-    """The matrix with at most MAX_DEGREE entries in a row. A row that is cut is scaled up to make up."""
-    matrix, rng = matrix.copy(), np.random.default_rng(0)
-    for row in np.flatnonzero(np.diff(matrix.indptr) > MAX_DEGREE):
-        values = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
-        values *= (rng.permutation(len(values)) < MAX_DEGREE) * (len(values) / MAX_DEGREE)
-    matrix.eliminate_zeros()
-    return SparseRows.of(matrix)
+def _degrees(lengths: np.ndarray) -> np.ndarray:
+    """These numbers of edges, with 1 in place of 0, so that a count can be divided by them."""
+    return np.maximum(lengths, 1).astype(np.float32)
