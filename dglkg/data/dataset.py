@@ -17,8 +17,8 @@ from dglkg.data.numbering import ITEM
 from dglkg.data.preparing import changes_to, inputs_and_options, prepare_in_memory
 from dglkg.data.read.reader import Source, refuse_graph
 from dglkg.data.report import Report
-from dglkg.data.splits import Census, Shares, by_census, latest_by_date
-from dglkg.data.timeline import NEVER, SPLITS, TEST, TRAIN, VALID, Events, Tally, is_among, pair_keys
+from dglkg.data.splits import IN_TIME, Census, Shares, by_census, latest_by_date
+from dglkg.data.timeline import NEVER, SPLITS, TRAIN, VALID, Events, Tally, is_among, pair_keys
 from dglkg.storage import Manifest, PathLike, new_folder, paths_of
 
 _NOT_FACTS = ("ignored", "retired", "forgotten")
@@ -164,20 +164,37 @@ class Dataset(Contents):
 
     def without_test(self) -> "Dataset":
         """This data set without the events of its test split."""
-        kept = self.timeline["split"] != TEST
+        return self._up_to(VALID)
+
+    def _up_to(self, split: int) -> "Dataset":
+        kept = self.timeline["split"] <= split
         return replace(self, log=self.log and self.log.filter(kept))._with_events(self.timeline.where(kept))
 
     def with_validation(self, share: float = 0.1, seed: int = 0) -> "Dataset":
         """This data set with a share of its training split moved into validation, as it was first split."""
-        method, shares = self.reading.get("split_by") or "random", Shares(share, 0.0)
-        in_training = self.timeline["split"] == TRAIN
-        events, moving = self.timeline.where(in_training), np.zeros(len(in_training), bool)
+        return self._validating(self.reading.get("split_by") or "random", share, seed)
+
+    def one_cut_earlier(self, method: str, share: float, seed: int = 0) -> "Dataset":
+        """This data set as it was when its training split ended, with the latest `share` as validation.
+
+        `method` is one of those that split in time.
+        """
+        return self._up_to(TRAIN)._validating(method, share, seed)
+
+    def _validating(self, method: str, share: float, seed: int) -> "Dataset":
+        in_training, shares = self.timeline["split"] == TRAIN, Shares(share, 0.0)
+        events, splits = self.timeline.where(in_training), self.timeline["split"].copy()
         if method == "date":
-            splits = latest_by_date(events, shares)
+            splits[in_training] = latest_by_date(events, shares)
         else:
-            splits = by_census(method, Census.of([events], self.n_users, self.n_items), shares, seed)(events)
-        moving[in_training] = splits == VALID
-        return self.holding_out_events(moving)
+            census = Census.of([events], self.n_users, self.n_items)
+            splits[in_training] = by_census(method, census, shares, seed)(events)
+        undone_in = None
+        if method in IN_TIME and "undone_in" in events:  # A return that is now held out has not happened yet.
+            cuts, users = np.full(self.n_users, np.inf), self.timeline["user"]
+            np.minimum.at(cuts, users[splits > TRAIN], self.timeline["time"][splits > TRAIN])
+            undone_in = np.maximum(self.timeline["undone_in"], self.timeline["undone_at"] >= cuts[users])
+        return self._with_events(self.timeline.in_splits(splits, undone_in))
 
     def holding_out(self, rows: np.ndarray) -> "Dataset":
         """This data set with the training pairs that a boolean mask marks moved into the validation split."""

@@ -1,9 +1,9 @@
 """Large read-only values that the ranks of one host hold once between them."""
 
-import ctypes
 import mmap
 import os
 import pickle
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -12,20 +12,18 @@ from dglkg.distributed.group import Group
 
 T = TypeVar("T")
 ALIGNMENT = 64  # bytes, at which each array begins
-CLOSE_ON_EXEC = 1  # Linux's MFD_CLOEXEC
 
 
 def shared_on_host(group: Group, build: Callable[[], T]) -> T:
     """Call `build` on the first rank of each host, and map the result's NumPy arrays into all its ranks.
 
-    Every rank must call this. The arrays are in an anonymous file in memory, which needs no room in
-    /dev/shm, and which the system frees when the last rank drops the value or dies.
+    Every rank must call this. The arrays are in a temporary file with no name, so they may be larger than
+    memory, and the system frees them when the last rank drops the value or dies. They must not be changed.
     """
     if group.local_size == 1:
         return build()
     first_on_host = group.rank - int(os.environ["LOCAL_RANK"])
-    # conda-forge's Python has no os.memfd_create.
-    with os.fdopen(ctypes.CDLL(None).memfd_create(b"dglkg", CLOSE_ON_EXEC), "wb") as file:
+    with tempfile.TemporaryFile() as file:
         with group.patiently():
             layouts = group.agree(lambda: _store(build(), file) if group.rank == first_on_host else None)
         loaded = []
@@ -48,8 +46,8 @@ def _store(value: Any, file: BinaryIO) -> dict[str, Any]:
 
 
 def _load(process: int, descriptor: int, spans: list[tuple[int, int]]) -> Any:
-    with Path(f"/proc/{process:d}/fd/{descriptor:d}").open("rb") as file:
-        # A copy-on-write map gives arrays that count as writable, which torch insists on.
-        memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    with Path(f"/proc/{process:d}/fd/{descriptor:d}").open("r+b") as file:
+        # torch insists on arrays that count as writable, and Linux refuses a huge copy-on-write map.
+        memory = memoryview(mmap.mmap(file.fileno(), 0))
     structure, *arrays = (memory[start:stop] for start, stop in spans)
     return pickle.loads(structure, buffers=arrays)

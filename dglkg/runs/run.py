@@ -5,13 +5,16 @@ import time
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+import numpy as np
 
 from dglkg.config import ModelConfig
 from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError, option
 from dglkg.registry import ModelSpec, Weights, model_spec
 from dglkg.runs.shards import read_weights
-from dglkg.storage import Manifest, PathLike, atomic_file, kind_of, remove
+from dglkg.storage import Manifest, PathLike, atomic_file, checksum, kind_of, remove
 from dglkg.storage.arrays import mapped
 from dglkg.storage.outputs import own_files, remove_empty_folders
 
@@ -106,7 +109,16 @@ class Run:
     @property
     def mapped_files(self) -> dict[str, str]:
         """A finished large run has its served weights whole, each in a file that can be mapped."""
-        return {Path(name).stem: name for name in self.manifest.files if name.startswith(self.mapped_prefix)}
+        files = [name for name in self.manifest.files if name.startswith(self.mapped_prefix)]
+        return {unquote(Path(name).stem): name for name in files}
+
+    def write_mapped(self, arrays: Weights) -> dict[str, str]:
+        """Write those files, and return their checksums."""
+        files = {f"{self.mapped_prefix}{quote(name, safe='')}.npy": array for name, array in arrays.items()}
+        for name, array in files.items():
+            with atomic_file(self.folder / name) as draft, draft.open("wb") as file:
+                np.save(file, array)
+        return {name: checksum(self.folder / name) for name in files}
 
     def unused_checkpoint_name(self, wanted: str) -> str:
         """`wanted`, or a variant of it if the manifest lists it, since committed files never change."""

@@ -12,6 +12,7 @@ import torch
 from dglkg.config import ModelConfig
 from dglkg.data.dataset import Dataset, data_manifest
 from dglkg.distributed.group import Group
+from dglkg.distributed.host_memory import shared_on_host
 from dglkg.evaluation.evaluating import Evaluation, validation_metrics
 from dglkg.evaluation.protocols import Task
 from dglkg.registry import Weights, model_spec
@@ -33,6 +34,7 @@ from dglkg.training.child import call_in_child
 from dglkg.training.staging import StagingRequest, stage
 
 TEST_KS = (10, 20)
+MAPPED_BYTES = 2**28  # Weights that are larger than this are stored so that they can be mapped.
 OnEpoch = Callable[[dict[str, Any]], object]
 
 
@@ -62,13 +64,23 @@ class Job:
         """The whole data set. A model that divides the graph among the ranks never asks for it."""
         return Dataset.load(self.run.folder)
 
-    def train_part(self, name: str, config: ModelConfig) -> Run:
-        """Train another model in the work folder, on this job's data, and return its run.
+    def share_data(self) -> None:
+        """Hold `data` once on each host. Every rank must call this before it asks for it."""
+
+        def load() -> Dataset:
+            if self.data.log is not None:
+                self.data.timeline  # noqa: B018 (It is cached, and each rank would make its own.)
+            return self.data
+
+        self.data = shared_on_host(self.group, load)
+
+    def train_part(self, name: str, config: ModelConfig, data: Dataset | None = None) -> Run:
+        """Train another model in the work folder, by default on this job's data, and return its run.
 
         In an update, the part starts from those of the previous run's weights whose names begin "NAME.".
         """
         previous = self.previous and Previous(self.previous.folder, f"{self.previous.prefix}{name}.")
-        return self._train_inner(self.work / name, config, self.run.folder, previous)
+        return self._train_inner(self.work / name, config, data or self.run.folder, previous)
 
     def select(self, config: ModelConfig, data: Dataset) -> None:
         """Make this job a refit of a run that is trained now, on data that has a validation split."""
@@ -118,11 +130,13 @@ class Job:
             }
             scorer = self.run.spec.scorer(self.config, self.data, arrays | structure)
             outcome = {"valid": validation_metrics(scorer), **(report(solved) if report else {})}
+            if sum(each.nbytes for each in arrays.values()) > MAPPED_BYTES:
+                return self.run.write_mapped(arrays), structure, outcome
             return {name: write_tensors(self.run.folder / name, arrays)}, structure, outcome
 
+        progress.best = progress.served = "1"
         with self.group.patiently():
             files, progress.structure, outcome = self.group.first(store)
-        progress.best = progress.served = "1"
         self.end({"epochs": 0, "best_epoch": 0, "loss": None, **outcome}, files)
 
     def end(self, result: dict[str, Any], files: dict[str, str] | None = None) -> None:

@@ -6,13 +6,10 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from dglkg.registry import Weights
-from dglkg.runs.run import Run
 from dglkg.runs.shards import read_shards, weight_names, write_shard
-from dglkg.storage import atomic_file, checksum
 from dglkg.training.job import Job
 from dglkg.training.monitor import Monitor
 from dglkg.training.starting_weights import START
@@ -32,16 +29,8 @@ def run_epochs(trainer: Trainer, job: Job, to_map: Callable[[Weights], Weights] 
         result, files = _Loop(trainer, job, monitor).run(), {}
     if to_map and not job.run.mapped_files:
         with job.group.patiently():
-            files = job.group.first(lambda: _write_mapped(job.run, to_map(job.run.weights())))
+            files = job.group.first(lambda: job.run.write_mapped(to_map(job.run.weights())))
     job.end(result, files)
-
-
-def _write_mapped(run: Run, arrays: Weights) -> dict[str, str]:
-    files = {f"{run.mapped_prefix}{name}.npy": array for name, array in arrays.items()}
-    for name, array in files.items():
-        with atomic_file(run.folder / name) as draft, draft.open("wb") as file:
-            np.save(file, array)
-    return {name: checksum(run.folder / name) for name in files}
 
 
 class _Loop:

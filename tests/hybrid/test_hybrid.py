@@ -13,7 +13,7 @@ import pytest
 import dglkg
 from dglkg.errors import DglkgError
 from dglkg.models.hybrid.design import Design, folds_of, nested, twin
-from dglkg.models.hybrid.ranker import fit_ranker
+from dglkg.models.hybrid.ranker import Fitter
 from dglkg.paths.count.route_counts import Reach
 from dglkg.runs.run import Run
 from dglkg.scoring.queries import Queries
@@ -241,11 +241,11 @@ def test_a_slow_model_that_helps_is_kept_and_scores_the_finalists(data, kgat, tm
 def test_in_a_split_by_item_the_ranker_never_sees_the_tests_items(tmp_path, monkeypatch):
     data, seen = shop(split_by="item"), set()
 
-    def recording(lists, *settings, **named):
+    def recording(lists, *settings):
         seen.update(data.catalogue.nodes(lists.columns[lists.columns >= 0]).tolist())
-        return fit_ranker(lists, *settings, **named)
+        return Fitter(lists, *settings)
 
-    monkeypatch.setattr("dglkg.models.hybrid.choosing.fit_ranker", recording)
+    monkeypatch.setattr("dglkg.models.hybrid.choosing.Fitter", recording)
     dglkg.train(settings(), data, tmp_path / "run")
     assert seen & set(data.train[:, 1]) and seen & set(data.valid[:, 1]) and not seen & set(data.test[:, 1])
     assert dglkg.load(tmp_path / "run").evaluate(k=3)["metrics"]["recall@3"] > 0.6
@@ -343,13 +343,13 @@ def test_validation_figures_come_from_rankers_that_have_not_seen_the_user(tmp_pa
     # The interactions are random, so whatever a wide ranker gains on validation, it has memorised.
     data, fitted_on = generated(users=120, items=60, each=10), {}
 
-    def recording(lists, *settings, **named):
-        ranker = fit_ranker(lists, *settings, **named)
-        fitted_on[ranker.hidden.tobytes()] = set(lists.users.tolist())
+    def recording(fitter, rows, *settings, fit=Fitter.fit):
+        ranker = fit(fitter, rows, *settings)
+        fitted_on[ranker.hidden.tobytes()] = set(fitter.lists.users[rows].tolist())
         return ranker
 
     monkeypatch.setattr("dglkg.models.hybrid.ranker.PENALTY", 0.0)
-    monkeypatch.setattr("dglkg.models.hybrid.choosing.fit_ranker", recording)
+    monkeypatch.setattr(Fitter, "fit", recording)
     result = dglkg.train(settings(hidden=512, ranker_steps=120, candidates=60), data, tmp_path / "run")
     loaded = dglkg.load(tmp_path / "run")
     assert result["valid"] == pytest.approx(loaded.evaluate("valid", 20)["metrics"])

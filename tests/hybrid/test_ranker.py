@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from dglkg.models.hybrid.choosing import useful_inputs
-from dglkg.models.hybrid.ranker import Examples, Input, fit_ranker
-from dglkg.models.hybrid.settings import HybridConfig
+from dglkg.models.hybrid.ranker import Examples, Fitter, Input
 
 INPUTS = [Input("score", "base"), Input("count", "signal", is_count=True), Input("noise", "noise")]
 
@@ -15,7 +14,12 @@ def examples(lists, seed=0):
     chosen = (values[..., 0] + 2 * values[..., 1] + rng.gumbel(size=(lists, 20))).argmax(1)
     values[..., 1] = np.exp(values[..., 1])
     columns = np.tile(np.arange(20), (lists, 1))
-    return Examples(np.arange(lists), columns, values, np.eye(20, dtype=np.float32)[chosen])
+    hits, held = np.eye(20, dtype=bool)[chosen], np.tile([1, 0], (lists, 1))
+    return Examples(np.arange(lists), columns, values, hits, np.zeros_like(hits), held)
+
+
+def fit_ranker(lists, inputs, width, steps, seed):
+    return Fitter(lists, inputs, seed).fit(np.arange(len(lists.users)), list(range(len(inputs))), width, steps)
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +57,6 @@ def test_with_nothing_to_learn_from_the_ranker_keeps_its_priors():
 
 
 def test_a_part_that_adds_nothing_is_left_out():
-    places, gains = useful_inputs(examples(600), INPUTS, HybridConfig(hidden=4, ranker_steps=100), {"base"})
+    places, gains = useful_inputs(Fitter(examples(600), INPUTS, 0), 4, 100, {"base"})
     assert places == [0, 1]
     assert gains["signal"] > 0.2 > 0.005 > gains["noise"]

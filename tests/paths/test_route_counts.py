@@ -22,7 +22,7 @@ def data():
 def counted(data, name, queries=None):
     queries = queries or Queries.of_users(data, np.arange(data.n_users))
     columns = np.tile(np.arange(data.n_items), (len(queries), 1))
-    return Reach(PathCounts(data, ()), queries).at(name, columns)
+    return Reach(PathCounts(data, names={name, "users"}), queries).at(name, columns)
 
 
 def graph(data, relation=None):

@@ -31,6 +31,7 @@ PROPOSING = (
 )
 # An item at place r of a source's list gets that source's weight ÷ (RANK_OFFSET + r).
 RANK_OFFSET = 20
+LAST_RESORT = 1e-9  # a vote that is less than any source's
 
 
 class Proposer(NamedTuple):
@@ -48,7 +49,7 @@ class Candidates:
         self.evidence, counts, recency = evidence, evidence.counts.counts, evidence.counts.recency
         popularity = {"popularity": evidence.popularity, **(recency.popularity if recency else {})}
         self._by_popularity = {name: np.argsort(-each, kind="stable") for name, each in popularity.items()}
-        self._identity = SparseRows.of(sp.eye_array(len(evidence.popularity)))
+        self._identity = evidence.counts.routes.again.first
         sources = [Proposer(name, name) for name in evidence.models]
         sources += [Proposer(name, counts[name].part) for name in PROPOSING if name in counts]
         if evidence.is_new.any():
@@ -84,22 +85,37 @@ class Candidates:
         excluded: sp.csr_array,
         allowed: np.ndarray | None,
     ) -> np.ndarray:
-        """(queries, depth) item columns, padded with -1, from the sources that have a weight."""
+        """(queries, depth) item columns, padded with -1, from the sources that have a weight.
+
+        Where the user's own items may be listed, the likeliest of them take up to half of the places.
+        """
+        own = strongest(excluding(self._own_items(reach, allowed), SparseRows.of(excluded)), depth)
+        if len(own.columns):
+            excluded = excluded + reach.queries.history
         proposals = [self.propose(name, reach, depth, excluded, allowed) for name in weights]
-        # No count proposes the user's own items, so they propose themselves wherever they may be listed.
-        own = reach.history if allowed is None else reach.history.scaled(allowed)
-        proposals.append(strongest(excluding(own, SparseRows.of(excluded)), depth))
+        weighted = zip(weights.values(), proposals, strict=True)
+        votes = [weight / (RANK_OFFSET + each.places) for weight, each in weighted]
+        votes.append(np.where(2 * own.places < depth, len(weights), LAST_RESORT / (1 + own.places)))
+        proposals.append(own)
         rows = np.concatenate([each.rows for each in proposals])
         columns = np.concatenate([each.columns for each in proposals])
-        weighted = zip([*weights.values(), 1.0], proposals, strict=True)
-        votes = np.concatenate([weight / (RANK_OFFSET + each.places) for weight, each in weighted])
         order, offsets = np.argsort(rows, kind="stable"), np.sum([each.offsets for each in proposals], 0)
-        ballots = SparseRows(offsets, columns[order], votes[order].astype(np.float32), self._identity.width)
+        ballots = SparseRows(
+            offsets, columns[order], np.concatenate(votes, dtype=np.float32)[order], own.width
+        )
         # A hop from each item to itself adds up its votes.
         best = strongest(follow(ballots, self._identity), depth)
         fused = np.full((excluded.shape[0], depth), -1)
         fused[best.rows, best.places] = best.columns
         return fused
+
+    def _own_items(self, reach: Reach, allowed: np.ndarray | None) -> SparseRows:
+        """The history, weighted if there are times by how lately the user and others had each item."""
+        own, recency = reach.history, self.evidence.counts.recency
+        if recency:
+            own = follow(reach.likes.weighted(1 / (1 + reach.likes.ages / 4) + 0.01), self._identity)
+            own = own.scaled(np.sqrt(recency.popularity["recent popularity"] + 0.1))
+        return own if allowed is None else own.scaled(allowed)
 
 
 def _rows_of(columns: np.ndarray, listed: np.ndarray, width: int) -> SparseRows:

@@ -10,10 +10,12 @@ import numpy as np
 
 from dglkg.config import ModelConfig
 from dglkg.data.dataset import Dataset
+from dglkg.paths.count.route_counts import PathCounts
 from dglkg.registry import Weights, model_spec
 
 KEY = "design"
 RANKER, FINAL_RANKER = "ranker", "final_ranker"
+ROUTES = "path counts"  # A large run stores the arrays of its routes as it stores a model's weights.
 # The served rankers are fitted on the validation split, so they would flatter themselves there. To measure on
 # it, users are divided into folds, and each fold has twins of the rankers that were fitted without it.
 FOLDS = 4
@@ -40,6 +42,9 @@ class Design:
     def from_weights(cls, weights: Weights) -> "Design":
         stored = weights[KEY]  # Format version 2 kept it in the checkpoint, as the bytes of its JSON.
         return cls(**stored if isinstance(stored, dict) else json.loads(stored.tobytes()))
+
+    def counts(self, data: Dataset, arrays: Mapping[str, np.ndarray]) -> PathCounts:
+        return PathCounts(data, self.left_out, self.relations, self.inputs, arrays)
 
     def config(self, model: str) -> ModelConfig:
         return model_spec(model).config.from_stored(self.models[model])

@@ -18,6 +18,7 @@ IS_NEW = Input("item is new", BASE, is_flag=True)
 QUERIES_AT_ONCE = 64
 PRIOR_USERS = 10  # An item's share of returning users starts at the usual one, with the weight of this many.
 PRIORS = {"kgat": 1.0, "users": 0.5, "facts": 0.3, "friends": 0.3, "peers": 0.2, "interests": 0.2}
+PRIORS |= {"ever, again": 0.3, "lately, again": 0.1}
 
 
 class Evidence:
@@ -70,6 +71,12 @@ class Evidence:
                     Input("share of the item's users who come back", "repeats"): np.log(shares),
                     Input("item's likes for each user", "repeats"): np.log((recency.likes + 1) / (users + 1)),
                 }
+                for whose, trends in {
+                    "regulars": recency.among_regulars,
+                    "repeats": recency.as_repeat,
+                }.items():
+                    for name, each in trends.items():
+                        self.item_statistics[Input(f"{name} of {whose}", "repeats", is_count=True)] = each
                 self.query_statistics[Input("user's likes for each item", "repeats")] = _likes_for_each_item
         self._item_table = np.stack(list(self.item_statistics.values()), 1).astype(np.float32)
         available = [

@@ -1,4 +1,4 @@
-"""The ranker: a linear term plus one small hidden layer, fitted by a softmax over each list of candidates."""
+"""The ranker: a linear term plus one small hidden layer, fitted to put each list's hits above its misses."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -6,12 +6,19 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
+
+from dglkg.scoring.lists import batches
+from dglkg.storage.arrays import joined
 
 # A count enters as log(1 + count / unit), where the unit is this share of its mean positive value.
 UNIT_SHARE = 0.1
-LISTS_PER_STEP, LEARNING_RATE = 64, 0.02
+LISTS_PER_STEP, LEARNING_RATE = 64, 0.01
+LISTS_AT_ONCE = 256
+# The best DCG@10 for a user with n held-out items. A hit is divided by it, as in NDCG.
+BEST_DCG = np.append(1, np.cumsum(1 / np.log2(np.arange(10) + 2)))
 # The L2 penalty on the sum of the lists' losses. Few lists therefore move the ranker little from its prior.
-PENALTY = 5.0
+PENALTY = 15.0
 STATISTICS_LISTS = 1_000
 LEAST_COUNT_DEVIATION, LEAST_FLAG_DEVIATION = 0.5, 0.1
 
@@ -32,19 +39,17 @@ class Examples(NamedTuple):
     users: np.ndarray  # (lists,)
     columns: np.ndarray  # (lists, n), padded with -1
     values: np.ndarray  # (lists, n, inputs)
-    targets: np.ndarray  # (lists, n): for a held-out item, its share of the user's held-out items
+    hits: np.ndarray  # (lists, n): which candidates are held out
+    repeats: np.ndarray  # (lists, n): which the user has had before
+    held: np.ndarray  # (lists, 2): the user's numbers of held-out items that are new, and that are repeats
 
     @classmethod
-    def empty(cls, lists: int, n: int, inputs: int) -> "Examples":
-        """Room for this many lists. Memory is taken only as it is filled."""
-        values, targets = np.empty((lists, n, inputs), np.float32), np.empty((lists, n), np.float32)
-        return cls(np.empty(lists, np.int64), np.empty((lists, n), np.int64), values, targets)
+    def none(cls, n: int, inputs: int) -> "Examples":
+        marks, values = np.empty((0, n), bool), np.empty((0, n, inputs), np.float32)
+        return cls(np.empty(0, int), np.empty((0, n), int), values, marks, marks, np.empty((0, 2), int))
 
     def where(self, rows: slice | np.ndarray) -> "Examples":
         return Examples(*(array[rows] for array in self))
-
-    def with_inputs(self, places: Sequence[int]) -> "Examples":
-        return self._replace(values=self.values.take(places, 2))
 
 
 class Ranker(NamedTuple):
@@ -87,40 +92,73 @@ class Ranker(NamedTuple):
         return cls(*(weights[f"{prefix}/{name}"] for name in cls._fields))
 
 
-def fit_ranker(lists: Examples, inputs: Sequence[Input], width: int, steps: int, seed: int) -> Ranker:
-    """Fit a ranker with `width` hidden units, in at most `steps` steps of Adam."""
-    generator, n_lists = torch.Generator().manual_seed(seed), len(lists.values)
-    prior = torch.tensor([each.prior for each in inputs])
-    change, bias, output = torch.zeros(len(inputs)), torch.zeros(width), torch.zeros(width)
-    hidden = torch.randn(len(inputs), width, generator=generator) / (3 * len(inputs)) ** 0.5
-    parameters = [tensor.requires_grad_() for tensor in (change, hidden, bias, output)]
-    units, means, deviations = _statistics(lists, inputs)
+class Fitter:
+    """Fits rankers to some of the lists and some of the inputs, which it standardises only once.
 
-    x = torch.from_numpy((_compressed(lists.values, units) - means) / deviations)
-    padding, targets = torch.from_numpy(lists.columns < 0), torch.from_numpy(lists.targets)
-    targets = targets / targets.sum(1).mean()
-    optimiser, steps = torch.optim.Adam(parameters), min(steps, n_lists)
-    for step in range(steps):
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
-        rows = torch.randint(n_lists, (LISTS_PER_STEP,), generator=generator)
-        batch = x.index_select(0, rows)  # (lists, n, inputs)
-        scores = batch @ (prior + change) + (batch @ hidden + bias).relu() @ output
-        penalty = PENALTY / n_lists * sum(each.square().sum() for each in (change, hidden, output))
-        optimiser.zero_grad()
-        (_losses(scores, padding[rows], targets[rows]).mean() + penalty).backward()
-        optimiser.step()
-    learned = (tensor.detach().numpy() for tensor in (prior + change, hidden, bias, output))
-    return Ranker(units, means, deviations, *learned)
+    A list is served in three ways: with new items only, with repeats too, and with repeats only. The loss
+    has a term for each. In it, every hit is in a softmax with the misses, but not with the other hits.
+    """
 
+    def __init__(self, lists: Examples, inputs: Sequence[Input], seed: int) -> None:
+        self.lists, self.inputs, self.seed = lists, inputs, seed
+        self.statistics = units, means, deviations = _statistics(lists, inputs)
+        pieces = (lists.values[rows] for rows in batches(max(len(lists.users), 1), LISTS_AT_ONCE))
+        standardised = (torch.from_numpy((_compressed(each, units) - means) / deviations) for each in pieces)
+        self.x = torch.from_numpy(joined(each.clamp(-1e4, 1e4).half().numpy() for each in standardised))
 
-def list_losses(ranker: Ranker, lists: Examples) -> np.ndarray:
-    """The loss of each list under this ranker."""
-    arrays = ranker.scores(lists.values), lists.columns < 0, lists.targets
-    return _losses(*map(torch.from_numpy, arrays)).numpy()
+        is_listed, (new, again) = lists.columns >= 0, lists.held.T
+        ways = [(is_listed & ~lists.repeats, new)]
+        if lists.repeats.any():
+            ways += [(is_listed, new + again), (lists.repeats, again)]
+        # Both are (lists, ways, n).
+        self.misses = torch.from_numpy(np.stack([listed & ~lists.hits for listed, _ in ways], 1))
+        weights = [(listed & lists.hits) / BEST_DCG.take(held, mode="clip")[:, None] for listed, held in ways]
+        self.weights = torch.from_numpy(np.stack(weights, 1, dtype=np.float32))
+        self.weights /= self.weights.sum((1, 2)).mean()
 
+    def fit(self, rows: np.ndarray, places: Sequence[int], width: int, steps: int) -> Ranker:
+        """A ranker with `width` hidden units, in at most `steps` steps of Adam."""
+        generator, size = torch.Generator().manual_seed(self.seed), len(places)
+        prior = torch.tensor([self.inputs[place].prior for place in places])
+        change, bias, output = torch.zeros(size), torch.zeros(width), torch.zeros(width)
+        hidden = torch.randn(size, width, generator=generator) / (3 * size) ** 0.5
+        parameters = [tensor.requires_grad_() for tensor in (change, hidden, bias, output)]
+        optimiser, steps = torch.optim.Adam(parameters), min(steps, len(rows))
+        for step in range(steps):
+            optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
+            batch = rows[torch.randint(len(rows), (LISTS_PER_STEP,), generator=generator).numpy()]
+            loss = self._losses(batch, places, prior + change, hidden, bias, output).mean()
+            penalty = PENALTY / len(rows) * sum(each.square().sum() for each in (change, hidden, output))
+            optimiser.zero_grad()
+            (loss + penalty).backward()
+            optimiser.step()
+        learned = (tensor.detach().numpy() for tensor in (prior + change, hidden, bias, output))
+        return Ranker(*(each[places] for each in self.statistics), *learned)
 
-def _losses(scores: Tensor, padding: Tensor, targets: Tensor) -> Tensor:
-    return -(scores.masked_fill(padding, -1e9).log_softmax(1) * targets).sum(1)
+    def losses(self, ranker: Ranker, rows: np.ndarray, places: Sequence[int]) -> np.ndarray:
+        """The loss of each of these lists, under a ranker that was fitted here."""
+        learned = [
+            torch.from_numpy(each) for each in (ranker.linear, ranker.hidden, ranker.bias, ranker.output)
+        ]
+        pieces = batches(max(len(rows), 1), LISTS_AT_ONCE)
+        return torch.cat([self._losses(rows[piece], places, *learned) for piece in pieces]).numpy()
+
+    def _losses(
+        self,
+        rows: np.ndarray,
+        places: Sequence[int],
+        linear: Tensor,
+        hidden: Tensor,
+        bias: Tensor,
+        output: Tensor,
+    ) -> Tensor:
+        lists = torch.from_numpy(rows)
+        # The other inputs get weights of 0, which costs less than leaving out their values.
+        spread = torch.eye(len(self.inputs))[:, places]
+        x = self.x.index_select(0, lists).float()  # (lists, n, inputs)
+        scores = (x @ (spread @ linear) + (x @ (spread @ hidden) + bias).relu() @ output)[:, None]
+        misses = torch.where(self.misses[lists], scores, -1e9).logsumexp(2, keepdim=True)
+        return (softplus(misses - scores) * self.weights[lists]).sum((1, 2))
 
 
 def _compressed(values: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -13,12 +13,21 @@ from dglkg.data.dataset import Dataset
 from dglkg.explain.select.count_paths import CountExplainer
 from dglkg.graph.paths import Paths
 from dglkg.models.hybrid.candidates import Candidates
-from dglkg.models.hybrid.design import FINAL_RANKER, RANKER, Design, folds_of, own_weights, twin, weights_of
+from dglkg.models.hybrid.design import (
+    FINAL_RANKER,
+    RANKER,
+    ROUTES,
+    Design,
+    folds_of,
+    own_weights,
+    twin,
+    weights_of,
+)
 from dglkg.models.hybrid.evidence import QUERIES_AT_ONCE, Evidence
 from dglkg.models.hybrid.ranker import Ranker
 from dglkg.models.hybrid.settings import HybridConfig
 from dglkg.paths.count.recency import Recency
-from dglkg.paths.count.route_counts import PathCounts, Reach
+from dglkg.paths.count.route_counts import Reach
 from dglkg.progress import log
 from dglkg.registry import Weights, scorer_on
 from dglkg.scoring.lists import Lists, batches, rows_at_once, stack_lists
@@ -41,14 +50,14 @@ class HybridScorer(Scorer):
             name: scorer_on(config.device, design.config(name), data, weights_of(name, weights))
             for name in design.models
         }
-        counts = PathCounts(data, design.left_out, design.relations, design.inputs)
+        counts = design.counts(data, weights_of(ROUTES, weights))
         self.evidence = Evidence(counts, self.models, design.inputs)
         self.candidates = Candidates(self.evidence)
         self.sources = {
             name: each for name, each in design.sources.items() if name in self.candidates.sources
         }
         if design.fallback and data.times("train") is not None:
-            self.fallback_scores = Recency(counts.routes).popularity[design.fallback]
+            self.fallback_scores = (counts.recency or Recency(counts.routes)).popularity[design.fallback]
         names = {name.partition("/")[0] for name in own_weights(weights) if "/" in name}
         self.rankers = {name: Ranker.from_weights(weights, name) for name in names}
         self.uses_twins = False
@@ -77,7 +86,7 @@ class HybridScorer(Scorer):
         return QUERIES_AT_ONCE
 
     def knows(self, queries: Queries) -> np.ndarray:
-        return self.evidence.counts.knows(queries)
+        return self.evidence.counts.knows(queries.users, queries.has_history)
 
     def top(self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
         depth = min(max(k, self.shortlist or 0), self.data.n_items)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from dglkg.config import Count, ModelConfig
 
-OptionalPart = Literal["kprn", "counts", "relations", "user facts", "time"]
+OptionalPart = Literal["kprn", "counts", "relations", "user facts", "time", "repeats"]
 
 
 class HybridConfig(ModelConfig):
@@ -26,7 +26,7 @@ class HybridConfig(ModelConfig):
     runs: tuple[Path, ...] = ()
     """Runs of further models on the same data, whose scores become inputs of the ranker."""
     leave_out: tuple[OptionalPart, ...] = ()
-    """Parts not to try: kprn, counts, relations, user facts or time."""
+    """Parts not to try: kprn, counts, relations, user facts, time or repeats."""
     epochs: Count | None = None
     """The most epochs for each model that the hybrid trains."""
     max_steps: Count | None = None
@@ -37,8 +37,10 @@ class HybridConfig(ModelConfig):
     """How many candidates the ranker orders for each query."""
     finalists: Annotated[int, Field(ge=1, le=10_000)] = 50
     """How many of the best candidates a model that is slow for each pair, such as KPRN, also scores."""
-    lists: Count = 8_000
-    """The most validation users whose candidates the ranker learns from."""
+    lists: Count = 20_000
+    """The most lists of candidates that the ranker learns from. A user gives one at each cut."""
+    cuts: Count = 6
+    """The most cuts in time that it learns at, with validation's. Earlier ones train the models again."""
     hidden: Annotated[int, Field(ge=0, le=1_024)] = 32
     """The width of the ranker's hidden layer. At 0 the ranker is linear."""
     ranker_steps: Count = 1_000

@@ -1,6 +1,7 @@
 """Train a hybrid: its models first, each as a run of its own in the work folder, and then its rankers."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,18 +9,28 @@ import numpy as np
 
 from dglkg.config import PLACEMENT, ModelConfig
 from dglkg.data.dataset import Dataset
+from dglkg.distributed.host_memory import shared_on_host
 from dglkg.evaluation.protocols import Task
 from dglkg.models.hybrid.choosing import choose
-from dglkg.models.hybrid.design import Design, nested, own_weights
+from dglkg.models.hybrid.design import ROUTES, Design, nested, own_weights
+from dglkg.models.hybrid.evidence import Evidence
+from dglkg.models.hybrid.examples import Collector, Cut, earlier_cuts
 from dglkg.models.hybrid.parts import given_runs, part_configs
+from dglkg.paths.count.route_counts import PathCounts
 from dglkg.progress import log
 from dglkg.registry import Weights, scorer_on
 from dglkg.runs.run import Run
+from dglkg.scoring.pieces import is_large
+from dglkg.scoring.scorer import Scorer
 from dglkg.training.job import Job
 from dglkg.training.staging import Staging
 
 # The share of the training interactions that stands in for a missing validation split.
 HELD_OUT_SHARE = 0.1
+LEAST_LISTS = 200  # A cut that gives fewer is not worth training the models for.
+FRESH_SHARE = (
+    0.9  # A cut goes by an earlier one's models if they have learned this share of its interactions.
+)
 
 
 def check_parts(staging: Staging) -> dict[str, Any]:
@@ -33,6 +44,7 @@ def check_parts(staging: Staging) -> dict[str, Any]:
 
 def fit(job: Job) -> None:
     given, selection = {}, job.selection
+    job.share_data()
     if not (job.selection or job.previous):
         given = given_runs(job.config, job.run.manifest.fingerprint)
         given = {name: job.keep(run) for name, run in given.items()}
@@ -47,18 +59,64 @@ def fit(job: Job) -> None:
         _keep_rankers(job, earlier, {}, lambda config, _: config.for_update(job.config.epochs))
     else:
         runs = _train_models(job, part_configs(job.config, given), given)
-        job.finish(lambda: _choose(job, runs), _report)
+        _choose_and_finish(job, runs)
 
 
-def _choose(job: Job, runs: dict[str, Run]) -> Weights:
-    """The weights of a hybrid with the parts that validation keeps."""
-    device = job.config.device
-    scorers = {name: scorer_on(device, run.config, job.data, run.weights()) for name, run in runs.items()}
-    design, rankers = choose(job.config, job.data, scorers)
-    weights = _with_models(design, {name: run for name, run in runs.items() if name not in design.left_out})
-    for name, ranker in rankers.items():
-        weights |= ranker.weights(name)
-    return weights
+def _choose_and_finish(job: Job, runs: dict[str, Run]) -> None:
+    """The ranks gather the examples together, and the first then keeps the parts that they speak for."""
+    config, data = job.config, job.data
+    with job.group.patiently():
+        cut = _cut(job, data, _scorers(job, data, runs))
+        sources, collector = cut.source_weights(), Collector(cut.depth, len(cut.evidence.inputs))
+        collector.add(cut.examples(sources, config.lists))
+        latest = collector.size
+        for earlier in _earlier_cuts(job, cut, runs, latest):
+            collector.add(earlier.examples(sources, config.lists - collector.size))
+
+    def solve() -> Weights:
+        design, rankers = choose(config, cut, sources, collector.finish(), latest)
+        kept = {name: run for name, run in runs.items() if name not in design.left_out}
+        weights = _with_parts(design, kept, data, cut.evidence.counts.routes.arrays)
+        for name, ranker in rankers.items():
+            weights |= ranker.weights(name)
+        return weights
+
+    job.finish(solve, _report)
+
+
+def _scorers(job: Job, data: Dataset, runs: dict[str, Run]) -> dict[str, Scorer]:
+    return {name: scorer_on(job.config.device, run.config, data, run.weights()) for name, run in runs.items()}
+
+
+def _cut(job: Job, data: Dataset, models: dict[str, Scorer], like: Evidence | None = None) -> Cut:
+    """The data's validation split, with the same inputs as `like`. Each host builds the routes once."""
+    config = job.config
+    relations, names = (like.counts.relations, [each.name for each in like.inputs]) if like else (None, None)
+
+    def evidence(arrays: Weights) -> Evidence:
+        return Evidence(PathCounts(data, config.leave_out, relations, names, arrays), models, names)
+
+    arrays = shared_on_host(job.group, lambda: evidence({}).counts.routes.arrays)
+    return Cut(evidence(arrays), min(config.candidates, data.n_items), config.seed, job.group)
+
+
+def _earlier_cuts(job: Job, latest: Cut, runs: dict[str, Run], lists: int) -> Iterator[Cut]:
+    """The cuts that make up for too few `lists`, the earliest first, with models that saw only their past."""
+    config, learned, models = job.config, 0, {}
+    wanted = min(config.cuts, math.ceil(config.lists / max(lists, 1))) - 1
+    cuts = earlier_cuts(latest.data, wanted, config.seed) if lists >= LEAST_LISTS else []
+    if cuts:
+        log.info(f"the ranker also learns from {len(cuts)} earlier cuts in time")
+    for number, data in reversed(list(enumerate(cuts, 1))):
+        if learned < FRESH_SHARE * len(data.train):
+            twins = {
+                name: job.train_part(
+                    f"{name}, cut {number}", runs[name].config.changed(**_as_part(job)), data
+                )
+                for name in latest.evidence.models
+            }
+            learned, models = len(data.train), _scorers(job, data, twins)
+        yield _cut(job, data, models, latest.evidence)
 
 
 def _select_on_held_out(job: Job, given: dict[str, Run]) -> Run | None:
@@ -76,7 +134,7 @@ def _select_on_held_out(job: Job, given: dict[str, Run]) -> Run | None:
         return None
     log.info(f"the hybrid holds out {held:,} training interactions to fit its ranker on")
     # A given run has learned from what is now held out, so a twin with its settings is trained.
-    twins = {name: run.config.model_dump(mode="json") | _placement(job) for name, run in given.items()}
+    twins = {name: run.config.model_dump(mode="json") | _as_part(job) for name, run in given.items()}
     changes = {"models": (*config.models, *twins), "part_settings": config.part_settings | twins}
     job.select(config.changed(kgat=None, kprn=None, runs=(), refit=False, fold_in=False, **changes), data)
     selection = job.selection
@@ -98,20 +156,19 @@ def _keep_rankers(
 ) -> None:
     """End a refit or an update, with the design and rankers of `earlier` and its models trained again.
 
-    `adapt` makes a model's new settings from its old ones and their result. The counts need no training,
-    since they are made from the data whenever a run is loaded.
+    `adapt` makes a model's new settings from its old ones and their result.
     """
     weights = own_weights(earlier.weights())
     design = Design.from_weights(weights)
     configs = {name: adapt(design.config(name), design.results[name]) for name in design.models}
     runs = _train_models(job, configs, given)
-    job.finish(lambda: weights | _with_models(design, runs), _report)
+    job.finish(lambda: weights | _with_parts(design, runs, job.data, {}), _report)
 
 
 def _train_models(job: Job, configs: dict[str, ModelConfig], given: dict[str, Run]) -> dict[str, Run]:
     runs: dict[str, Run] = {}
     for name, config in configs.items():
-        changes = _placement(job) | {"refit": False, "fold_in": False}
+        changes = _as_part(job)
         if getattr(config, "init", None) and name not in given:
             # It starts from the hybrid's own KGAT, which has seen the same interactions as it will.
             changes["init"] = runs["kgat"].folder.resolve()
@@ -120,18 +177,24 @@ def _train_models(job: Job, configs: dict[str, ModelConfig], given: dict[str, Ru
     return runs
 
 
-def _placement(job: Job) -> dict[str, Any]:
-    """The settings that say where the job runs, which a model's stored settings must not override."""
-    return {name: getattr(job.config, name) for name in PLACEMENT}
+def _as_part(job: Job) -> dict[str, Any]:
+    """What overrides a model's stored settings: where the job runs, and that the hybrid does any refit."""
+    return {name: getattr(job.config, name) for name in PLACEMENT} | {"refit": False, "fold_in": False}
 
 
-def _with_models(design: Design, runs: dict[str, Run]) -> Weights:
-    """The weights of these runs, and of the design with their settings and results."""
+def _with_parts(design: Design, runs: dict[str, Run], data: Dataset, built: Weights) -> Weights:
+    """The weights of these runs, and of the design with their settings and results.
+
+    Small routes are built whenever a run is loaded. Large ones are stored, so that all servers map one copy.
+    `built` has any of their arrays that exist already.
+    """
     models = {name: run.config.model_dump(mode="json") for name, run in runs.items()}
     results = {name: _summary(run) for name, run in runs.items()}
     weights = replace(design, models=models, results=results).weights()
     for name, run in runs.items():
         weights |= nested(name, run.weights())
+    if is_large(data):
+        weights |= nested(ROUTES, Evidence(design.counts(data, built), {}).counts.routes.arrays)
     return weights
 
 

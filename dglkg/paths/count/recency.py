@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from dglkg.data.dataset import Dataset
-from dglkg.data.timeline import TRAIN, Events, starts_of_runs
+from dglkg.data.timeline import TRAIN, Events, pair_keys, starts_of_runs
 from dglkg.paths.count.counts import SparseRows
 from dglkg.paths.count.routes import Routes
 from dglkg.scoring.pieces import LARGE_ROWS
@@ -26,36 +27,38 @@ class Recency:
     """The statistics of items that need times."""
 
     def __init__(self, routes: Routes) -> None:
-        data, times = routes.data, routes.data.times()
+        times = routes.data.times()
         assert times is not None
-        self.data = data
+        self.data = routes.data
         self._times = routes.array("times", lambda: np.sort(times[:: len(times) // LARGE_ROWS + 1]))
-        self.now = self._times[int(NOW_SHARE * (len(self._times) - 1) + 0.5)]
+        self.now = self._times[round(NOW_SHARE * (len(self._times) - 1))]
         table = routes.array("item-times", self._item_table)
+        # The ages of each item's first and last like, its number of likes, and of users who came back to it.
         self.item_ages, self.idle_ages, self.likes, self.returning = table[:4]
-        self.popularity = dict(zip(HALF_LIVES, table[4:], strict=True))
+        # The weight of its likes, discounted by their age: of all, of regular users', and of repeats.
+        self.popularity, self.among_regulars, self.as_repeat = (
+            dict(zip(HALF_LIVES, rows, strict=True)) for rows in np.split(table[4:], 3)
+        )
 
     def ages(self, times: np.ndarray) -> np.ndarray:
         earlier, not_later = self._times.searchsorted(times), self._times.searchsorted(times, "right")
         return 1 - (earlier + not_later - 1) / (2 * len(self._times))
 
     def _item_table(self) -> np.ndarray:
-        """For each item: the ages of its first and its last like, its numbers of likes and of users who came
-        back to it, and for each of `HALF_LIVES` the weight of its likes, discounted by their age."""
         size = self.data.n_items
-        table = np.zeros((4 + len(HALF_LIVES), size))
+        table = np.zeros((4 + 3 * len(HALF_LIVES), size))
         table[1] = 1
         for events in _training_likes(self.data):
             columns, ages = self.data.catalogue.columns(events["item"]), self.ages(events["time"])
             np.maximum.at(table[0], columns, ages)
             np.minimum.at(table[1], columns, ages)
-            table[2] += np.bincount(columns, minlength=size)
-            keys = np.sort(events.keys)
-            is_first = starts_of_runs(keys)
-            second_likes = keys[1:][is_first[:-1] & ~is_first[1:]]
-            table[3] += np.bincount(self.data.catalogue.columns(second_likes % 2**32), minlength=size)
-            for totals, half_life in zip(table[4:], HALF_LIVES.values(), strict=True):
-                totals += np.bincount(columns, events["strength"] * 0.5 ** (ages / half_life), size)
+            earlier = pd.Series(columns).groupby(events.keys).cumcount().to_numpy()
+            moments = np.bincount(events["user"][starts_of_runs(events["user"], events["time"])])
+            faded = [events["strength"] * 0.5 ** (ages / half_life) for half_life in HALF_LIVES.values()]
+            trends = (
+                each * kept for kept in (True, moments[events["user"]] > 1, earlier > 0) for each in faded
+            )
+            table[2:] += [np.bincount(columns, each, size) for each in (None, earlier == 1, *trends)]
         return table.astype(np.float32)
 
 
@@ -67,32 +70,38 @@ def _training_likes(data: Dataset) -> Iterator[Events]:
 
 
 class TimedLikes:
-    """The likes of a batch of queries, and the ways to weigh them. Those of one moment weigh alike."""
+    """The likes of a batch of queries, with what says how recent each is. Those of one moment are alike."""
 
     def __init__(self, queries: Queries, now: float) -> None:
-        likes = queries.likes
-        self.queries, self.lengths = queries, np.diff(likes.offsets)
+        likes, self.queries, self.now = queries.likes, queries, now
+        self.lengths = np.diff(likes.offsets)
         self.rows = np.arange(len(queries)).repeat(self.lengths)
-        stops = likes.offsets[1:][self.rows]
+        self.lasts = likes.offsets[1:][self.rows] - 1  # for each like, the place of its query's last
         is_first = starts_of_runs(self.rows, likes.times)
         moments, firsts = is_first.cumsum() - 1, np.append(np.flatnonzero(is_first), len(is_first))
         self.moments = np.bincount(self.rows[is_first], minlength=len(queries))
-        self.beside, self.later = np.diff(firsts)[moments] - 1, stops - firsts[moments + 1]
+        # How many of its query's likes are at the same moment, how many are later, and at how many moments.
+        self.beside, self.later = np.diff(firsts)[moments] - 1, self.lasts + 1 - firsts[moments + 1]
+        self.later_moments = moments[self.lasts] - moments
         self.is_requested = self.later < queries.requested
-        # Several lines for one item at one moment are one like.
         self.is_distinct = starts_of_runs(moments, likes.columns)
-        self.now = now
 
     @cached_property
     def ages(self) -> np.ndarray:
         """The time since each like, in the usual gaps between a user's moments."""
-        ages = np.maximum(self.now - self.queries.likes.times, 0) / self.queries.gap
+        times = self.queries.likes.times
+        ages = (np.maximum(self.now, times[self.lasts]) - times) / self.queries.gap
         return np.where(self.is_requested, 0, ages)
+
+    @property
+    def moments_since_first(self) -> np.ndarray:
+        """For each like, its query's moments since the first like of that item."""
+        keys = pair_keys(self.rows, self.queries.likes.columns)
+        _, firsts, pairs = np.unique(keys, return_index=True, return_inverse=True)
+        return self.later_moments[firsts][pairs]
 
     def weighted(self, factors: np.ndarray) -> SparseRows:
         """Queries × items: each like's weight times its factor. An item has an entry for each like."""
-        likes, is_kept = self.queries.likes, self.is_distinct & (factors > LEAST_WEIGHT)
-        values = (likes.weights * factors * is_kept).astype(np.float32)
-        return SparseRows(
-            likes.offsets, likes.columns.astype(np.uint32), values, self.queries.history.shape[1]
-        )
+        likes, width = self.queries.likes, self.queries.history.shape[1]
+        values = likes.weights * factors * (self.is_distinct & (factors > LEAST_WEIGHT))
+        return SparseRows(likes.offsets, likes.columns.astype(np.uint32), values.astype(np.float32), width)

@@ -31,13 +31,18 @@ BY_ORDER: dict[str, Callable[[TimedLikes], np.ndarray]] = {
     "last few": lambda likes: 0.7**likes.later,
     "last many": lambda likes: 0.97**likes.later,
 }
-BY_TIME: dict[str, Callable[[TimedLikes], np.ndarray]] = {
+# These only weigh an item's own likes.
+FOR_REPEATS: dict[str, Callable[[TimedLikes], np.ndarray]] = {
     "ever": lambda likes: np.ones(len(likes.later)),
     "just now": lambda likes: 0.5 ** (likes.ages * 2),
     "lately": lambda likes: 0.5 ** (likes.ages / 2),
     "long ago": lambda likes: 0.5 ** (likes.ages / 8),
+    "last few moments": lambda likes: 0.7**likes.later_moments,
+    "last many moments": lambda likes: 0.9**likes.later_moments,
+    "share of moments": lambda likes: 1 / (likes.moments[likes.rows] + 1),
+    "share since the first": lambda likes: 1 / (likes.moments_since_first + 2),
 }
-WEIGHTINGS = BY_ORDER | BY_TIME
+WEIGHTINGS = BY_ORDER | FOR_REPEATS
 WINDOWS = {"next": 1, "soon after": 8, "just before": -1, "shortly before": -8}
 # The most edges that one hop forward follows for one query.
 EDGE_LIMIT = 50_000
@@ -112,11 +117,9 @@ class PathCounts:
         self.counts = {name: count for name, count in self.counts.items() if count.start in starts}
         self.reads_profiles = any(count.start == PROFILE for count in self.counts.values())
 
-    def knows(self, queries: Queries) -> np.ndarray:
-        """Which queries have a history, or facts that are counted."""
-        if not self.reads_profiles:
-            return queries.has_history
-        return queries.has_history | self.routes.has_facts[queries.users]
+    def knows(self, users: np.ndarray, has_history: np.ndarray) -> np.ndarray:
+        """Which of these users have a history, or facts that are counted."""
+        return has_history | self.routes.has_facts[users] if self.reads_profiles else has_history
 
     def _formulas(self) -> Iterator[Formula]:
         routes, usual = self.routes, (0.5, 1, 0.25)
