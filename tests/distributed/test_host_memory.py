@@ -10,7 +10,9 @@ from tests.support import small
 
 
 def shared_spans():
-    lines = [line for line in Path("/proc/self/maps").read_text().splitlines() if " rw-s " in line and "/#" in line]
+    lines = [
+        line for line in Path("/proc/self/maps").read_text().splitlines() if " rw-s " in line and "/#" in line
+    ]
     return [range(*(int(address, 16) for address in line.split()[0].split("-"))) for line in lines]
 
 

@@ -19,7 +19,9 @@ def examples(lists, seed=0):
 
 
 def fit_ranker(lists, inputs, width, steps, seed):
-    return Fitter(lists, inputs, seed).fit(np.arange(len(lists.users)), list(range(len(inputs))), width, steps)
+    return Fitter(lists, inputs, seed).fit(
+        np.arange(len(lists.users)), list(range(len(inputs))), width, steps
+    )
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 
 from dglkg.data.dataset import Dataset
+from dglkg.errors import DglkgError
 from dglkg.paths.count.counts import SparseRows
 from dglkg.paths.count.matrices import (
     Cells,
@@ -72,6 +73,11 @@ class Routes:
         if names[0] not in self.arrays:
             self.arrays.update(zip(names, build(), strict=False))
         offsets, columns, values = (self.arrays[each] for each in names)
+        # Compiled code indexes with these numbers, and a stranger can forge a run's checksums.
+        in_order = offsets[0] == 0 and (offsets[1:] >= offsets[:-1]).all()
+        in_range = columns.dtype == np.uint32 and (not len(columns) or columns.max() < width)
+        if not (in_order and in_range and offsets[-1] == len(columns) == len(values)):
+            raise DglkgError("the stored path counts do not fit this run's data")
         return SparseRows(offsets, columns, values, width)
 
     @cached_property
