@@ -1,7 +1,7 @@
 """A query says whom to recommend for: a known user, the items of a visit, or both."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -70,6 +70,8 @@ class Queries:
     """The time between the items of a request, which is the usual one between a user's events."""
     requested: int = 0
     """How many of each query's last likes are the request's. Their times are made up, and they are new."""
+    vectors: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """What each scorer has made of these queries, since a hybrid asks its models about them twice."""
 
     @classmethod
     def of_users(cls, data: Dataset, users: np.ndarray) -> "Queries":

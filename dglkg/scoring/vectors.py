@@ -46,6 +46,11 @@ class VectorScorer(Scorer):
             vectors[torch.from_numpy(~stored).to(vectors.device)] = visits
         return vectors
 
+    def _vectors(self, queries: Queries) -> Tensor:
+        if self not in queries.vectors:
+            queries.vectors[self] = self.query_vectors(queries)
+        return queries.vectors[self]
+
     @property
     def batch_size(self) -> int:
         return max(LEAST_BATCH, rows_at_once(self.data.n_items))
@@ -54,7 +59,7 @@ class VectorScorer(Scorer):
         return (self.query_vectors(queries) @ self.item_vectors.T).cpu().numpy()
 
     def score_pairs(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        vectors = self.query_vectors(queries)
+        vectors = self._vectors(queries)
         pairs = torch.from_numpy(np.stack([rows, columns]).astype(np.int64)).to(vectors.device)
         products = [
             (vectors[some] * self.item_vectors[items]).sum(1) for some, items in pairs.split(PAIRS_AT_ONCE, 1)
@@ -62,7 +67,7 @@ class VectorScorer(Scorer):
         return torch.cat(products).cpu().numpy()
 
     def top(self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
-        vectors = self.query_vectors(queries)
+        vectors = self._vectors(queries)
         if len(queries) == 1 and vectors.device.type == "cpu":
             found = self._search.top(vectors.numpy()[0], excluded.indices, allowed, k)
             if found is not None:

@@ -11,24 +11,15 @@ from dglkg.paths.count.counts import SparseRows, excluding, follow, strongest
 from dglkg.paths.count.route_counts import Reach
 
 # The counts that propose. The others are near copies of these, and only inform the ranker.
-PROPOSING = (
-    "users",
-    "facts",
-    "users, then facts",
-    "links",
-    "friends",
-    "peers",
-    "interests",
-    "recent, users",
-    "latest, users",
+PROPOSING = {"users", "facts", "users, then facts", "links", "friends", "peers", "interests", "together"}
+PROPOSING |= {
     "last few, users",
-    "last many, users",
     "last few, facts",
     "latest, next",
     "last few, soon after",
     "last many, soon after",
-    "together",
-)
+}
+PROPOSING |= {"recent, users"}
 # An item at place r of a source's list gets that source's weight ÷ (RANK_OFFSET + r).
 RANK_OFFSET = 20
 LAST_RESORT = 1e-9  # a vote that is less than any source's
@@ -51,7 +42,7 @@ class Candidates:
         self._by_popularity = {name: np.argsort(-each, kind="stable") for name, each in popularity.items()}
         self._identity = evidence.counts.routes.again.first
         sources = [Proposer(name, name) for name in evidence.models]
-        sources += [Proposer(name, counts[name].part) for name in PROPOSING if name in counts]
+        sources += [Proposer(name, counts[name].part) for name in counts if name in PROPOSING]
         if evidence.is_new.any():
             sources += [each._replace(only_new=True) for each in sources if each.origin in ("kgat", "facts")]
         sources += [Proposer(name, BASE if name == "popularity" else "time") for name in popularity]
