@@ -17,7 +17,7 @@ LISTS_PER_STEP, LEARNING_RATE = 64, 0.01
 LISTS_AT_ONCE = 256
 # The best DCG@10 for a user with n held-out items. A hit is divided by it, as in NDCG.
 BEST_DCG = np.append(1, np.cumsum(1 / np.log2(np.arange(10) + 2)))
-# The L2 penalty on the sum of the lists' losses. Few lists therefore move the ranker little from its prior.
+# The L2 penalty on the sum of the hits' losses. Few hits therefore move the ranker little from its prior.
 PENALTY = 15.0
 STATISTICS_LISTS = 1_000
 LEAST_COUNT_DEVIATION, LEAST_FLAG_DEVIATION = 0.5, 0.1
@@ -124,11 +124,12 @@ class Fitter:
         hidden = torch.randn(size, width, generator=generator) / (3 * size) ** 0.5
         parameters = [tensor.requires_grad_() for tensor in (change, hidden, bias, output)]
         optimiser, steps = torch.optim.Adam(parameters), min(steps, len(rows))
+        hits = int(self.lists.hits[rows].sum())
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
             batch = rows[torch.randint(len(rows), (LISTS_PER_STEP,), generator=generator).numpy()]
             loss = self._losses(batch, places, prior + change, hidden, bias, output).mean()
-            penalty = PENALTY / len(rows) * sum(each.square().sum() for each in (change, hidden, output))
+            penalty = PENALTY / hits * sum(each.square().sum() for each in (change, hidden, output))
             optimiser.zero_grad()
             (loss + penalty).backward()
             optimiser.step()

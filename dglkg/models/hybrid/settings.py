@@ -43,7 +43,7 @@ class HybridConfig(ModelConfig):
     """The most cuts in time that it learns at, with validation's. Earlier ones train the models again."""
     hidden: Annotated[int, Field(ge=0, le=1_024)] = 32
     """The width of the ranker's hidden layer. At 0 the ranker is linear."""
-    ranker_steps: Count = 1_000
+    ranker_steps: Count = 2_000
     """The most steps in which the ranker is fitted."""
 
     def for_update(self, epochs: int | None) -> Self:
