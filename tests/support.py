@@ -107,7 +107,7 @@ def assert_real_path(path, graph):
     """The graph has this path. A group such as "3 people" stands for any user."""
     nodes = list(zip(path["nodes"], path["types"], strict=True))
     named = [node for node in nodes if not re.fullmatch(r"[\d,]+ people|someone", node[0])]
-    assert 2 <= len(nodes) - 1 <= 6 and len(set(named)) == len(named)
+    assert 1 <= len(nodes) - 1 <= 6 and len(set(named)) == len(named)
     reached = {nodes[0]}
     for relation, inverse, node in zip(path["relations"], path["inverse"], nodes[1:], strict=True):
         tails = {tail for head, *hop, tail in graph if head in reached and hop == [relation, bool(inverse)]}

@@ -25,7 +25,7 @@ def measure_explanations(scorer: Scorer, task: Task, k: int, seed: int) -> dict[
     Users who get popular items have none. Faithfulness is measured only on the model's own paths. `seed`
     chooses the pairs that are probed, and the random paths that they are compared with.
     """
-    reasons, explainer, count = Reasons(task.data), scorer.explainer, EXPLAINED_PATHS
+    reasons, explainer, count = Reasons(task.data, scorer.explainer), scorer.explainer, EXPLAINED_PATHS
     queries, tops = task.queries(slice(None)), served_lists(scorer, task, k).best(k).columns
     known = np.flatnonzero(scorer.knows(queries)).tolist()
     random, total = np.random.default_rng(seed), int((tops[known] >= 0).sum())

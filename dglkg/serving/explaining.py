@@ -24,7 +24,7 @@ class Explaining:
     @cached_property
     def reasons(self) -> Reasons:
         """It measures the data, so it is made only when the first explanation is asked for."""
-        return Reasons(self.data)
+        return Reasons(self.data, self.scorer.explainer)
 
     def options(
         self,
@@ -51,11 +51,15 @@ class Explaining:
 
         is_fallback = not scorer.knows(query)[0]
         if is_fallback or not scorer.is_personal or not items:
-            note = options.phrases.say("popular")
-            return [
-                Explanation(user, *item, model="popularity", paths=[], fallback=is_fallback, note=note)
-                for item in items
-            ]
+            note, liked = options.phrases.say("popular"), set(query.history.indices.tolist())
+
+            def popular(item: tuple[str, str, float], column: int) -> Explanation:
+                if column not in liked:
+                    return Explanation(user, *item, "popularity", [], fallback=is_fallback, note=note)
+                again = self.reasons.own_reason(query, column, options.phrases)
+                return Explanation(user, *item, "popularity", [again], BORROWED, borrowed=True)
+
+            return list(map(popular, items, columns.tolist()))
 
         explanations = []
         found = self.reasons.for_items(scorer.explainer, query, columns, options)

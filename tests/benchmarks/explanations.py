@@ -38,7 +38,7 @@ def main():
     data, explainer = model._data, model._scorer.explainer
     if chosen.relations:
         data, explainer = with_many_relations(data, chosen.relations), None
-    reasons, measuring = cpu_seconds(Reasons, data)
+    reasons, measuring = cpu_seconds(Reasons, data, explainer)
     explainer, asked = explainer or reasons.walk, ReasonOptions(min_people=chosen.min_people)
 
     explanations, finding, explaining = [], [], []

@@ -25,7 +25,8 @@ if __name__ == "__main__":
     model, data = dglkg.load(chosen.run, threads=chosen.threads), dglkg.Dataset.load(chosen.run)
     numbers = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(data.history.indptr)))
     users = data.ids.take(numbers[: 10 * chosen.users]).to_pylist()
-    histories = [data.catalogue.nodes(data.history[[user]].indices) for user in numbers[: chosen.users]]
+    likes = dglkg.Queries.of_users(data, numbers[: chosen.users]).likes  # in order of time, with repeats
+    histories = np.split(data.catalogue.nodes(likes.columns), likes.offsets[1:-1])
     requests = {
         "known user": [{"users": user} for user in users[: chosen.users]],
         "visitor": [{"liked": data.ids.take(items).to_pylist()} for items in histories],

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import dglkg
@@ -17,6 +18,7 @@ from dglkg.explain.reasons import Reasons
 from dglkg.explain.select.values import COMMON, TELLING, UNPREDICTIVE, rate_values
 from dglkg.explain.wording.phrases import NOTES, SENTENCES, Phrases
 from dglkg.graph.paths import Paths
+from dglkg.paths.count.routes import Routes
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Explainer
 from dglkg.serving.explaining import Explaining
@@ -35,7 +37,7 @@ class AllPaths(Explainer):
 
     def search(self, nodes, relations, item):
         if nodes[-1] == item:
-            yield from [(nodes, relations)] * (len(relations) > 1)
+            yield nodes, relations
         elif len(relations) < self.most_hops:
             for relation, tail in self.edges[nodes[-1]]:
                 if tail not in nodes:
@@ -165,7 +167,7 @@ def column_of(data, item):
 
 
 def test_values_are_judged_from_the_data(books):
-    values, place = rate_values(books), books.labels(np.arange(books.n_nodes)).index
+    values, place = rate_values(Routes(books)), books.labels(np.arange(books.n_nodes)).index
     names = ["author 7", "genre 1", "2003", "eng"]
     assert [values.verdict[place(name)] for name in names] == [TELLING, TELLING, UNPREDICTIVE, COMMON]
     # Everyone keeps to one of six genres, so a genre's lift is 6, and its share is a sixth.
@@ -197,11 +199,21 @@ def test_a_weak_value_is_a_last_resort_and_a_common_one_is_never_offered(books):
     assert len(english.candidates.pairs) and not english.reasons
 
 
+def test_shared_words_give_one_reason_which_does_not_lead():
+    titles = ["hot water bottle", "hot water bottle cover", "hot tea cover", "dice", "egg", "fan", "gum"]
+    items = pd.DataFrame({"item": list("abcdefg"), "title": titles})
+    rows = [("me", item) for item in "acde"] + [(f"u{n}", item) for n in range(3) for item in "bde"]
+    liked = pd.DataFrame(rows, columns=["user", "item"])
+    data = dglkg.Dataset.from_tables(liked, items=items, text="title", split="100/0/0")
+    reasons = reasons_for(AllPaths(data), data.numbers(0, ["me"])[0], column_of(data, "b")).reasons
+    assert [reason.relations[1] for reason in reasons] == ["interact", "interact", "title word"]
+
+
 def test_a_short_reason_leads_although_long_ones_weigh_more(data):
     explainer = AllPaths(data, most_hops=4, weigh=lambda nodes: 1e6 if len(nodes) > 4 else 1.0)
-    lengths = [len(reason.relations) for reason in reasons_for(explainer, 0, 1).reasons]
+    lengths = [len(reason.relations) for reason in reasons_for(explainer, 0, 2).reasons]
     assert lengths[0] <= 3 < lengths[1]
-    assert reasons_for(explainer, 0, 1, max_hops=3).paths.hops.max() == 3
+    assert reasons_for(explainer, 0, 2, max_hops=3).paths.hops.max() == 3
 
 
 def test_reasons_go_through_different_nodes(books):
@@ -213,8 +225,8 @@ def test_reasons_go_through_different_nodes(books):
 def test_items_with_one_name_do_not_repeat_a_sentence(data):
     names = data.ids.to_pylist()
     names[data.catalogue.rows] = ["Hamlet"] * data.n_items
-    same = replace(data, names=type(data.ids).from_pandas(pd.Series(names, dtype=object)))
-    sentences = [reason.sentence for reason in reasons_for(AllPaths(same), 0, 1, paths=50).reasons]
+    same = replace(data, names=pa.array(names, data.ids.type))
+    sentences = [reason.sentence for reason in reasons_for(AllPaths(same), 0, 2, paths=50).reasons]
     assert 1 < len(sentences) == len(set(sentences))
 
 
@@ -234,7 +246,7 @@ def test_a_popularity_run_says_that_its_items_are_popular(runs):
     loaded = dglkg.load(runs["popularity"])
     frame = loaded.recommend("u0", 2, explain=True)
     assert frame["reason"].tolist() == ["popular with other people"] * 2 and not frame["fallback"].any()
-    assert loaded.explain("u0", "i1", phrases={"sentences": {"popular": "人気"}}).text == "人気"
+    assert loaded.explain("u0", "i2", phrases={"sentences": {"popular": "人気"}}).text == "人気"
 
 
 def test_the_command_line_takes_the_options(runs, cli, tmp_path):
@@ -266,7 +278,7 @@ def test_mistaken_options_are_named(runs, tmp_path):
     ]:
         with pytest.raises(DglkgError, match=message):
             loaded.explain("u0", "i1", **options)
-    assert loaded.explain("u0", "i1", max_hops=1).text == "there is no reason to show for this item"
+    assert loaded.explain("u0", "i2", max_hops=1).text == "there is no reason to show for this item"
 
 
 def test_the_manuals_phrases_give_the_sentence_that_it_quotes():

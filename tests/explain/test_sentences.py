@@ -39,6 +39,29 @@ def test_words_and_bands_read_naturally():
     )
 
 
+def test_a_word_in_both_names_grows_into_their_phrase():
+    def ending(one, other, word):
+        path = Node(one, "item"), "title word", Node(word, "word"), "<title word", Node(other, "item")
+        return say(YOU, "!interact", *path).partition("which has ")[2].partition(", as")[0]
+
+    assert (
+        ending("RED HOT WATER BOTTLE", "Hot Water Bottle Cover", "water") == "“hot water bottle” in its name"
+    )
+    assert ending("Set of 6 Cups", "Set of 6 Plates", "set") == "“set” in its title"
+
+
+@pytest.mark.parametrize(
+    ("name", "caption"),
+    [
+        ("Matrix, The (1999)", "The Matrix (1999)"),
+        ("RED  HARMONICA ", "RED HARMONICA"),
+        ("Tea, Then Cake", "Tea, Then Cake"),
+    ],
+)
+def test_an_items_name_is_made_readable(name, caption):
+    assert Node.of(name, "item", 0, Phrases()).caption == caption
+
+
 def through(relation, inverse):
     facts = [Step(A, relation, inverse[0], X), Step(X, relation, inverse[1], B)]
     return sentence([Step(YOU, "interact", False, A, "interact"), *facts], Phrases())

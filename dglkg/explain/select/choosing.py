@@ -26,6 +26,7 @@ MIXED_FACTOR = 0.75
 # less faithful ones.
 FIRST_GAIN = 3.0  # what a strength of 1 is worth in the first choice
 LATER_GAIN = 1.5  # in the other choices
+PLAIN_GAIN = 0.5  # in those, for a plain value
 ORDER_GAIN = 5.0  # and in the order of the chosen, where the model's weight decides between similar values
 HOP_COST = 0.5
 LONG_COST = 2.0  # for a path that is not short
@@ -50,6 +51,8 @@ def choose(
     nodes = np.ascontiguousarray(paths.nodes, np.int32)
     relations = np.ascontiguousarray(decode_relation(paths.relations)[0], np.int32)
     hops, verdicts, strengths = _rate(nodes, relations, values)
+    # A shared word or price band is no news, so it never leads for being a fact, and one of them is enough.
+    is_plain = values.is_plain[nodes[:, 1:].clip(0)].any(1)
 
     allowed = (hops <= options.max_hops) & (verdicts != COMMON)
     if options.hidden:
@@ -59,7 +62,7 @@ def choose(
         allowed &= ~is_hidden.any(1)
 
     is_long = hops > SHORT
-    tiers = np.where(is_long, LONG, np.where(strengths < 0, SHORT_WITHOUT_FACT, SHORT_WITH_FACT))
+    tiers = np.where(is_long, LONG, np.where((strengths < 0) | is_plain, SHORT_WITHOUT_FACT, SHORT_WITH_FACT))
     bonuses = np.where(tiers == SHORT_WITH_FACT, strengths, 0)
     appeal = np.where(allowed, evidence - HOP_COST * hops - LONG_COST * is_long, -np.inf)
 
@@ -74,12 +77,13 @@ def choose(
         return []
     appeal[verdicts > verdicts[best]] = -np.inf  # An unpredictive value is only a last resort.
 
-    appeal += LATER_GAIN * bonuses
+    appeal += LATER_GAIN * bonuses + np.where(is_plain & ~is_long, PLAIN_GAIN * strengths, 0)
     chosen: list[int] = []
     while len(chosen) < options.paths and appeal[best] > -np.inf:
         if may_show(best):
             chosen.append(best)
             _discourage_resemblance(appeal, nodes, relations, best, first_named, values.first_entity)
+            appeal[is_plain & (is_plain[best] | (nodes[:, 1] == nodes[best, 1]))] -= SAME_VALUE_COST
         appeal[best] = -np.inf
         best = int(appeal.argmax())
     prominence = evidence + ORDER_GAIN * bonuses

@@ -1,54 +1,51 @@
 """Explain a score that comes from path counts.
 
 A count is a sum over paths, so each path is credited with its share of what its counts added to the score.
-A *leg* is a path's last two hops: a start, a shared node and an item.
-Paths that differ only in which other user they pass through are one *family*, for which the heaviest stands.
+Paths that differ only in which other user they pass through are one *family*, for which one of them stands.
+A hop to an item that people chose next, or together with it, is in the same family as the paths through them.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from dglkg.data.dataset import Dataset
-from dglkg.data.numbering import LIKED_BY, LIKES, encode_relation
+from dglkg.data.numbering import LIKED_BY, LIKES
+from dglkg.explain.select.legs import FACT, NONE, SOMEONE, Graph, Legs, find_legs, whole_paths
 from dglkg.graph.paths import Paths
-from dglkg.paths.count.route_counts import EDGE_LIMIT, PROFILE, PathCount, PathCounts, Reach
+from dglkg.paths.count.route_counts import PROFILE, PathCount, PathCounts, Reach
+from dglkg.scoring.lists import batches
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Explainer
 
-MAX_HOPS = 5
 OFFERED_PER_SHOWN = 8  # how many families are offered for each reason that is shown
-FACT = -2  # marks a hop whose relation has yet to be looked up
+ITEMS_AT_ONCE = 16  # A family has a number for each of the items that are explained together.
+WALK_COUNTS = ("users", "facts, by loyalty")
 
 
-class Legs(NamedTuple):
-    """The legs from one query to some items, on one route. Each array has an entry for each leg."""
+class Shape(NamedTuple):
+    """What the paths of several counts have in common."""
 
-    places: np.ndarray  # the item's place among those asked for
-    starts: np.ndarray  # a row of the route's first hop
-    shared: np.ndarray  # a column of it
-    weights: np.ndarray  # the product of the start's weight and the two hops' entries
-    nodes: np.ndarray  # [3, legs]: the node numbers of the start, the shared node and the item
+    earlier: str | None  # the count that reaches their starts, if they have five hops
+    hops: tuple[int, int, int]  # the relations into the start, the shared node and the item
 
-    def counted_by(self, count: PathCount, columns: np.ndarray) -> np.ndarray:
-        """What each leg adds to this count of its item."""
-        factors = count.start_factors[self.starts] * count.shared_factors[self.shared]
-        return self.weights * factors * count.item_factors[columns[self.places]]
+    @property
+    def is_from_history(self) -> bool:
+        return self.earlier is None and self.hops[0] == LIKES
 
 
-class Families(NamedTuple):
-    """Families of legs, with an entry for each. Starts and shared nodes are node numbers."""
+class Offered(NamedTuple):
+    """Families, with a row for each. Steps and hops are as `whole_paths` takes them."""
 
     places: np.ndarray  # the item's place among those asked for
-    starts: np.ndarray
-    shared: np.ndarray
-    credits: np.ndarray  # what the family added to the score
-    counts: np.ndarray  # the place in `CountExplainer.counts` of a count that has these legs
+    steps: np.ndarray  # [families, 5]. A short path has only the last three.
+    hops: np.ndarray
+    shares: np.ndarray
+    has_raised: np.ndarray  # whether the family raised the score
 
-    def where(self, rows: np.ndarray) -> "Families":
-        return Families(*(array[rows] for array in self))
+    def where(self, rows: np.ndarray) -> "Offered":
+        return Offered(*(array[rows] for array in self))
 
 
 class CountExplainer(Explainer):
@@ -59,23 +56,25 @@ class CountExplainer(Explainer):
     weights_are_shares = True
 
     @classmethod
-    def of(cls, data: Dataset, names: Sequence[str] = ("users", "facts, by loyalty")) -> Self:
-        """An explainer by three-hop paths, which needs no model."""
-        return cls(PathCounts(data, without=("relations", "user facts", "time", "repeats")), names)
+    def of(
+        cls, data: Dataset, names: Sequence[str] = WALK_COUNTS, arrays: Mapping[str, np.ndarray] | None = None
+    ) -> Self:
+        """An explainer that needs no model. `arrays` are those of routes that exist already."""
+        needed = {"users", "facts", *names}
+        return cls(PathCounts(data, ("relations", "time", "repeats"), names=needed, arrays=arrays), names)
 
     def __init__(self, counts: PathCounts, names: Sequence[str]) -> None:
         self.all_counts, self.routes, self.data = counts, counts.routes, counts.routes.data
-        by_name = counts.counts
+        by_name, users = counts.counts, counts.routes.users
         self.counts = [by_name[name] for name in names if name in by_name]
         self.short = [count for count in self.counts if count.start not in by_name]
         self.long = [count for count in self.counts if count.start in by_name]
-
-        heads, _, tails = np.concatenate([self.data.triples, self.data.triples[:, ::-1]]).T
-        relations = self.data.triples[:, 1]
-        relations = np.concatenate([encode_relation(relations), encode_relation(relations, inverse=True)])
-        keys = heads.astype(np.int64) * self.data.n_nodes + tails
-        order = np.lexsort((relations, keys))
-        self._fact_keys, self._fact_relations = keys[order], relations[order]
+        shapes = {name: _shape(count, by_name) for name, count in by_name.items()}
+        self.shapes = list(dict.fromkeys(shapes.values()))
+        self.shape_of = {name: self.shapes.index(shape) for name, shape in shapes.items()}
+        self.graph = Graph(
+            self.data.triples, users.back, users.shared_nodes, users.shared_degrees, self.data.n_users
+        )
 
     def credits(self, reach: Reach, columns: np.ndarray) -> dict[str, np.ndarray]:
         """For each count and each item: what a unit of the count added to the item's score.
@@ -92,143 +91,135 @@ class CountExplainer(Explainer):
     def paths(self, query: Queries, columns: np.ndarray, wanted: int) -> list[Paths]:
         reach, columns = Reach(self.all_counts, query), np.asarray(columns, np.int64)
         credits = self.credits(reach, columns)
-        families = self._families(reach, self.short, columns, credits)
+        offered = self._offer(reach, self.short, columns, credits, OFFERED_PER_SHOWN * wanted)
         # A longer path is looked for only where no short one raised the score.
-        lacking = np.setdiff1d(np.arange(len(columns)), families.places[families.credits > 0])
-        if len(lacking):
+        lacking = np.flatnonzero(np.bincount(offered.places, offered.has_raised, len(columns)) == 0)
+        if len(lacking) and self.long:
             credits = {name: credit[lacking] for name, credit in credits.items()}
-            longer = self._families(reach, self.long, columns[lacking], credits)
-            longer = longer._replace(places=lacking[longer.places])
-            families = _joined([families, longer.where(longer.credits > 0)])
-        # Each long path costs a search for its first hops, so fewer of them are offered.
-        limits = np.full(len(columns), OFFERED_PER_SHOWN * wanted)
-        limits[lacking] = wanted + 1
-        return [
-            self._paths_to(reach, place, column, families.where(families.places == place), limits[place])
-            for place, column in enumerate(columns)
-        ]
+            # Each long path costs a search for its first hops, so fewer of them are offered.
+            longer = self._offer(reach, self.long, columns[lacking], credits, wanted + 1)
+            longer = longer._replace(places=lacking[longer.places]).where(longer.has_raised)
+            offered = _joined([offered.where(~np.isin(offered.places, longer.places)), longer])
+            offered = offered.where(np.argsort(offered.places, kind="stable"))
+        nodes, relations = whole_paths(self._user(reach), offered.steps, offered.hops, self.graph)
+        paths = Paths(offered.places, nodes, relations, np.log(offered.shares)).where(nodes[:, 0] >= 0)
+        return [paths.of_pair(place) for place in range(len(columns))]
 
     def score_drop(self, query: Queries, column: int, removed: Paths) -> float:
         """The counts lose every leg that uses one of the edges. Degrees, and any other evidence, stay."""
-        reach, columns, lost = Reach(self.all_counts, query), np.array([column]), {}
-        user, size = query.start_nodes(self.data)[0], self.data.n_nodes + 1
+        reach, columns, lost = Reach(self.all_counts, query), np.array([column], np.int64), {}
+        size, item = self.data.n_nodes + 1, self.data.catalogue.nodes(column)
         gone = [head * size + tail for head, _, tail in removed.edges()]
         for count in self.counts:
-            legs = _find_legs(reach, count, columns)
-            nodes = np.insert(legs.nodes, 0, user, axis=0)
-            is_cut = np.isin(nodes[:-1] * size + nodes[1:], gone).any(0)
-            lost[count.name] = float(legs.counted_by(count, columns)[is_cut].sum())
+            starts, shared, values = find_legs(reach, count, columns)
+            nodes = np.stack(np.broadcast_arrays(self._user(reach), starts, shared, item))
+            lost[count.name] = float(values[np.isin(nodes[:-1] * size + nodes[1:], gone).any(0)].sum())
         return self.drop(reach, columns, lost)
+
+    def _user(self, reach: Reach) -> int:
+        return int(reach.queries.start_nodes(self.data)[0])
+
+    def _offer(
+        self,
+        reach: Reach,
+        counts: list[PathCount],
+        columns: np.ndarray,
+        per_unit: Mapping[str, np.ndarray],
+        limit: int,
+    ) -> Offered:
+        """Each item's best families on these counts, best first. `per_unit` is as `credits` gives it."""
+        found = [Offered(np.zeros(0, int), *np.zeros((2, 0, 5), int), np.zeros(0), np.zeros(0, bool))]
+        for batch in batches(len(columns), ITEMS_AT_ONCE):
+            units = {count.name: per_unit[count.name][batch] for count in counts}
+            if not (reaching := [count for count in counts if units[count.name].any()]):
+                continue
+            shapes, families = self._families(reach, reaching, columns[batch], units)
+            # A family that lowered the score is offered only if there is nothing else.
+            credits = families.values.T
+            has_raised = (credits > 0).any(1)
+            credits = np.where(has_raised[:, None], np.maximum(credits, 0), credits != 0)
+            best = np.argsort(-credits, 1, kind="stable")[:, :limit]
+            places, ranks = np.take_along_axis(credits, best, 1).nonzero()
+            rows, items = best[places, ranks], self.data.catalogue.nodes(columns[batch][places])
+            steps, hops = self._steps(
+                reach, shapes[rows], families.starts[rows], families.shared[rows], items
+            )
+            shares = credits[places, rows] / credits.sum(1, np.float64)[places]
+            found.append(Offered(batch.start + places, steps, hops, shares, has_raised[places]))
+        return _joined(found)
 
     def _families(
         self, reach: Reach, counts: list[PathCount], columns: np.ndarray, per_unit: Mapping[str, np.ndarray]
-    ) -> Families:
-        """The families of these counts. `per_unit` is as `credits` gives it."""
-        # Counts with the same start and route have the same legs, which are found once.
-        groups = defaultdict(list)
+    ) -> tuple[np.ndarray, Legs]:
+        """The place of each family's shape, and its leg, whose values are what it added to the scores."""
+        user, items, found = self._user(reach), self.data.catalogue.nodes(columns), []
         for count in counts:
-            if per_unit[count.name].any():
-                groups[count.start, count.route].append(count)
-        user, found = reach.queries.start_nodes(self.data), []
-        for group in groups.values():
-            legs = _find_legs(reach, group[0], columns)
-            credits = [legs.counted_by(each, columns) * per_unit[each.name][legs.places] for each in group]
-            starts, shared, items = legs.nodes
-            number = np.full(len(starts), [each.name for each in self.counts].index(group[0].name))
-            is_simple = (starts != user) & (shared != user) & (starts != items) & (shared != items)
-            found.append(Families(legs.places, starts, shared, np.sum(credits, 0), number).where(is_simple))
-        return self._merged(_joined(found))
+            through_people, from_profile = count.route.kind != "facts", count.start == PROFILE
+            legs = find_legs(reach, count, columns, through_people and not from_profile, user)
+            legs = _heaviest_people(legs) if through_people and from_profile else legs
+            found.append(legs._replace(values=legs.values * per_unit[count.name]))
+        starts, shared, values = map(np.concatenate, zip(*found, strict=True))
+        shapes = np.repeat(
+            [self.shape_of[count.name] for count in counts], [len(each.starts) for each in found]
+        )
 
-    def _merged(self, legs: Families) -> Families:
-        """Add up the credits of legs that are in the same family."""
-        through_users = np.array([self._is_through_users(count) for count in self.counts], bool)[legs.counts]
-        from_profile = np.array([count.start == PROFILE for count in self.counts], bool)[legs.counts]
-        # A friend is both the start and the shared node, and all friends are one family.
-        starts = np.where(through_users & (legs.starts == legs.shared), -1, legs.starts)
-        shared = np.where(through_users, -1, legs.shared)
-        keys = np.stack([shared, starts, through_users, from_profile, legs.places])
-        order = np.lexsort((-legs.credits, *keys))
-        firsts = np.flatnonzero(np.diff(keys[:, order], prepend=-2).any(0))
-        credits = np.add.reduceat(legs.credits[order], firsts) if len(order) else legs.credits
-        return legs.where(order[firsts])._replace(credits=credits)
+        size = self.data.n_nodes - SOMEONE
+        keys = (shapes * size + starts) * size + shared
+        order = keys.argsort()
+        firsts = np.flatnonzero(np.diff(keys[order], prepend=SOMEONE - 1))
+        values, rows = np.add.reduceat(values[order], firsts), order[firsts]
+        shapes, starts, shared = shapes[rows], starts[rows], shared[rows]
 
-    def _paths_to(self, reach: Reach, place: int, column: int, families: Families, limit: int) -> Paths:
-        """The paths that stand for one item's best families."""
-        credits = families.credits
-        # A family that lowered the score is offered only if there is nothing else.
-        credits = np.maximum(credits, 0) if (credits > 0).any() else np.full(len(credits), 1.0)
-        rows = np.argsort(-credits, kind="stable")[: min(limit, np.count_nonzero(credits))]
-        nodes, relations = np.full((len(rows), MAX_HOPS + 1), -1), np.full((len(rows), MAX_HOPS), -1)
-        item = self.data.catalogue.nodes(column)
-        for row, (_, start, shared, _, count) in enumerate(zip(*families.where(rows), strict=True)):
-            path, hops = self._path(reach, self.counts[count], start, shared, item)
-            if len(set(path)) == len(path):
-                nodes[row, : len(path)], relations[row, : len(hops)] = path, hops
-        is_fact = relations == FACT
-        keys = nodes[:, :-1][is_fact] * self.data.n_nodes + nodes[:, 1:][is_fact]
-        relations[is_fact] = self._fact_relations[np.searchsorted(self._fact_keys, keys)]
-        log_shares = np.log(credits[rows] / max(credits.sum(), 1e-30))
-        return Paths(np.full(len(rows), place), nodes, relations, log_shares).where(relations[:, 0] >= 0)
+        # No path visits a node twice. But all those that set out from the item itself rest on one hop, which
+        # says that the user has had it, so the first of them takes their credit.
+        is_own = (starts[:, None] == items) & (values != 0)
+        is_again = is_own & np.array([shape.is_from_history for shape in self.shapes])[shapes, None]
+        rows, places = is_again.nonzero()
+        again = np.bincount(places, values[rows, places], len(items))
+        values[is_own | (shared[:, None] == items) | (starts == user)[:, None]] = 0
+        places, firsts = np.unique(places, return_index=True)
+        values[rows[firsts], places] = again[places]
+        return shapes, Legs(starts, shared, values)
 
-    def _path(self, reach: Reach, count: PathCount, start: int, shared: int, item: int) -> tuple[list, list]:
-        """The nodes and relations of a whole path that ends with this leg."""
-        if earlier := reach.counts.counts.get(count.start):
-            # The start is an item that another count reached. Take that count's heaviest way there.
-            columns = self.data.catalogue.columns(np.array([start]))
-            legs = _find_legs(reach, earlier, columns)
-            if not len(legs.places):
-                return [], []
-            best = legs.counted_by(earlier, columns).argmax()
-            nodes, relations = self._path(reach, earlier, *legs.nodes[:, best])
-            if not nodes:
-                return [], []
-        else:
-            nodes = [reach.queries.start_nodes(self.data)[0], start]
-            relations = [FACT if count.start == PROFILE else LIKES]
-        through_users = self._is_through_users(count)
-        if shared != start:
-            nodes.append(shared)
-            relations.append(LIKED_BY if through_users and count.start != PROFILE else FACT)
-        return [*nodes, item], [*relations, LIKES if through_users else FACT]
-
-    def _is_through_users(self, count: PathCount) -> bool:
-        return count.route.back is self.routes.users.back
+    def _steps(
+        self, reach: Reach, shapes: np.ndarray, starts: np.ndarray, shared: np.ndarray, items: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The steps and the hops of the paths that end with these legs."""
+        steps, hops = np.full((2, len(starts), 5), NONE)
+        steps[:, 2], steps[:, 3], steps[:, 4] = starts, np.where(shared == starts, NONE, shared), items
+        hops[:, 2:] = np.array([shape.hops for shape in self.shapes])[shapes]
+        for number, (earlier, _) in enumerate(self.shapes):
+            if not earlier:
+                steps[(shapes == number) & (starts == items), 3:] = NONE
+            elif len(rows := np.flatnonzero(shapes == number)):
+                # The start is an item that another count reached. Take that count's heaviest way there.
+                columns, count = self.data.catalogue.columns(starts[rows]), self.all_counts.counts[earlier]
+                ways = self._offer(reach, [count], columns, {earlier: np.ones(len(rows), np.float32)}, 1)
+                steps[rows, 0] = self._user(reach)  # With no way there, the path is dropped as a circle.
+                steps[rows[ways.places], :3], hops[rows[ways.places], :3] = (
+                    ways.steps[:, 2:],
+                    ways.hops[:, 2:],
+                )
+        return steps, hops
 
 
-def _find_legs(reach: Reach, count: PathCount, columns: np.ndarray) -> Legs:
-    """The legs of a count for a single query. They are the same for all counts of that start and route."""
-    routes, first, back = reach.counts.routes, count.route.first, count.route.back
-    starts, start_weights = reach.starts(count.start).row(0)
-    # As in the count itself, a very long history is followed from its strongest starts only.
-    order = np.argsort(-start_weights * count.start_factors[starts], kind="stable")
-    edges = first.offsets[starts[order] + 1] - first.offsets[starts[order]]
-    order = order[np.cumsum(edges) - edges < EDGE_LIMIT]
-    starts, start_weights = starts[order], start_weights[order]
-    # The entries of the first hop that leave the starts, and those of the second that reach the items.
-    origins, outward = _ranges(first.offsets[starts], first.offsets[starts + 1])
-    places, inward = _ranges(back.offsets[columns], back.offsets[columns + 1])
-
-    # Join the two hops on their shared node.
-    by_node = np.argsort(back.columns[inward], kind="stable")
-    sources, reached = back.columns[inward[by_node]], first.columns[outward]
-    left, right = _ranges(np.searchsorted(sources, reached), np.searchsorted(sources, reached, "right"))
-    origins, shared, outward = origins[left], reached[left], outward[left]
-    places, inward = places[by_node[right]], inward[by_node[right]]
-
-    weights = start_weights[origins] * first.values[outward] * back.values[inward]
-    starts, item_nodes = starts[origins].astype(np.int64), routes.catalogue.nodes
-    start_nodes = routes.profile_nodes[starts] if count.start == PROFILE else item_nodes(starts)
-    nodes = np.stack([start_nodes, count.route.shared_nodes[shared], item_nodes(columns[places])])
-    return Legs(places, starts, shared, weights, nodes)
+def _shape(count: PathCount, counts: Mapping[str, PathCount]) -> Shape:
+    into_start = FACT if count.start == PROFILE else LIKES
+    if count.route.kind == "facts":
+        hops = into_start, FACT, FACT
+    else:
+        hops = into_start, FACT if count.start == PROFILE else LIKED_BY, LIKES
+    return Shape(count.start if count.start in counts else None, hops)
 
 
-def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each number in these ranges: which range it is in, and the number."""
-    lengths = stops - starts
-    owners = np.repeat(np.arange(len(starts)), lengths)
-    return owners, np.arange(len(owners)) + (stops - np.cumsum(lengths))[owners]
+def _heaviest_people(legs: Legs) -> Legs:
+    """Of the legs from a profile, give the heaviest of each family the values of all. Friends are one."""
+    families, values = np.where(legs.starts == legs.shared, NONE, legs.starts), np.zeros_like(legs.values)
+    for family in np.unique(families):
+        rows = np.flatnonzero(families == family)
+        values[rows[legs.values[rows].argmax(0)], np.arange(values.shape[1])] = legs.values[rows].sum(0)
+    return legs._replace(values=values).where(values.any(1))
 
 
-def _joined(families: list[Families]) -> Families:
-    none = Families(*[np.zeros(0, np.int64)] * len(Families._fields))
-    return Families(*map(np.concatenate, zip(none, *families, strict=True)))
+def _joined(parts: list[Offered]) -> Offered:
+    return Offered(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,11 +1,11 @@
 """The other users on a path, who are not named: merge the paths that differ only in them, and count them."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
-import scipy.sparse as sp
 from numba import types
 from numba.typed import Dict
 
@@ -13,8 +13,13 @@ from dglkg.compiled import compiled
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import FRIEND, LIKED_BY, LIKES, encode_relation, reverse_relation
 from dglkg.graph.paths import Paths
+from dglkg.paths.count.counts import SparseRows
+from dglkg.paths.count.matrices import Cells, from_cells
+from dglkg.scoring.lists import batches
+from dglkg.scoring.pieces import ROWS_AT_ONCE, triple_pieces
 
 NO_EVENT = -1  # of a fact, of an item of a visit, and of every hop in data without events
+MARK = 2  # A matrix holds an event plus this, so that `NO_EVENT` is a plain 1.
 HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 SMALLEST_WEIGHT = 1e-300  # keeps a logarithm or a quotient finite
 
@@ -27,6 +32,7 @@ class CountedPath(NamedTuple):
     events: list[int]
     alike: int  # the number of those paths, itself included
     groups: dict[int, int]  # for each place that holds an unnamed user: how many users could be there
+    people: np.ndarray | None = None  # those users, in order, if there is just one such place
 
     def rests_on(self, min_people: int) -> bool:
         return all(size >= min_people for size in self.groups.values())
@@ -36,7 +42,7 @@ class People:
     """Knows the users next to each node. Threads may share it."""
 
     def __init__(self, data: Dataset) -> None:
-        self.n_users, self.has_events = data.n_users, data.events() is not None
+        self.data, self.n_users, self.has_events = data, data.n_users, data.events() is not None
 
         # For each directed relation, the one that it is worded as. Only friendship differs from itself.
         self.worded_as = np.arange(2 * len(data.relations), dtype=np.int32)
@@ -44,19 +50,8 @@ class People:
             forward = encode_relation(data.relations.index(FRIEND))
             self.worded_as[reverse_relation(forward)] = forward
 
-        # For each directed relation that leads to users, a matrix of [nodes, users] that holds the events.
-        shape, (users, items) = (data.n_nodes, data.n_users), data.train.T
-        events = data.events() if self.has_events else np.full(len(users), NO_EVENT, np.int8)
-        self.users_by = {LIKED_BY: sp.csr_array((events, (items, users)), shape)}
-        heads, relations, tails = data.triples[(data.triples[:, [0, 2]] < self.n_users).any(1)].T
-        directed = encode_relation(relations)
-        hops = np.hstack([[heads, directed, tails], [tails, reverse_relation(directed), heads]])
-        sources, directed, users = hops[:, hops[2] < self.n_users]
-        for relation in np.unique(self.worded_as[directed]).tolist():
-            rows = self.worded_as[directed] == relation
-            # Booleans, because a friendship that is stored both ways would otherwise be added up.
-            ties = sp.csr_array((rows[rows], (sources[rows], users[rows])), shape)
-            self.users_by[relation] = ties.astype(np.int8) * NO_EVENT
+        self.likers = from_cells(self._likes, data.n_items, data.n_users)  # items × users
+        self._tied: dict[int, SparseRows] = {}
 
         # An entity with a user's id, as from a column `referred_by`, is that user under another node number.
         # Plain numbers are left out, because they match by chance.
@@ -108,8 +103,7 @@ class People:
             return CountedPath(nodes, relations, events, 1, dict.fromkeys(places, 1))
 
         def others(node: int, directed: int, event: int) -> np.ndarray:
-            users, their_events = self._users(node, directed)
-            return users[(their_events == event) & (users != nodes[0])]
+            return _others(*self._users(node, directed), event + MARK, nodes[0])
 
         # The users who could be in each place, as seen from the node before it and from the node after it.
         before = [others(nodes[place - 1], relations[place - 1], events[place - 1]) for place in places]
@@ -117,16 +111,18 @@ class People:
             others(nodes[place + 1], reverse_relation(relations[place]), events[place]) for place in places
         ]
         if places[-1] == places[0] + 1:  # such as a friend of a friend
-            ties = self.users_by[self.worded_as[relations[places[0]]]][before[0]].tocoo()
-            pairs = np.stack([before[0][ties.row], ties.col])
+            ties = self._ties(relations[places[0]]).take(before[0])
+            pairs = np.stack([before[0][ties.rows], ties.columns])
             pairs = pairs[:, np.isin(pairs[1], after[1]) & (pairs[0] != pairs[1])]
-            count, sizes = pairs.shape[1], [len(set(users)) for users in pairs]
-        else:
-            groups = list(map(_in_both, before, after))
-            sizes = [len(users) for users in groups]
-            # One person cannot be in both places.
-            count = sizes[0] if len(places) == 1 else sizes[0] * sizes[1] - len(_in_both(*groups))
-        return CountedPath(nodes, relations, events, count, dict(zip(places, sizes, strict=True)))
+            sizes = {place: len(set(users)) for place, users in zip(places, pairs, strict=True)}
+            return CountedPath(nodes, relations, events, pairs.shape[1], sizes)
+        groups = list(map(_in_both, before, after))
+        sizes = {place: len(users) for place, users in zip(places, groups, strict=True)}
+        if len(groups) == 1:
+            return CountedPath(nodes, relations, events, len(groups[0]), sizes, groups[0])
+        # One person cannot be in both places.
+        count = len(groups[0]) * len(groups[1]) - len(_in_both(*groups))
+        return CountedPath(nodes, relations, events, count, sizes)
 
     def _commonest_events(self, nodes: list[int], relations: list[int], place: int) -> tuple[int, int]:
         """The events on either side of this place that the most people have."""
@@ -134,7 +130,8 @@ class People:
         after, events_after = self._users(nodes[place + 1], reverse_relation(relations[place]))
         users = _in_both(before[before != nodes[0]], after)
         into, onward = events_before[before.searchsorted(users)], events_after[after.searchsorted(users)]
-        return Counter(zip(into.tolist(), onward.tolist(), strict=True)).most_common(1)[0][0]
+        one, other = Counter(zip(into.tolist(), onward.tolist(), strict=True)).most_common(1)[0][0]
+        return int(one) - MARK, int(other) - MARK
 
     def _event(self, source: int, directed: int, target: int) -> int:
         if not self.has_events or directed not in (LIKES, LIKED_BY):
@@ -142,19 +139,59 @@ class People:
         user, item = (source, target) if directed == LIKES else (target, source)
         users, events = self._users(item, LIKED_BY)
         place = users.searchsorted(user)
-        return int(events[place]) if place < len(users) and users[place] == user else NO_EVENT
+        return int(events[place]) - MARK if place < len(users) and users[place] == user else NO_EVENT
 
     def _users(self, node: int, directed: int) -> tuple[np.ndarray, np.ndarray]:
-        """The users, in order, whom this relation leads to from the node, and their events."""
-        matrix = self.users_by[self.worded_as[directed]]
-        span = slice(matrix.indptr[node], matrix.indptr[node + 1])
-        return matrix.indices[span], matrix.data[span]
+        """The users, in order, whom this relation leads to from the node, and their events plus `MARK`."""
+        if directed == LIKED_BY:
+            return self.likers.row(node - self.n_users)
+        return self._ties(directed).row(node)
+
+    def _likes(self) -> Iterator[Cells]:
+        events = self.data.events()
+        for rows in batches(len(self.data.train), ROWS_AT_ONCE):
+            users, items = self.data.train[rows].T
+            yield self.data.catalogue.columns(items), users, None if events is None else events[rows] + MARK
+
+    def _ties(self, directed: int) -> SparseRows:
+        """Nodes × users, for the relation of a fact. It is built when a path first takes that relation."""
+        worded_as = self.worded_as[directed]
+
+        def cells() -> Iterator[Cells]:
+            for heads, relations, tails in (piece.T for piece in triple_pieces(self.data)):
+                for sources, users, inverse in ((heads, tails, False), (tails, heads, True)):
+                    is_tie = self.worded_as[encode_relation(relations, inverse)] == worded_as
+                    is_tie &= users < self.n_users
+                    yield sources[is_tie], users[is_tie], None
+
+        if worded_as not in self._tied:
+            self._tied[worded_as] = from_cells(cells, self.data.n_nodes, self.n_users)
+        return self._tied[worded_as]
 
 
+@compiled()
+def _others(users: np.ndarray, marks: np.ndarray, mark: int, user: int) -> np.ndarray:
+    """The users who have this mark, other than one."""
+    kept, size = np.empty_like(users), 0
+    for place, other in enumerate(users):
+        kept[size] = other
+        size += marks[place] == mark and other != user
+    return kept[:size]
+
+
+@compiled()
 def _in_both(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """The users in two sorted arrays. A stable sort merges sorted runs, so it is fast here."""
-    merged = np.sort(np.concatenate([one, other]), kind="stable")
-    return merged[1:][merged[1:] == merged[:-1]]
+    """The users in two sorted arrays."""
+    both, size, left, right = np.empty_like(one), 0, 0, 0
+    while left < len(one) and right < len(other):
+        # Write every user, and advance only past a common one. A branch here is often mispredicted.
+        both[size] = user = one[left]
+        size, left, right = (
+            size + (user == other[right]),
+            left + (user <= other[right]),
+            right + (user >= other[right]),
+        )
+    return both[:size]
 
 
 @compiled()

@@ -6,13 +6,18 @@ ratio of the two rates is the value's *lift*. A value of users, such as an age, 
 way, with users and items changing places.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from dglkg.data.dataset import Dataset
+from dglkg.data.graph.numbers import RANGE
 from dglkg.data.graph.words import WORD, is_readable
+from dglkg.paths.count.counts import SparseRows, follow
+from dglkg.paths.count.matrices import Cells, column_lengths, from_cells, row_slices, stacked, transposed
+from dglkg.paths.count.routes import Routes
+from dglkg.scoring.lists import batches
+from dglkg.scoring.pieces import triple_pieces
 
 # What a reason may do with a value.
 TELLING = 0  # offer it
@@ -27,6 +32,7 @@ RARITY_WEIGHT = 0.25  # of log(1 / share), beside log(lift)
 
 SAMPLED_INTERACTIONS = 200_000
 SAMPLED_PER_HISTORY = 20  # Without this limit, the few longest histories would hold most of the pairs.
+HISTORIES_AT_ONCE = 1_000
 PRIOR_PAIRS = 5.0  # A value's lift starts at its relation's, with the weight of this many expected pairs.
 ENOUGH_PAIRS = 500.0  # With fewer expected pairs in its relation, no value is judged unpredictive.
 
@@ -36,49 +42,60 @@ class ValueRatings(NamedTuple):
 
     strength: np.ndarray  # float32: log(lift) + RARITY_WEIGHT * log(1 / share), at least 0
     verdict: np.ndarray  # int8: TELLING, UNPREDICTIVE or COMMON
+    is_plain: np.ndarray  # a word or a band of numbers, which a reader can see that two items share
     first_entity: int  # the first node that is neither a user nor an item
 
 
-def rate_values(data: Dataset) -> ValueRatings:
+def rate_values(routes: Routes) -> ValueRatings:
     """Measure every entity, on a fixed sample of the training interactions."""
-    first_entity, (heads, relations, tails) = data.n_users + data.n_items, data.triples.T
+    data = routes.data
+    first_entity, degrees = data.n_users + data.n_items, np.zeros(data.n_nodes, np.int64)
     strength, verdict = np.zeros(data.n_nodes, np.float32), np.zeros(data.n_nodes, np.int8)
     relation_of = np.zeros(data.n_nodes, np.int32)  # One of its relations, where a value has several.
-    relation_of[heads], relation_of[tails] = relations, relations
-
+    for heads, relations, tails in (piece.T for piece in triple_pieces(data)):
+        for ends in (heads, tails):
+            relation_of[ends] = relations
+            np.add.at(degrees, ends, 1)
     # A hub that only other entities point at, such as the type "person", says little too.
-    degrees = np.bincount(heads, minlength=data.n_nodes) + np.bincount(tails, minlength=data.n_nodes)
     verdict[degrees > max(data.n_items, RARE_HOLDERS)] = COMMON
 
+    def facts_of(holders: range, ends: list[tuple[int, int]]) -> SparseRows:
+        """Holders × entities, from the triples that have a holder and an entity at these ends."""
+
+        def cells() -> Iterator[Cells]:
+            for piece in triple_pieces(data):
+                for owners, values in ((piece[:, one], piece[:, other]) for one, other in ends):
+                    is_tie = (owners >= holders.start) & (owners < holders.stop) & (values >= first_entity)
+                    yield owners[is_tie] - holders.start, values[is_tie], None
+
+        return from_cells(cells, len(holders), data.n_nodes)
+
     # Items come last, so a value that users and items share is judged by its items.
-    for facts, histories in ((_user_facts(data), data.history.T), (data.item_facts, data.history)):
-        values = first_entity + np.flatnonzero(np.bincount(facts.indices)[first_entity:])
-        if len(values):
-            judged = _judge(facts[:, values], histories.tocsr(), relation_of[values])
-            strength[values], verdict[values] = judged
+    for is_item in (False, True):
+        holders = data.catalogue.node_range if is_item else range(data.n_users)
+        facts = facts_of(holders, [(0, 2), (2, 0)] if is_item else [(0, 2)])
+        if len(facts.columns):
+            histories = _sample(routes.users.onward if is_item else transposed(routes.users.onward))
+            values, strength[values], verdict[values] = _judge(facts, histories, relation_of)
     # A word is cited only if it can be read alone, and never as a last resort.
-    for relation in (number for number, name in enumerate(data.relations) if name.endswith(f" {WORD}")):
-        words = np.unique(tails[relations == relation])
-        is_dull = ~np.array([is_readable(word) for word in data.labels(words)], bool)
-        verdict[words[is_dull | (verdict[words] != TELLING)]] = COMMON
+    is_word = np.array([name.endswith(f" {WORD}") for name in data.relations])[relation_of]
+    is_word[:first_entity] = False
+    words = np.flatnonzero(is_word)
+    is_dull = ~np.array([is_readable(word) for word in data.labels(words)], bool)
+    verdict[words[is_dull | (verdict[words] != TELLING)]] = COMMON
     verdict[:first_entity] = TELLING
-    return ValueRatings(strength, verdict, first_entity)
+    is_band = np.array([name.endswith(f" {RANGE}") for name in data.type_names])[data.types]
+    return ValueRatings(strength, verdict, is_word | is_band, first_entity)
 
 
-def _user_facts(data: Dataset) -> sp.csr_array:
-    """[users, nodes], with a 1 where a triple leads from the user to the node."""
-    users, _, values = data.triples[data.triples[:, 0] < data.n_users].T
-    ties = sp.csr_array((np.ones(len(users), bool), (users, values)), (data.n_users, data.n_nodes))
-    return ties.astype(np.float32)
-
-
-def _judge(facts: sp.csr_array, histories: sp.csr_array, relations: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Strengths and verdicts, from [holders, values] facts, [histories, holders] and relations by value."""
-    holders = np.bincount(facts.indices, minlength=facts.shape[1])
+def _judge(facts: SparseRows, histories: SparseRows, relation_of: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The values, their strengths and their verdicts, from holders × nodes and histories × holders."""
+    values = np.flatnonzero(holders := column_lengths(facts))
+    holders, relations = holders[values], relation_of[values]
     # Holders with no facts at all are left out of a share, unless they are nearly everyone.
-    population = max(np.count_nonzero(np.diff(facts.indptr)), facts.shape[0] / 5)
+    population = max(np.count_nonzero(facts.lengths), facts.height / 5)
 
-    observed, expected = _pairs(facts, _sample(histories))
+    observed, expected = (each[values] for each in _pairs(facts, histories))
     relation_expected = np.bincount(relations, expected)[relations]
     relation_lift = (np.bincount(relations, observed)[relations] + 1) / (relation_expected + 1)
     lift = (observed + PRIOR_PAIRS * relation_lift) / (expected + PRIOR_PAIRS)
@@ -90,29 +107,35 @@ def _judge(facts: sp.csr_array, histories: sp.csr_array, relations: np.ndarray) 
     verdict = np.where(predicts_little & ~is_rare, UNPREDICTIVE, TELLING).astype(np.int8)
     # The two holders on a path have the value in any case. Leaving them out matters in a tiny catalogue.
     verdict[holders - 2 > COMMON_SHARE * population] = COMMON
-    return np.maximum(np.log(lift) - RARITY_WEIGHT * np.log(share), 0), verdict
+    return values, np.maximum(np.log(lift) - RARITY_WEIGHT * np.log(share), 0), verdict
 
 
-def _sample(histories: sp.csr_array) -> sp.csr_array:
+def _sample(histories: SparseRows) -> SparseRows:
     """Some random histories, each cut to a random few of its entries. The entries become ones."""
-    random, lengths = np.random.default_rng(0), np.diff(histories.indptr)
+    random, lengths = np.random.default_rng(0), histories.lengths
     rows = random.permutation(np.flatnonzero(lengths > 1))
     rows = rows[np.cumsum(np.minimum(lengths[rows], SAMPLED_PER_HISTORY)) <= SAMPLED_INTERACTIONS]
-    sample = histories[rows]
-    chance = np.repeat(SAMPLED_PER_HISTORY / lengths[rows], lengths[rows])
-    sample.data = (random.random(sample.nnz) < chance).astype(np.float64)
-    sample.eliminate_zeros()
-    return sample
+
+    def cut(piece: SparseRows) -> SparseRows:
+        is_kept = random.random(len(piece.columns)) < SAMPLED_PER_HISTORY / piece.lengths[piece.rows]
+        offsets, columns = np.append(0, is_kept.cumsum())[piece.offsets], piece.columns[is_kept]
+        return SparseRows(offsets, columns, np.ones(len(columns), np.float32), piece.width)
+
+    return stacked(cut(histories.take(rows[some])) for some in batches(max(len(rows), 1), HISTORIES_AT_ONCE))
 
 
-def _pairs(facts: sp.csr_array, histories: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """For each value, how many pairs within one history share it, and how many would by popularity alone."""
-    in_history = histories @ facts  # [histories, values]: how many entries have the value
-    observed = np.bincount(in_history.indices, in_history.data * (in_history.data - 1) / 2, facts.shape[1])
+def _pairs(facts: SparseRows, histories: SparseRows) -> tuple[np.ndarray, np.ndarray]:
+    """For each node, how many pairs within one history share it, and how many would by popularity alone."""
+    popularity = column_lengths(histories) / max(len(histories.columns), 1)
+    observed, sums, squares = np.zeros((3, facts.width))
+    for rows in batches(histories.height, HISTORIES_AT_ONCE):
+        having = follow(histories.take(rows), facts)  # how many of a history's entries have the value
+        np.add.at(observed, having.columns, having.values * (having.values - 1.0) / np.float64(2))
+    for rows in row_slices(facts):
+        piece = facts.take(rows)
+        np.add.at(sums, piece.columns, shares := popularity[rows][piece.rows])
+        np.add.at(squares, piece.columns, shares**2)
 
     # The chance that two different holders, each drawn by its popularity, both have the value.
-    popularity = histories.sum(0) / max(histories.nnz, 1)
-    both = (popularity @ facts) ** 2 - popularity**2 @ facts
-    chance = np.maximum(both, 0) / max(1 - popularity @ popularity, 1e-12)
-    lengths = np.diff(histories.indptr)
-    return observed, chance * (lengths * (lengths - 1.0) / 2).sum()
+    chance = np.maximum(sums**2 - squares, 0) / max(1 - popularity @ popularity, 1e-12)
+    return observed, chance * (histories.lengths * (histories.lengths - 1.0) / 2).sum()

@@ -6,9 +6,13 @@ relation is read as a noun, a passive or a verb, which is all that a sentence ne
 
 import re
 from functools import lru_cache
+from itertools import combinations
 from typing import Literal, NamedTuple
 
 PREPOSITIONS = {"about", "as", "at", "by", "for", "from", "in", "into", "of", "on", "to", "under", "with"}
+LINKING_WORDS = {"a", "an", "and", "or", "the", *PREPOSITIONS}
+_LATE_ARTICLE = re.compile(r"^([^(]+), (The|An|A)(?= \(|$)")
+NAME_WORDS = 20  # of a name, in which a shared phrase is looked for
 GROUP_NOUNS = {"cast", "crew", "staff", "team"}  # They are singular, but have many members.
 
 # Spelling cannot tell the verb "contains" from the noun "genres", so common verbs are listed.
@@ -55,6 +59,10 @@ REGULAR_VERBS = (
 EVENT_PHRASES = {name: phrase for phrase, names in EVENT_NAMES.items() for name in names.split()} | {
     verb: verb.removesuffix("e") + "ed {item}" for verb in REGULAR_VERBS.split()
 }
+OTHER_VERBS = "add comment interact like listen mark search subscribe view"
+INFINITIVES = {"bought": "buy", "saw": "see", "skipped": "skip", "starred": "star", "tapped": "tap"} | {
+    verb.removesuffix("e") + "ed": verb for verb in f"{REGULAR_VERBS} {OTHER_VERBS}".split()
+}
 # With one of these, a name means something other than its verb, as "remove from cart" does.
 NEGATIONS = {"remove", "removed", "cancel", "cancelled", "canceled", "delete", "deleted", "not", "no", "un"}
 
@@ -98,6 +106,27 @@ def event_phrase(event: str) -> str:
         if len(words) == 1 and is_participle(words[0]):
             return past_tense(words[0]) + " {item}"
     return "interacted with {item} (" + event.replace("{", "(").replace("}", ")") + ")"
+
+
+def infinitive(did: str) -> str | None:
+    """Such as "buy {item}" for "bought {item}". It is None for a verb that is not listed."""
+    verb, space, rest = did.partition(" ")
+    return INFINITIVES[verb] + space + rest if verb in INFINITIVES else None
+
+
+def readable_name(name: str) -> str:
+    """A name without runs of spaces, and with its article first, where a catalogue put it last to sort by."""
+    return _LATE_ARTICLE.sub(r"\2 \1", " ".join(name.split()))
+
+
+def shared_phrase(one: str, other: str, word: str) -> str:
+    """The longest run of words around this one that both names have, or "" if there is none."""
+    words, text = one.lower().split()[:NAME_WORDS], f" {other.lower()} "
+    # A phrase such as "set of" would read as if it were cut off.
+    ends = [place for place, each in enumerate(words) if each.isalpha() and each not in LINKING_WORDS]
+    runs = (words[start : stop + 1] for start, stop in combinations(ends, 2))
+    phrases = (" ".join(run) for run in runs if word in run)
+    return max((phrase for phrase in phrases if f" {phrase} " in text), key=len, default="")
 
 
 def words_of(name: str) -> list[str]:

@@ -23,6 +23,14 @@ SENTENCES = {
     "one_also_did": "someone who {did} also {also_did}",
     "many_also_did": "{count} people who {did} also {also_did}",
     "other_did": "{who} {did}",
+    "many_later_did": "{count} people who {did} later {also_did}",
+    "often_with": "often {verb} with {item}",
+    "once": "you {did} before",
+    "once_in": "you {did} in {month}",
+    "again": "you {did} {count} times",
+    "again_in": "you {did} {count} times, last in {month}",
+    "this": "this",
+    "months": "January,February,March,April,May,June,July,August,September,October,November,December",
     "you": "you",
     "someone": "someone",
     "people": "{count} people",
@@ -34,6 +42,10 @@ SENTENCES = {
 }
 # These stand alone as the text of an explanation that has no paths, and are part of no sentence.
 NOTES = {"popular", "no_path", "no_reason"}
+# Entries that say more than a plainer one. A file that rewords only the plainer one keeps to that, since the
+# English default would not suit it.
+PLAINER = dict.fromkeys(("many_later_did", "often_with"), "many_also_did")
+PLAINER |= dict.fromkeys(("once", "once_in", "again", "again_in", "this", "months"), "you_did")
 # The entries of [relations.NAME], with their placeholders.
 RELATION_PHRASES = {
     "fact": ("head", "tail"),
@@ -67,6 +79,10 @@ class Phrases:
             raise DglkgError(f"{source} is not TOML in UTF-8: {error}") from None
         return _parse(tables, str(source))
 
+    def can_say(self, *sentences: str) -> bool:
+        """Whether these entries of `PLAINER` are in the language of the others."""
+        return all(name in self.sentences or PLAINER[name] not in self.sentences for name in sentences)
+
     def say(self, sentence: str, **values: str) -> str:
         """One of `SENTENCES`, in the user's wording if they gave one."""
         return fill(self.sentences.get(sentence, SENTENCES[sentence]), **values)
@@ -84,6 +100,8 @@ def _parse(tables: Mapping[str, Any], source: str) -> Phrases:
     sentences = _check_table(tables.get("sentences", {}), f"{source}: sentences", SENTENCES)
     for name, phrase in sentences.items():
         _check_phrase(phrase, f"{source}: sentences.{name}", PLACEHOLDER.findall(SENTENCES[name]))
+    if len(sentences.get("months", SENTENCES["months"]).split(",")) != 12:
+        raise DglkgError(f"{source}: sentences.months must have twelve names, with commas between them")
 
     events = {}
     for name, phrase in _check_table(tables.get("events", {}), f"{source}: events").items():

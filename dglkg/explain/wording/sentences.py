@@ -5,13 +5,16 @@ phrases may be in any language, so no grammar is applied to them. Each is a whol
 three steps, and a separator joins the clauses.
 """
 
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from dglkg.data.graph.numbers import RANGE
 from dglkg.data.graph.words import WORD
 from dglkg.data.numbering import FRIEND
 from dglkg.explain.wording import grammar
-from dglkg.explain.wording.phrases import NOTES, Phrases, fill
+from dglkg.explain.wording.phrases import NOTES, PLAINER, SENTENCES, Phrases, fill
+
+# How the people on a path chose its two items. A reason is "also" unless more is known.
+Manner = Literal["also", "later", "together"]
 
 
 class Node(NamedTuple):
@@ -28,6 +31,8 @@ class Node(NamedTuple):
             caption = phrases.say("people" if people > 1 else "someone", count=f"{people:,}")
         elif node_type == "user":
             caption = phrases.say("user", name=name)
+        elif node_type == "item":
+            caption = grammar.readable_name(name.removeprefix("item:")) or name
         else:  # An id such as "brand:Dove" repeats the type, which the sentence already gives.
             caption = name.removeprefix(f"{node_type}:") or name
         return cls(caption, node_type, people)
@@ -41,12 +46,17 @@ class Step(NamedTuple):
     inverse: bool  # The stored triple is (target, relation, source).
     target: Node
     event: str | None = None  # None for a fact
+    meaning: str | None = None  # an event that this one reads as in English, such as "buy" for "interact"
+
+    def verb_phrase(self, phrases: Phrases) -> str:
+        """Such as "bought {item}"."""
+        event = self.event or self.relation
+        return phrases.events.get(event) or grammar.event_phrase(self.meaning or event)
 
     def did(self, phrases: Phrases, item: str | None = None) -> str:
         """What the user of an interaction did, such as "bought Alien". `item` replaces the item's name."""
         name = (self.source if self.inverse else self.target).caption if item is None else item
-        event = self.event or self.relation
-        return fill(phrases.events.get(event) or grammar.event_phrase(event), item=name)
+        return fill(self.verb_phrase(phrases), item=name)
 
     def label(self, phrases: Phrases) -> str:
         """The words on this hop's arrow."""
@@ -67,15 +77,29 @@ class Step(NamedTuple):
         return following.relation == self.relation and following.inverse != self.inverse
 
 
-def sentence(steps: list[Step], phrases: Phrases) -> str:
+def sentence(steps: list[Step], phrases: Phrases, manner: Manner = "also") -> str:
     """The path in English, unless the phrases reword more of it than its events."""
     first, *rest = steps
     if first.event is not None and len(rest) == 2 and _joins_two_items(rest) and rest[0].target.people:
-        return _also_did(rest[0], rest[1], phrases)  # That the user has the first item goes without saying.
+        word = {"also": _also_did, "later": _later_did, "together": _often_with}[manner]
+        return word(rest[0], rest[1], phrases)  # That the user has the first item goes without saying.
     has_own_relation = any(phrases.relations.get(step.relation, {}).keys() - {"label"} for step in steps)
-    if has_own_relation or phrases.sentences.keys() - NOTES:
+    if has_own_relation or phrases.sentences.keys() - NOTES - PLAINER.keys():
         return _in_own_phrases(steps, phrases)
     return _in_english(steps, phrases)
+
+
+def own_sentence(step: Step, times: int, month: int | None, year: int | None, phrases: Phrases) -> str:
+    """That the user has had the item itself. Months are numbered from 1."""
+    entry, when = "again" if times > 1 else "once", ""
+    if month and phrases.can_say(f"{entry}_in", "months"):
+        entry, name = f"{entry}_in", phrases.say("months").split(",")[month - 1].strip()
+        when = f"{name} {year}" if year else name
+    did = step.did(phrases, phrases.say("this") if phrases.can_say("this") else None)
+    if not phrases.can_say(entry):
+        return phrases.say("you_did", did=did)
+    english = SENTENCES[entry].replace("{count} times", "twice") if times == 2 else SENTENCES[entry]
+    return fill(phrases.sentences.get(entry, english), did=did, count=f"{times:,}", month=when)
 
 
 def _joins_two_items(steps: list[Step]) -> bool:
@@ -88,6 +112,19 @@ def _also_did(to_people: Step, onward: Step, phrases: Phrases, item: str | None 
     count, did, also = to_people.target.people, to_people.did(phrases, item), onward.did(phrases)
     entry = "many_also_did" if count > 1 else "one_also_did"
     return phrases.say(entry, count=f"{count:,}", did=did, also_did=also)
+
+
+def _later_did(to_people: Step, onward: Step, phrases: Phrases) -> str:
+    """As "42 people who bought Alien went on to buy Aliens"."""
+    count, did = f"{to_people.target.people:,}", to_people.did(phrases)
+    to_do = None if "many_later_did" in phrases.sentences else grammar.infinitive(onward.verb_phrase(phrases))
+    if to_do:
+        return f"{count} people who {did} went on to {fill(to_do, item=onward.target.caption)}"
+    return phrases.say("many_later_did", count=count, did=did, also_did=onward.did(phrases))
+
+
+def _often_with(to_people: Step, onward: Step, phrases: Phrases) -> str:
+    return phrases.say("often_with", verb=onward.label(phrases), item=to_people.source.caption)
 
 
 def _in_own_phrases(steps: list[Step], phrases: Phrases) -> str:
@@ -135,6 +172,11 @@ def _fact_clause(steps: list[Step], phrases: Phrases, is_first: bool) -> tuple[s
 
 def _in_english(steps: list[Step], phrases: Phrases) -> str:
     text, done = _opening(steps, phrases)
+    if done == 1 and len(steps) == 3 and steps[1].place_of_word and steps[2].place_of_word:
+        # "Water" says little of two hot water bottles.
+        one, word, other = (step.target.caption for step in steps)
+        if phrase := grammar.shared_phrase(one, other, word):
+            return f"{text}, which has “{phrase}” in its name, as does {other}"
     while done < len(steps):
         step, previous = steps[done], steps[done - 1]
         if not _joins_two_items(steps[done:]):

@@ -9,6 +9,7 @@ from dglkg.graph.paths import Paths
 from dglkg.models.hybrid.evidence import Evidence
 from dglkg.models.hybrid.ranker import Ranker
 from dglkg.paths.count.route_counts import Reach
+from dglkg.scoring.pieces import is_large
 from dglkg.scoring.queries import Queries
 
 # Added to every count's gain, so that an item whose counts the ranker ignores still gets its paths.
@@ -36,10 +37,11 @@ class HybridExplainer(CountExplainer):
 
     def paths(self, query: Queries, columns: np.ndarray, wanted: int) -> list[Paths]:
         found = super().paths(query, columns, wanted)
-        # No count joins the user to these items, so it is KGAT that brought them.
+        # No count joins the user to these items, so it is KGAT that brought them. Its search
+        # holds the whole graph, so a large one goes without.
         missing = [place for place, paths in enumerate(found) if not len(paths.pairs)]
         kgat = self.evidence.models["kgat"]
-        if missing and kgat.knows(query)[0] and kgat.explainer:
+        if missing and not is_large(self.data) and kgat.knows(query)[0] and kgat.explainer:
             of_kgat = kgat.explainer.paths(query, columns[missing], wanted)
             for place, paths in zip(missing, of_kgat, strict=True):
                 total = np.logaddexp.reduce(paths.log_weights, initial=-np.inf)
