@@ -32,7 +32,7 @@ def loaded(load):
 @pytest.fixture(scope="module")
 def explaining(loaded):
     if not loaded._scorer.is_personal:
-        assert loaded.explain("u0", "i0").text == "popular with other people"
+        assert loaded.explain("u0", "i2").text == "popular with other people"
         pytest.skip("this model gives everyone the same list, so no path explains it")
     return loaded
 

@@ -48,6 +48,11 @@ class Offered(NamedTuple):
         return Offered(*(array[rows] for array in self))
 
 
+NOTHING = Offered(
+    np.zeros(0, int), np.zeros((0, 5), int), np.zeros((0, 5), int), np.zeros(0), np.zeros(0, bool)
+)
+
+
 class CountExplainer(Explainer):
     """Explains by the counts with these names. A subclass may say how much each one matters."""
 
@@ -128,7 +133,7 @@ class CountExplainer(Explainer):
         limit: int,
     ) -> Offered:
         """Each item's best families on these counts, best first. `per_unit` is as `credits` gives it."""
-        found = [Offered(np.zeros(0, int), *np.zeros((2, 0, 5), int), np.zeros(0), np.zeros(0, bool))]
+        found = [NOTHING]
         for batch in batches(len(columns), ITEMS_AT_ONCE):
             units = {count.name: per_unit[count.name][batch] for count in counts}
             if not (reaching := [count for count in counts if units[count.name].any()]):
@@ -136,7 +141,7 @@ class CountExplainer(Explainer):
             shapes, families = self._families(reach, reaching, columns[batch], units)
             # A family that lowered the score is offered only if there is nothing else.
             credits = families.values.T
-            has_raised = (credits > 0).any(1)
+            has_raised = credits.max(1, initial=0) > 0
             credits = np.where(has_raised[:, None], np.maximum(credits, 0), credits != 0)
             best = np.argsort(-credits, 1, kind="stable")[:, :limit]
             places, ranks = np.take_along_axis(credits, best, 1).nonzero()
@@ -218,7 +223,7 @@ def _heaviest_people(legs: Legs) -> Legs:
     for family in np.unique(families):
         rows = np.flatnonzero(families == family)
         values[rows[legs.values[rows].argmax(0)], np.arange(values.shape[1])] = legs.values[rows].sum(0)
-    return legs._replace(values=values).where(values.any(1))
+    return legs._replace(values=values).where(np.flatnonzero(values.any(1)))
 
 
 def _joined(parts: list[Offered]) -> Offered:

@@ -49,7 +49,7 @@ class Timing:
         rows = np.flatnonzero(likes.columns == column)
         event = int(likes.kinds[rows].max(initial=-1))
         rows = rows[likes.kinds[rows] == event]
-        requested = np.count_nonzero(rows >= len(likes.columns) - query.requested)
+        requested = int((rows >= len(likes.columns) - query.requested).sum())
         moments = np.unique(likes.times[rows[: len(rows) - requested]])
         # The time of a request's like is made up.
         if requested or not len(moments) or not LEAST_DATE <= abs(moments[-1]) < LAST_DATE:

@@ -14,7 +14,7 @@ import numpy as np
 from dglkg.data.graph.numbers import RANGE
 from dglkg.data.graph.words import WORD, is_readable
 from dglkg.paths.count.counts import SparseRows, follow
-from dglkg.paths.count.matrices import Cells, column_lengths, from_cells, row_slices, stacked, transposed
+from dglkg.paths.count.matrices import Cells, column_lengths, from_cells, row_slices, stacked
 from dglkg.paths.count.routes import Routes
 from dglkg.scoring.lists import batches
 from dglkg.scoring.pieces import triple_pieces
@@ -75,7 +75,7 @@ def rate_values(routes: Routes) -> ValueRatings:
         holders = data.catalogue.node_range if is_item else range(data.n_users)
         facts = facts_of(holders, [(0, 2), (2, 0)] if is_item else [(0, 2)])
         if len(facts.columns):
-            histories = _sample(routes.users.onward if is_item else transposed(routes.users.onward))
+            histories = _sample(routes.users.onward) if is_item else _sampled_audiences(routes)
             values, strength[values], verdict[values] = _judge(facts, histories, relation_of)
     # A word is cited only if it can be read alone, and never as a last resort.
     is_word = np.array([name.endswith(f" {WORD}") for name in data.relations])[relation_of]
@@ -93,7 +93,7 @@ def _judge(facts: SparseRows, histories: SparseRows, relation_of: np.ndarray) ->
     values = np.flatnonzero(holders := column_lengths(facts))
     holders, relations = holders[values], relation_of[values]
     # Holders with no facts at all are left out of a share, unless they are nearly everyone.
-    population = max(np.count_nonzero(facts.lengths), facts.height / 5)
+    population = max(int(np.count_nonzero(facts.lengths)), facts.height / 5)
 
     observed, expected = (each[values] for each in _pairs(facts, histories))
     relation_expected = np.bincount(relations, expected)[relations]
@@ -122,6 +122,13 @@ def _sample(histories: SparseRows) -> SparseRows:
         return SparseRows(offsets, columns, np.ones(len(columns), np.float32), piece.width)
 
     return stacked(cut(histories.take(rows[some])) for some in batches(max(len(rows), 1), HISTORIES_AT_ONCE))
+
+
+def _sampled_audiences(routes: Routes) -> SparseRows:
+    """The same for the users of some items. The route numbers only those users who have a history."""
+    sample = _sample(routes.users.back)
+    users = routes.users.shared_nodes[sample.columns].astype(np.uint32)
+    return sample._replace(columns=users, width=routes.data.n_users)
 
 
 def _pairs(facts: SparseRows, histories: SparseRows) -> tuple[np.ndarray, np.ndarray]:
