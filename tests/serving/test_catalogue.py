@@ -85,7 +85,7 @@ def test_a_value_that_no_item_has_any_more_is_no_mistake(shop, tmp_path):
 
 def test_reasons_cite_only_words_that_can_be_read(run):
     frame = dglkg.load(run, threads=1).recommend([f"u{user}" for user in range(12)], 3, explain=True, paths=9)
-    assert set(re.findall(r"“(\w+).*?” in its", " ".join(frame["reason"]))) == {KINDS[n] for n in (0, 1, 5)}
+    assert set(re.findall(r"(\w+)” in its", " ".join(frame["reason"]))) == {KINDS[n] for n in (0, 1, 5)}
 
 
 def test_retired_items_are_in_no_list(shop, tmp_path):
