@@ -11,6 +11,7 @@ import numpy as np
 
 from dglkg.compiled import compiled
 from dglkg.data.numbering import INTERACT, decode_relation
+from dglkg.data.timeline import pair_keys
 from dglkg.explain.options import ReasonOptions
 from dglkg.explain.select.values import COMMON, ValueRatings
 from dglkg.graph.paths import Paths
@@ -26,10 +27,11 @@ MIXED_FACTOR = 0.75
 # less faithful ones.
 FIRST_GAIN = 3.0  # what a strength of 1 is worth in the first choice
 LATER_GAIN = 1.5  # in the other choices
-PLAIN_GAIN = 0.5  # in those, for a plain value
 ORDER_GAIN = 5.0  # and in the order of the chosen, where the model's weight decides between similar values
+PLAIN_GAIN = 0.5  # in any choice, for one of several words that two items share
 HOP_COST = 0.5
 LONG_COST = 2.0  # for a path that is not short
+LONE_VALUE_COST = 2.0  # One word in common may be chance, as "water" is for a balloon and a hot water bottle.
 SAME_NODE_COST = 2.0
 SAME_VALUE_COST = 30.0  # so that a value is cited twice only when nothing else is left
 SAME_RELATIONS_COST = 1.0
@@ -65,6 +67,10 @@ def choose(
     tiers = np.where(is_long, LONG, np.where((strengths < 0) | is_plain, SHORT_WITHOUT_FACT, SHORT_WITH_FACT))
     bonuses = np.where(tiers == SHORT_WITH_FACT, strengths, 0)
     appeal = np.where(allowed, evidence - HOP_COST * hops - LONG_COST * is_long, -np.inf)
+    if len(plain := np.flatnonzero(is_plain)):
+        keys = pair_keys(nodes[plain, 1], relations[plain, 1])
+        _, places, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        appeal[plain] += np.where(sizes[places] > 1, PLAIN_GAIN * strengths[plain], -LONE_VALUE_COST)
 
     # The first choice has the best verdict, then the best tier, and then the most appeal.
     ranks, first_appeal = verdicts * (LONG + 1) + tiers, appeal + FIRST_GAIN * bonuses
@@ -77,7 +83,7 @@ def choose(
         return []
     appeal[verdicts > verdicts[best]] = -np.inf  # An unpredictive value is only a last resort.
 
-    appeal += LATER_GAIN * bonuses + np.where(is_plain & ~is_long, PLAIN_GAIN * strengths, 0)
+    appeal += LATER_GAIN * bonuses
     chosen: list[int] = []
     while len(chosen) < options.paths and appeal[best] > -np.inf:
         if may_show(best):
