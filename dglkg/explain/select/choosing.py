@@ -27,8 +27,8 @@ MIXED_FACTOR = 0.75
 # less faithful ones.
 FIRST_GAIN = 3.0  # what a strength of 1 is worth in the first choice
 LATER_GAIN = 1.5  # in the other choices
+PLAIN_GAIN = 0.5  # in those, for a word or a band
 ORDER_GAIN = 5.0  # and in the order of the chosen, where the model's weight decides between similar values
-PLAIN_GAIN = 0.5  # in any choice, for one of several words that two items share
 HOP_COST = 0.5
 LONG_COST = 2.0  # for a path that is not short
 LONE_VALUE_COST = 2.0  # One word in common may be chance, as "water" is for a balloon and a hot water bottle.
@@ -70,7 +70,7 @@ def choose(
     if len(plain := np.flatnonzero(is_plain)):
         keys = pair_keys(nodes[plain, 1], relations[plain, 1])
         _, places, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        appeal[plain] += np.where(sizes[places] > 1, PLAIN_GAIN * strengths[plain], -LONE_VALUE_COST)
+        appeal[plain[sizes[places] == 1]] -= LONE_VALUE_COST
 
     # The first choice has the best verdict, then the best tier, and then the most appeal.
     ranks, first_appeal = verdicts * (LONG + 1) + tiers, appeal + FIRST_GAIN * bonuses
@@ -83,7 +83,7 @@ def choose(
         return []
     appeal[verdicts > verdicts[best]] = -np.inf  # An unpredictive value is only a last resort.
 
-    appeal += LATER_GAIN * bonuses
+    appeal += LATER_GAIN * bonuses + np.where(is_plain & ~is_long, PLAIN_GAIN * strengths, 0)
     chosen: list[int] = []
     while len(chosen) < options.paths and appeal[best] > -np.inf:
         if may_show(best):

@@ -146,9 +146,7 @@ class CountExplainer(Explainer):
             best = np.argsort(-credits, 1, kind="stable")[:, :limit]
             places, ranks = np.take_along_axis(credits, best, 1).nonzero()
             rows, items = best[places, ranks], self.data.catalogue.nodes(columns[batch][places])
-            steps, hops = self._steps(
-                reach, shapes[rows], families.starts[rows], families.shared[rows], items
-            )
+            steps, hops = self._steps(reach, shapes[rows], families.where(rows), items)
             shares = credits[places, rows] / credits.sum(1, np.float64)[places]
             found.append(Offered(batch.start + places, steps, hops, shares, has_raised[places]))
         return _joined(found)
@@ -187,9 +185,10 @@ class CountExplainer(Explainer):
         return shapes, Legs(starts, shared, values)
 
     def _steps(
-        self, reach: Reach, shapes: np.ndarray, starts: np.ndarray, shared: np.ndarray, items: np.ndarray
+        self, reach: Reach, shapes: np.ndarray, legs: Legs, items: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The steps and the hops of the paths that end with these legs."""
+        starts, shared, _ = legs
         steps, hops = np.full((2, len(starts), 5), NONE)
         steps[:, 2], steps[:, 3], steps[:, 4] = starts, np.where(shared == starts, NONE, shared), items
         hops[:, 2:] = np.array([shape.hops for shape in self.shapes])[shapes]
@@ -201,10 +200,8 @@ class CountExplainer(Explainer):
                 columns, count = self.data.catalogue.columns(starts[rows]), self.all_counts.counts[earlier]
                 ways = self._offer(reach, [count], columns, {earlier: np.ones(len(rows), np.float32)}, 1)
                 steps[rows, 0] = self._user(reach)  # With no way there, the path is dropped as a circle.
-                steps[rows[ways.places], :3], hops[rows[ways.places], :3] = (
-                    ways.steps[:, 2:],
-                    ways.hops[:, 2:],
-                )
+                rows = rows[ways.places]
+                steps[rows, :3], hops[rows, :3] = ways.steps[:, 2:], ways.hops[:, 2:]
         return steps, hops
 
 
