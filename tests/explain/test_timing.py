@@ -128,7 +128,7 @@ def test_the_sentence_suits_the_order_and_the_data(days, columns, expected):
 def test_an_order_is_a_purchase_and_a_session_is_not():
     data = shoppers([1, 1, 1], basket=range(7))
     assert said(data, "tent", query_of(data, "me")) == ["you bought this in January"]
-    data = replace(data, reading={**data.reading, "found_sessions": True})
+    data = shoppers([1, 1, 1], session_id=range(7))
     assert said(data, "tent", query_of(data, "me")) == ["you liked this in January"]
 
 

@@ -26,6 +26,10 @@ def gather_rows(build: Build) -> None:
         source = database.value("SELECT coalesce(max(source), -1) + 1 FROM old_log")
     else:
         build.findings.update(given_splits=[name for name in SPLITS[1:] if name in build.tables], folded=[])
+    parts = [part for name in SPLITS if name in build.tables for part in build.tables[name].parts]
+    headings = " ".join(part.heading("basket") for part in parts).lower()
+    if "session" in headings or "visit" in headings or build.remembered("found_sessions"):
+        build.findings["found_sessions"] = True  # Its baskets are then no sign of purchases.
     for split, name in enumerate(SPLITS):
         if table := build.tables.get(name):
             columns = _typed_columns(build, table) | {

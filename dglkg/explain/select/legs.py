@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dglkg.compiled import VECTORISED, compiled
-from dglkg.paths.count.counts import SparseRows, _edges_to_follow
+from dglkg.paths.count.counts import SparseRows, edges_to_follow
 from dglkg.paths.count.route_counts import EDGE_LIMIT, PROFILE, PathCount, Reach
 
 NONE = -1  # in place of a step that a path does not have
@@ -37,7 +37,7 @@ def find_legs(
     """
     route, routes = count.route, reach.counts.routes
     starts = reach.starts(count.start).scaled(count.start_factors)
-    edges = _edges_to_follow(starts, route.first, EDGE_LIMIT)
+    edges = edges_to_follow(starts, route.first, EDGE_LIMIT)
     inward = _inward(
         route.back, route.shared_nodes, count.shared_factors, count.item_factors, columns, avoided
     )

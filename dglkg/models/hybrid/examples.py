@@ -43,25 +43,20 @@ class Cut:
     """The validation split of the evidence's data. Every rank must make the same calls, and does a share."""
 
     def __init__(self, evidence: Evidence, depth: int, seed: int, group: Group) -> None:
-        self.evidence, self.candidates, self.data = (
-            evidence,
-            Candidates(evidence),
-            evidence.counts.routes.data,
-        )
+        self.evidence, self.candidates = evidence, Candidates(evidence)
+        self.data = evidence.counts.routes.data
         self.depth, self.seed, self.group = depth, seed, group
 
     def source_weights(self) -> dict[str, float]:
         """A source's weight is the square of its recall, over the users to whom it proposes anything,
         relative to the best source's."""
-        names = list(self.candidates.sources)
+        names, depth = list(self.candidates.sources), (self.depth + 1) // 2
 
         def measured(batch: Batch) -> list[np.ndarray]:
             new, found = _without(batch.held, batch.seen), np.zeros((1, 2, len(names)))
             shares = 1 / np.maximum(np.diff(new.indptr), 1)
             for place, name in enumerate(names):
-                proposed = self.candidates.propose(
-                    name, batch.reach, (self.depth + 1) // 2, batch.seen, self._allowed
-                )
+                proposed = self.candidates.propose(name, batch.reach, depth, batch.seen, self._allowed)
                 hits = has_cells(new, proposed.rows, proposed.columns.astype(int))
                 found[0, :, place] = shares[proposed.rows] @ hits, np.count_nonzero(proposed.lengths)
             return [found]
@@ -70,9 +65,8 @@ class Cut:
         totals = np.array([[0.5], [1]]).repeat(len(names), 1)
         recalls, users = sum((found[0] for (found,) in self._in_batches(measured, SOURCE_USERS)), totals)
         means = recalls / users
-        weights = dict(
-            zip(names, np.minimum(means / means[users * 4 >= users.max()].max(), 1) ** 2, strict=True)
-        )
+        best = means[users * 4 >= users.max()].max()
+        weights = dict(zip(names, np.minimum(means / best, 1) ** 2, strict=True))
         weights |= {name: max(weights[name], LEAST_SOURCE_WEIGHT) for name in FILLING_SOURCES}
         return {name: round(float(each), 3) for name, each in weights.items() if each >= LEAST_SOURCE_WEIGHT}
 
@@ -84,10 +78,9 @@ class Cut:
             queries, held = batch.reach.queries, batch.held
             excluded = _without(batch.seen, queries.history) if self._task.include_seen else batch.seen
             columns = self.candidates(sources, batch.reach, self.depth, excluded, self._allowed)
-            hits, repeats = (
-                has_cells(each, np.arange(len(columns))[:, None], columns) for each in (held, batch.seen)
-            )
-            is_useful, n_new = hits.any(1), np.diff(_without(held, batch.seen).indptr)
+            rows = np.arange(len(columns))[:, None]
+            hits, repeats = has_cells(held, rows, columns), has_cells(batch.seen, rows, columns)
+            is_useful, n_new = hits.sum(1) > 0, np.diff(_without(held, batch.seen).indptr)
             values = self.evidence.values(batch.reach, np.where(is_useful[:, None], columns, -1))
             sizes = np.column_stack([n_new, np.diff(held.indptr) - n_new]).astype(np.int64)
             return list(Examples(queries.users, columns, values, hits, repeats, sizes).where(is_useful))
@@ -100,10 +93,8 @@ class Cut:
     @cached_property
     def _task(self) -> Task:
         """Repeats count, unless the data cannot show any."""
-        has_repeats = (
-            any(each.part == "repeats" for each in self.evidence.inputs) and self.data.is_split_in_time
-        )
-        return Task.of(self.data, "valid", include_seen=has_repeats)
+        has_repeats = any(each.part == "repeats" for each in self.evidence.inputs)
+        return Task.of(self.data, "valid", include_seen=has_repeats and self.data.is_split_in_time)
 
     @cached_property
     def _allowed(self) -> np.ndarray | None:
@@ -125,9 +116,8 @@ class Cut:
         for turn in tracked_batches(len(rows), QUERIES_AT_ONCE * group.size, "candidates"):
             shares = np.split(rows[turn], range(QUERIES_AT_ONCE, len(rows[turn]), QUERIES_AT_ONCE))
             own = shares[min(group.rank, len(shares) - 1)]  # A spare rank's result is not used.
-            batch = Batch(
-                Reach(counts, task.queries(own)), task.held[own], task.history.seen(task.askers[own])
-            )
+            seen = task.history.seen(task.askers[own])
+            batch = Batch(Reach(counts, task.queries(own)), task.held[own], seen)
             gathered = [group.gather(torch.from_numpy(array)) for array in work(batch)]
             for rank in range(len(shares)):
                 yield [each[rank].numpy() for each in gathered]

@@ -28,9 +28,8 @@ from dglkg.training.staging import Staging
 # The share of the training interactions that stands in for a missing validation split.
 HELD_OUT_SHARE = 0.1
 LEAST_LISTS = 200  # A cut that gives fewer is not worth training the models for.
-FRESH_SHARE = (
-    0.9  # A cut goes by an earlier one's models if they have learned this share of its interactions.
-)
+# A cut goes by an earlier one's models if they have learned this share of its interactions.
+FRESH_SHARE = 0.9
 
 
 def check_parts(staging: Staging) -> dict[str, Any]:
@@ -70,8 +69,10 @@ def _choose_and_finish(job: Job, runs: dict[str, Run]) -> None:
         sources, collector = cut.source_weights(), Collector(cut.depth, len(cut.evidence.inputs))
         collector.add(cut.examples(sources, config.lists))
         latest = collector.size
-        for earlier in _earlier_cuts(job, cut, runs, latest):
-            collector.add(earlier.examples(sources, config.lists - collector.size))
+        wanted = min(config.cuts, math.ceil(config.lists / latest)) - 1 if latest >= LEAST_LISTS else 0
+        pasts = earlier_cuts(data, wanted, config.seed)
+        for earlier in _with_own_models(job, pasts, runs, cut.evidence):
+            collector.add(earlier.examples(sources, (config.lists - latest) // len(pasts)))
 
     def solve() -> Weights:
         design, rankers = choose(config, cut, sources, collector.finish(), latest)
@@ -100,23 +101,21 @@ def _cut(job: Job, data: Dataset, models: dict[str, Scorer], like: Evidence | No
     return Cut(evidence(arrays), min(config.candidates, data.n_items), config.seed, job.group)
 
 
-def _earlier_cuts(job: Job, latest: Cut, runs: dict[str, Run], lists: int) -> Iterator[Cut]:
-    """The cuts that make up for too few `lists`, the earliest first, with models that saw only their past."""
-    config, learned, models = job.config, 0, {}
-    wanted = min(config.cuts, math.ceil(config.lists / max(lists, 1))) - 1
-    cuts = earlier_cuts(latest.data, wanted, config.seed) if lists >= LEAST_LISTS else []
-    if cuts:
-        log.info(f"the ranker also learns from {len(cuts)} earlier cuts in time")
-    for number, data in reversed(list(enumerate(cuts, 1))):
+def _with_own_models(job: Job, pasts: list[Dataset], runs: dict[str, Run], like: Evidence) -> Iterator[Cut]:
+    """A cut for each of these, the earliest first, with twins of the models that saw nothing after it."""
+    configs, learned, models = (
+        {name: runs[name].config.changed(**_as_part(job)) for name in like.models},
+        0,
+        {},
+    )
+    for number, data in reversed(list(enumerate(pasts, 1))):
+        log.info(f"the ranker also learns at an earlier cut in time, {number} of {len(pasts)} back")
         if learned < FRESH_SHARE * len(data.train):
             twins = {
-                name: job.train_part(
-                    f"{name}, cut {number}", runs[name].config.changed(**_as_part(job)), data
-                )
-                for name in latest.evidence.models
+                name: job.train_part(f"{name}, cut {number}", each, data) for name, each in configs.items()
             }
             learned, models = len(data.train), _scorers(job, data, twins)
-        yield _cut(job, data, models, latest.evidence)
+        yield _cut(job, data, models, like)
 
 
 def _select_on_held_out(job: Job, given: dict[str, Run]) -> Run | None:

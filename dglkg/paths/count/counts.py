@@ -174,7 +174,7 @@ def _bins(values: np.ndarray) -> np.ndarray:
 
 
 @compiled()
-def _edges_to_follow(rows: SparseRows, hop: SparseRows, limit: int) -> np.ndarray:
+def edges_to_follow(rows: SparseRows, hop: SparseRows, limit: int) -> np.ndarray:
     """For each entry of `rows`, how many of its node's edges fit in its query's limit."""
     edges = np.empty(len(rows.columns), np.int64)
     for entry, node in enumerate(rows.columns):
@@ -196,7 +196,7 @@ def _edges_to_follow(rows: SparseRows, hop: SparseRows, limit: int) -> np.ndarra
 
 @compiled()
 def _follow(rows: SparseRows, hop: SparseRows, limit: int) -> SparseRows:
-    n_queries, edges = len(rows.offsets) - 1, _edges_to_follow(rows, hop, limit)
+    n_queries, edges = len(rows.offsets) - 1, edges_to_follow(rows, hop, limit)
     room = min(edges.sum(), n_queries * hop.width) + 1
     offsets = np.zeros(n_queries + 1, np.int64)
     columns, values = np.empty(room, np.uint32), np.empty(room, np.float32)

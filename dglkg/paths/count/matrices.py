@@ -78,7 +78,7 @@ def without_empty_rows(matrix: SparseRows) -> tuple[np.ndarray, SparseRows]:
 def thinned(matrix: SparseRows, most: int) -> SparseRows:
     """Cut each row of a new matrix, in place, to a random `most` entries. Those are scaled up to make up."""
     rng = np.random.default_rng(0)
-    for row in np.flatnonzero(matrix.lengths > most):
+    for row in np.flatnonzero(matrix.lengths > most).tolist():
         values = matrix.row(row)[1]
         values *= (rng.permutation(len(values)) < most) * (len(values) / most)
     return _tidied(matrix, 1)

@@ -155,10 +155,11 @@ class PathCounts:
         yield Formula("recent, facts", "time", RECENT, facts, usual)
         nearby = {name: cache(partial(routes.nearby, window)) for name, window in WINDOWS.items()}
         for start in BY_ORDER:
-            for name, route in {"users": users, "facts": facts}.items():
-                yield Formula(f"{start}, {name}", "time", start, route, usual)
+            yield Formula(f"{start}, users", "time", start, users, usual)
+            yield Formula(f"{start}, facts", "time", start, facts, usual)
             yield Formula(f"{start}, links", "time", start, links, (0, 0, 0))
-            for name, route in {"together": together, **nearby}.items():
+            yield Formula(f"{start}, together", "time", start, together, (0.5, 0, 0))
+            for name, route in nearby.items():
                 yield Formula(f"{start}, {name}", "time", start, route, (0.5, 0, 0))
         for start in WEIGHTINGS if self.recency.returning.any() else ():
             yield Formula(f"{start}, again", "repeats", start, again, (0, 0, 0))

@@ -71,7 +71,7 @@ class Routes:
     def matrix(self, name: str, width: int, build: Callable[[], SparseRows]) -> SparseRows:
         names = [f"{name}-{part}" for part in SparseRows._fields[:3]]
         if names[0] not in self.arrays:
-            self.arrays.update(zip(names, build(), strict=False))
+            self.arrays.update(zip(names, build()[:3], strict=True))
         offsets, columns, values = (self.arrays[each] for each in names)
         # Compiled code indexes with these numbers, and a stranger can forge a run's checksums.
         in_order = offsets[0] == 0 and (offsets[1:] >= offsets[:-1]).all()
@@ -187,10 +187,11 @@ class Routes:
                 for facts in self._facts_of(self.catalogue.holds):
                     yield facts[:, 2], facts[:, 1], np.ones(len(facts), np.float32)
 
-            items, totals = from_cells(cells, self.data.n_nodes, len(self.data.relations)), 0
+            items = from_cells(cells, self.data.n_nodes, len(self.data.relations))
+            totals = np.zeros(items.width)
             for piece in map(items.take, row_slices(items)):
                 totals += np.bincount(piece.columns, piece.values * (piece.values > 1), items.width)
-            return np.asarray(totals)
+            return totals
 
         totals = self.array("shared-facts", shared)
         return np.argsort(-totals, kind="stable")[: min(count, np.count_nonzero(totals))].tolist()
