@@ -129,6 +129,12 @@ def test_a_visitors_order_decides_what_comes_next(trained):
     assert [model.recommend(liked=items, k=1)["item"][0] for items in ([30, 10], [10, 30])] == ["11", "31"]
 
 
+@pytest.mark.parametrize("part", ["time", "repeats"])
+def test_a_part_that_is_left_out_gives_no_input(data, part):
+    parts = {each.part for each in Evidence(PathCounts(data, [part]), {}).inputs}
+    assert parts & {"time", "repeats"} == {"time", "repeats"} - {part}
+
+
 def test_a_returned_item_is_no_candidate_and_a_repeat_is_a_hit(trained, data):
     model = dglkg.load(trained[0])._scorer
     cut, log = Cut(model.evidence, 40, 0, ALONE), orders()

@@ -6,20 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dglkg.models.hybrid.evidence import BASE, Evidence
+from dglkg.models.hybrid.evidence import Evidence
+from dglkg.models.hybrid.statistics import BASE
 from dglkg.paths.count.counts import SparseRows, excluding, follow, strongest
 from dglkg.paths.count.route_counts import Reach
 
 # The counts that propose. The others are near copies of these, and only inform the ranker.
-PROPOSING = {"users", "facts", "users, then facts", "links", "friends", "peers", "interests", "together"}
-PROPOSING |= {
-    "last few, users",
-    "last few, facts",
-    "latest, next",
-    "last few, soon after",
-    "last many, soon after",
-}
-PROPOSING |= {"recent, users"}
+PROPOSING = {
+    "users", "facts", "users, then facts", "links", "friends", "peers", "interests", "together",
+    "recent, users", "last few, users", "last few, facts", "latest, next",
+    "last few, soon after", "last many, soon after",
+}  # fmt: skip
 # An item at place r of a source's list gets that source's weight ÷ (RANK_OFFSET + r).
 RANK_OFFSET = 20
 LAST_RESORT = 1e-9  # a vote that is less than any source's
@@ -46,7 +43,7 @@ class Candidates:
         if evidence.is_new.any():
             sources += [each._replace(only_new=True) for each in sources if each.origin in ("kgat", "facts")]
         sources += [Proposer(name, BASE if name == "popularity" else "time") for name in popularity]
-        self.sources = {source.name: source for source in sources}
+        self.sources = {each.name: each for each in sources if each.part not in evidence.counts.without}
 
     def propose(
         self, name: str, reach: Reach, depth: int, excluded: sp.csr_array, allowed: np.ndarray | None

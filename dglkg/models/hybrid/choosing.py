@@ -8,10 +8,11 @@ import numpy as np
 from dglkg.data.dataset import Dataset
 from dglkg.evaluation.evaluating import validation_metrics
 from dglkg.models.hybrid.design import FINAL_RANKER, FOLDS, RANKER, Design, folds_of, twin
-from dglkg.models.hybrid.evidence import BASE, IS_NEW, Evidence
+from dglkg.models.hybrid.evidence import Evidence
 from dglkg.models.hybrid.examples import SOURCE_USERS, Cut
 from dglkg.models.hybrid.ranker import Examples, Fitter, Input, Ranker
 from dglkg.models.hybrid.settings import HybridConfig
+from dglkg.models.hybrid.statistics import BASE, IS_NEW
 from dglkg.paths.count.route_counts import PathCounts
 from dglkg.progress import log
 from dglkg.scoring.fallback import PopularityScorer

@@ -31,7 +31,7 @@ BY_ORDER: dict[str, Callable[[TimedLikes], np.ndarray]] = {
     "last few": lambda likes: 0.7**likes.later,
     "last many": lambda likes: 0.97**likes.later,
 }
-# These only weigh an item's own likes.
+# These serve only the count of an item's own likes.
 FOR_REPEATS: dict[str, Callable[[TimedLikes], np.ndarray]] = {
     "ever": lambda likes: np.ones(len(likes.later)),
     "just now": lambda likes: 0.5 ** (likes.ages * 2),
@@ -78,7 +78,7 @@ class PathCounts:
         data: The training interactions and the facts are read.
         without: Parts whose counts are not built.
         relations: The relations that get a count of their own. By default, the most shared.
-        names: The only counts to build. They must include those that they start from.
+        names: The only counts to build.
         arrays: Those of the `routes` of an earlier instance, on the same data.
     """
 
@@ -91,6 +91,7 @@ class PathCounts:
         arrays: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         self.routes = routes = Routes(data, arrays)
+        self.without = without
         is_timed = data.times() is not None and not {"time", "repeats"} <= set(without)
         self.recency = Recency(routes) if is_timed else None
         if relations is None:
@@ -98,21 +99,20 @@ class PathCounts:
             relations = [data.relations[relation] for relation in shared] if len(shared) > 1 else []
         self.relations = [name for name in relations if name in data.relations]
 
-        @cache
+        @cache  # Many counts have the same.
         def factors(route: PathRoute, degrees: str, power: float) -> np.ndarray:
-            return getattr(route, degrees) ** -power
+            return getattr(route, f"{degrees}_degrees") ** -power
 
         self.counts: dict[str, PathCount] = {}
         for name, part, start, build, powers in self._formulas():
             is_wanted = start != RECENT if names is None else name in names
             if is_wanted and part not in without and not (route := build()).is_empty:
-                found = map(
-                    partial(factors, route), ("start_degrees", "shared_degrees", "item_degrees"), powers
-                )
+                found = map(partial(factors, route), ("start", "shared", "item"), powers)
                 self.counts[name] = PathCount(name, part, start, route, *found)
         if count := self.counts.get("facts, by loyalty"):
             loyalties = routes.array("loyalty", lambda: loyalty(routes))
             self.counts[count.name] = count._replace(shared_factors=count.shared_factors * loyalties)
+        # A count cannot start from one that the data does not allow.
         starts = {HISTORY, RECENT, PROFILE, *WEIGHTINGS, *self.counts}
         self.counts = {name: count for name, count in self.counts.items() if count.start in starts}
         self.reads_profiles = any(count.start == PROFILE for count in self.counts.values())
