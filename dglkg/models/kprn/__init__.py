@@ -2,6 +2,7 @@
 
 Start at `network`, which scores a pair from its paths. It reads the batches of `inputs` with the `lstm`.
 `trainer` fits it to the targets and negatives of `examples`, and `scorer` answers queries with a stored run.
+On ordered data, `timing` says where paths begin, and when each hop happened.
 """
 
 from dglkg.models.kprn.settings import KPRNConfig

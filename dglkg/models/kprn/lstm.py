@@ -35,7 +35,7 @@ class PrefixTree(NamedTuple):
         Both are padded with -1.
         """
         nodes_by_depth, relations_by_depth = nodes.T, [*relations.T, np.full(len(nodes), -1)]
-        n_nodes = nodes.max(initial=0) + 1
+        n_nodes, n_relations = nodes.max(initial=0) + 1, relations.max(initial=0) + 1
         levels, sizes, ended = [], [], []
         # The paths that reach this depth, and for each the place of its step in the level before.
         paths, parents = np.arange(len(nodes)), np.zeros(len(nodes), np.int64)
@@ -44,7 +44,7 @@ class PrefixTree(NamedTuple):
             continues = steps[2] >= 0
             onward, last = steps.compress(continues, 1), steps.compress(~continues, 1)
             last[2] = end_relation
-            parents, distinct = pd.factorize((onward[0] * n_nodes + onward[1]) * end_relation + onward[2])
+            parents, distinct = pd.factorize((onward[0] * n_nodes + onward[1]) * n_relations + onward[2])
             examples = np.empty(len(distinct), np.int64)
             examples[parents] = np.arange(len(parents))
             levels += [onward.take(examples, 1), last]

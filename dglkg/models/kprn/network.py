@@ -9,16 +9,26 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import embedding_bag, normalize
 
 from dglkg.data.dataset import Dataset
-from dglkg.data.numbering import ITEM
+from dglkg.data.numbering import ITEM, LIKED_BY, LIKES
 from dglkg.models.kprn.inputs import PathBatch, end_relation
 from dglkg.models.kprn.lstm import fused_lstm, plain_lstm
 from dglkg.models.kprn.settings import KPRNConfig
+from dglkg.models.kprn.timing import AGES, GAPS, OCTAVES
 
 # Scalar weights are stored divided by 5, which makes Adam move them five times as fast.
 SCALAR_GAIN = 5.0
+
+
+def _timing_features() -> Tensor:
+    """[timings, features]: whether the age, and the gap in either direction, is past each octave."""
+    ages, gaps = torch.cartesian_prod(torch.arange(AGES), torch.arange(GAPS) - OCTAVES).T
+    return (torch.stack([ages, gaps, -gaps], 1)[:, :, None] > torch.arange(OCTAVES)).flatten(1).float()
+
+
+TIMING_FEATURES = _timing_features()
 
 
 class PairScores(NamedTuple):
@@ -39,11 +49,14 @@ class KPRN(nn.Module):
         super().__init__()
         self.config = config
         self.precision = torch.float32  # of the LSTM's recurrent products
+        self.guest_length = 1.0  # of a guest's embedding
 
         self.entities = nn.Parameter(torch.empty(n_rows, config.dim))
         self.types = nn.Parameter(torch.empty(len(data.type_names), config.type_dim))
         self.degree = nn.Parameter(torch.empty(1, config.type_dim))
         self.relations = nn.Parameter(torch.empty(end_relation(data) + 1, config.relation_dim))
+        if config.ordered:  # What each of `TIMING_FEATURES` adds to an interaction's relation.
+            self.timing = nn.Parameter(torch.empty(TIMING_FEATURES.shape[1], config.relation_dim))
 
         gates = 4 * config.hidden
         self.inputs = nn.Parameter(torch.empty(config.dim + config.type_dim + config.relation_dim, gates))
@@ -61,6 +74,10 @@ class KPRN(nn.Module):
     def forward(self, batch: PathBatch, embeddings: Tensor) -> PairScores:
         """Score a batch, given the [nodes, dim] embeddings of `batch.numbers`."""
         config, batch = self.config, batch.to(embeddings.device)
+        if len(batch.guest_offsets):  # A guest is the weighted mean of their items.
+            bags = batch.guest_items, embeddings, batch.guest_offsets
+            sums = embedding_bag(*bags, mode="sum", per_sample_weights=batch.guest_weights)
+            embeddings = torch.cat([embeddings, self.guest_length * normalize(sums)])
         trust = self._trust(batch)
         types = self.types.index_select(0, batch.types)
         if config.degrees:
@@ -93,6 +110,11 @@ class KPRN(nn.Module):
         config = self.config
         node_weights, relation_weights = self.inputs.split([node_inputs.shape[1], config.relation_dim])
         relations = self.relations if config.relations else 0 * self.relations
+        if config.ordered:
+            timings = TIMING_FEATURES.to(relations.device) @ self.timing
+            relations = torch.cat(
+                [relations, (timings[:, None] + relations[[LIKES, LIKED_BY]]).flatten(0, 1)]
+            )
         node_gates, relation_gates = node_inputs @ node_weights, self.bias + relations @ relation_weights
         lstm = fused_lstm if node_gates.is_cpu else plain_lstm
         states = lstm(node_gates, relation_gates, self.recurrent, batch.tree.levels, self.precision)

@@ -1,26 +1,27 @@
 """A trained KPRN, in one process: its scores, the candidates that it scores, and its reasons."""
 
-from functools import cached_property
-
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, normalize
+from torch.nn.functional import normalize
 
 from dglkg.data.dataset import Dataset
+from dglkg.data.numbering import LIKES
 from dglkg.errors import DglkgError
 from dglkg.graph.devices import choose_device
 from dglkg.graph.paths import Paths
-from dglkg.models.kprn.inputs import Graph, pairs_at_once
+from dglkg.models.kprn.inputs import Graph, Guests, PathBatch, pairs_at_once
 from dglkg.models.kprn.network import KPRN, PairScores
 from dglkg.models.kprn.settings import KPRNConfig
+from dglkg.models.kprn.timing import Recent
 from dglkg.paths.count.counts import SparseRows, follow
 from dglkg.paths.count.routes import Routes
 from dglkg.paths.sample.walk_graph import Visit
 from dglkg.registry import Weights
 from dglkg.runs.shards import load_into
-from dglkg.scoring.lists import Lists, batches
+from dglkg.scoring.lists import Lists, batches, has_cells
+from dglkg.scoring.pieces import item_totals
 from dglkg.scoring.queries import Queries
 from dglkg.scoring.scorer import Explainer, Scorer
 from dglkg.scoring.top import best_of
@@ -41,13 +42,11 @@ class KPRNScorer(Scorer):
         self.device = choose_device(config.device)
         self.network = load_into(KPRN(config, data, data.n_nodes), weights, self.device)
         self.table: Tensor = self.network.entities
-        self.user_length = self.table[: data.n_users].norm(dim=1).mean()
+        if not config.ordered:
+            self.network.guest_length = float(self.table[: data.n_users].norm(dim=1).mean())
         self.graph = Graph.of(config, data)
         self.finder = self.graph.finder(config, data)
-
-    @cached_property
-    def candidates(self) -> "KPRNCandidates":
-        return KPRNCandidates(self.data, self.graph)
+        self.candidates = KPRNCandidates(data, self.graph)
 
     @property
     def explainer(self) -> "KPRNExplainer":
@@ -55,15 +54,16 @@ class KPRNScorer(Scorer):
 
     def knows(self, queries: Queries) -> np.ndarray:
         known = queries.has_history
-        return known if known.all() else known | self.candidates.has_facts[queries.users]
+        return known if known.all() else known | self.candidates.routes.has_facts[queries.users]
 
     def top(self, queries: Queries, excluded: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
-        lists = best_of(self.candidates.scores(queries), excluded, allowed, max(k, self.shortlist))
+        scores = self.candidates.scores(queries.users, self._starts(queries))
+        lists = best_of(scores, excluded, allowed, max(k, self.shortlist))
         return lists.rescored(self.score_pairs(queries, *lists.entries()))
 
     def score_pairs(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        counts = self.graph.counts(self.config, queries.history, rows, columns)
-        self.finder.prepare(queries.users[queries.is_stored], self.data.catalogue.nodes(columns))
+        counts = self.graph.counts(self.config, self._starts(queries), rows, columns)
+        self.finder.prepare(queries.users[self._is_in_graph(queries)], self.data.catalogue.nodes(columns))
         scores = np.empty(len(rows), np.float32)
         for pairs in batches(len(rows), pairs_at_once(self.config, self.device)):
             used, used_rows = np.unique(rows[pairs], return_inverse=True)
@@ -85,72 +85,75 @@ class KPRNScorer(Scorer):
 
     def find_paths(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> Paths:
         """Each pair's paths. They begin at the query's `start_nodes`."""
-        nodes = self.data.catalogue.nodes
+        catalogue, starts = self.data.catalogue, queries.start_nodes(self.data)
+        items = catalogue.nodes(columns)
+        if self.graph.clock:
+            return self.graph.recent_paths(self.finder, starts, self._recent(queries), rows, items)
         if queries.is_stored.all():
-            return self.finder(queries.users[rows], nodes(columns))
-        new_items = np.split(nodes(queries.visit.indices), queries.visit.indptr[1:-1])
-        visits = list(map(Visit, queries.start_nodes(self.data), new_items))
-        return self.finder.for_visits(visits, rows, nodes(columns))
+            paths = self.finder(queries.users[rows], items)
+        else:
+            new_items = np.split(catalogue.nodes(queries.visit.indices), queries.visit.indptr[1:-1])
+            paths = self.finder.for_visits(list(map(Visit, starts, new_items)), rows, items)
+        # The graph still has a like that the user took back after training.
+        stands = paths.relations[:, 0] != LIKES
+        cells = rows[paths.pairs[~stands]], catalogue.columns(paths.nodes[~stands, 1])
+        stands[~stands] = has_cells(queries.history, *cells)
+        return paths.where(stands)
 
     @torch.no_grad()
     def read(
         self, queries: Queries, rows: np.ndarray, columns: np.ndarray, paths: Paths, counts: np.ndarray
     ) -> PairScores:
         """The network's scores for the pairs, given these paths and `Graph.counts`."""
-        n_nodes, is_guest = self.data.n_nodes, ~queries.is_stored
-        users = np.where(is_guest, n_nodes + np.cumsum(is_guest) - 1, queries.users)[rows]
-        paths = paths._replace(nodes=np.column_stack([users[paths.pairs], paths.nodes[:, 1:]]))
-        guest_interactions = np.diff(queries.history.indptr)[is_guest]
-        batch = self.graph.batch(users, self.data.catalogue.nodes(columns), paths, counts, guest_interactions)
+        batch = self._batch(queries, rows, self.data.catalogue.nodes(columns), paths, counts)
+        return self.network(batch, self.table[batch.numbers.to(self.device)])
 
-        numbers = batch.numbers.numpy()
-        embeddings = self.table[batch.numbers[batch.numbers < n_nodes].to(self.device)]
-        if len(guests := numbers[numbers >= n_nodes] - n_nodes):
-            histories = queries.history[np.flatnonzero(is_guest)[guests]]
-            embeddings = torch.cat([embeddings, self._embed(histories)])
-        return self.network(batch, embeddings)
+    def _batch(
+        self, queries: Queries, rows: np.ndarray, items: np.ndarray, paths: Paths, counts: np.ndarray
+    ) -> PathBatch:
+        if self.graph.clock:
+            return self.graph.timed_batch(self._recent(queries), rows, items, paths, counts)
+        is_guest = ~queries.is_stored
+        users = np.where(is_guest, self.data.n_nodes + np.cumsum(is_guest) - 1, queries.users)
+        likes = SparseRows.of(queries.history).take(np.flatnonzero(is_guest))
+        return self.graph.batch(users[rows], items, paths, counts, Guests(likes, likes.lengths))
 
-    def _embed(self, histories: sp.csr_array) -> Tensor:
-        """[histories, dim]: the weighted mean of each history's items, at the length of an average user."""
-        arrays = histories.indices.astype(np.int64), histories.indptr[:-1].astype(np.int64), histories.data
-        columns, offsets, weights = (torch.from_numpy(array).to(self.device) for array in arrays)
-        items = self.table[self.data.catalogue.rows]
-        sums = embedding_bag(columns, items, offsets, mode="sum", per_sample_weights=weights.float())
-        return self.user_length * normalize(sums)
+    def _is_in_graph(self, queries: Queries) -> np.ndarray:
+        """Which queries' paths begin with their user's own walks."""
+        return queries.is_stored & (self.graph.clock is None)
+
+    def _recent(self, queries: Queries) -> Recent:
+        return Recent.of(queries, self.config.history)
+
+    def _starts(self, queries: Queries) -> sp.csr_array:
+        """[queries, items]: the weights from which paths are counted."""
+        return self._recent(queries).likes.to_scipy() if self.graph.clock else queries.history
 
 
 class KPRNCandidates:
     """Proposes the items that KPRN scores when it recommends alone. Paths to all would cost too much."""
 
     def __init__(self, data: Dataset, graph: Graph) -> None:
-        routes = Routes(data)
-        self.graph, self.popularity = graph, data.history.sum(0)
-        self.profiles, self.has_facts = routes.profiles.to_scipy(), routes.has_facts
-        # From a node in a profile to users: those who share it, and the node itself if it is a friend.
-        friends = sp.eye_array(data.n_nodes, data.n_users, format="csr")[routes.profile_nodes]
-        self.to_users = _shared_out(self.profiles[:-1].T + friends)
-        self.to_items = _shared_out(data.item_facts[:, routes.profile_nodes].T)
-        self.histories = _shared_out(data.history)
+        self.graph, self.routes, self.popularity = graph, Routes(data), item_totals(data).weights
 
-    def scores(self, queries: Queries) -> np.ndarray:
+    def scores(self, users: np.ndarray, history: sp.csr_array) -> np.ndarray:
         """[queries, items]: how promising each item is."""
-        graph, history = self.graph, queries.history
+        graph = self.graph
         scores = graph.through_users.rows(history) + FACT_WEIGHT * graph.through_facts.rows(history)
-        if len(newcomers := np.flatnonzero(~queries.has_history)):
-            scores[newcomers] = self._from_facts(queries.users[newcomers])
+        if len(newcomers := np.flatnonzero(np.diff(history.indptr) == 0)):
+            scores[newcomers] = self._from_facts(users[newcomers])
         return scores + TIE_BREAK * self.popularity
 
     def _from_facts(self, users: np.ndarray) -> np.ndarray:
-        """For users with no history: the items of their friends and peers, and items with their facts."""
-        profiles = SparseRows.of(self.profiles[users])
-        liked_by_peers = follow(follow(profiles, self.to_users, EDGE_LIMIT), self.histories, EDGE_LIMIT)
-        with_same_facts = follow(profiles, self.to_items, EDGE_LIMIT)
-        return liked_by_peers.to_scipy().toarray() + with_same_facts.to_scipy().toarray()
-
-
-def _shared_out(hop: sp.sparray) -> SparseRows:
-    """The hop as a random walk takes it, with each row divided by its sum."""
-    return SparseRows.of(hop / np.maximum(hop.sum(1), 1)[:, None])
+        """For users with no history: a walk to their friends' and peers' items, and those with their facts."""
+        routes, scores = self.routes, np.zeros((len(users), len(self.popularity)), np.float32)
+        profiles = routes.profiles.take(users)
+        for route in (routes.friends, routes.peers, routes.interests):
+            shared = follow(profiles.scaled(1 / route.start_degrees), route.first, EDGE_LIMIT)
+            scores += (
+                follow(shared.scaled(1 / route.shared_degrees), route.onward, EDGE_LIMIT).to_scipy().toarray()
+            )
+        return scores
 
 
 class KPRNExplainer(Explainer):

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from dglkg.config import (
@@ -19,9 +20,10 @@ from dglkg.config import (
     Weight,
     Width,
 )
-from dglkg.data.contents import cold_share_for
 from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError
+from dglkg.models.kgat.settings import _has_order
+from dglkg.scoring.pieces import is_large, item_totals, triple_pieces
 
 GPU_BATCH_FACTOR = 16  # the most by which a GPU's default batch is larger than a CPU's
 
@@ -31,7 +33,7 @@ class KPRNConfig(TrainConfig, PathSettings):
 
     model = "kprn"
     flags = ("init", *TrainConfig.flags, "max_hops", "per_pair")
-    values_in_older_runs = {"hard_share": 0.0}
+    values_in_older_runs = {"hard_share": 0.0, "ordered": False}
     search_space = {
         "lr": Range(5e-4, 0.01, log=True),
         "entity_lr": Range(5e-4, 0.03, log=True),
@@ -89,9 +91,13 @@ class KPRNConfig(TrainConfig, PathSettings):
     """Give the LSTM each node's log number of interactions."""
     shrinkage: Weight = 30.0
     """Scale an embedding by n / (n + shrinkage), for a user or item with n interactions."""
+    ordered: bool | None = None
+    """Predict likes from those before them, on paths that know time. By default, if the data is split in time."""
+    history: Count = 8
+    """If `ordered`, a path begins with one of this many of the latest likes."""
 
-    start: Literal["svd", "xavier"] = "svd"
-    """The starting embeddings: svd or xavier."""
+    start: Literal["svd", "xavier"] | None = None
+    """The starting embeddings: svd, or xavier, which is the default for a large graph."""
     init: Path | None = None
     """Start the embeddings from this KGAT run."""
 
@@ -130,7 +136,7 @@ class KPRNConfig(TrainConfig, PathSettings):
 
     @model_validator(mode="after")
     def _check_hold_out(self) -> Self:
-        for name in ("cold_share", "hard_share"):
+        for name in ("cold_share", "hard_share", "ordered"):
             if getattr(self, name) and not self.hold_out:
                 raise DglkgError(f"{name} needs a hold_out above 0")
         if self.walk_counts and not self.hold_out:
@@ -144,9 +150,15 @@ class KPRNConfig(TrainConfig, PathSettings):
         return ValidationProtocol(k=10, negatives=100, users=self.valid_size)
 
     def fitted_to(self, data: Dataset) -> Self:
+        if self.ordered and data.times() is None:
+            raise DglkgError("ordered needs the interactions' times; prepare a log that has them")
+        # An SVD holds all the interactions in memory.
+        fitted = self.with_defaults(start="xavier" if is_large(data) else "svd")
         if not self.hold_out:
-            return self.with_defaults(cold_share=0.0, hard_share=0.0)
-        return self.with_defaults(cold_share=cold_share_for(data), hard_share=0.5)._sized_for_device(data)
+            return fitted.with_defaults(cold_share=0.0, hard_share=0.0, ordered=False)
+        ordered = _has_order(data, self.ordered)
+        fitted = fitted.with_defaults(cold_share=_cold_share(data), hard_share=0.5, ordered=ordered)
+        return fitted._sized_for_device(data)
 
     def _sized_for_device(self, data: Dataset) -> Self:
         """A batch of 256 leaves a GPU idle. Where the data allows, take as many steps with larger batches."""
@@ -159,3 +171,12 @@ class KPRNConfig(TrainConfig, PathSettings):
         return self.model_copy(
             update={"batch_size": factor * self.batch_size, "epoch_size": factor * self.epoch_size}
         )
+
+
+def _cold_share(data: Dataset) -> float:
+    """It follows the share of the items that are new, which have facts and no training interactions."""
+    has_facts = np.zeros(data.n_nodes, bool)
+    for triples in triple_pieces(data):
+        has_facts[triples[:, 0]] = has_facts[triples[:, 2]] = True
+    new = np.mean(has_facts[data.catalogue.rows] & (item_totals(data).users == 0))
+    return round(float(np.clip(3 * new, 0.001, 0.4)), 3) if new else 0.0

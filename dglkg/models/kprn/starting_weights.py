@@ -43,7 +43,7 @@ def starting_weights(config: KPRNConfig, data: Dataset) -> dict[str, Tensor]:
     network.bias[config.hidden : 2 * config.hidden] = 1  # The forget gate starts open.
     if config.init:
         network.entities.copy_(INPUT_GAIN * _embeddings_of_run(config.init, data, config.dim))
-    elif config.start == "svd":
+    elif config.start != "xavier":
         network.entities.copy_(INPUT_GAIN * svd_embeddings(data, config.dim, random))
     return network.state_dict()
 

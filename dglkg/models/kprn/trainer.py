@@ -20,7 +20,7 @@ from dglkg.distributed.host_memory import shared_on_host
 from dglkg.evaluation.metrics import ranking_metrics
 from dglkg.evaluation.protocols import SampledNegatives, Task
 from dglkg.graph.devices import choose_precision
-from dglkg.models.kprn.examples import KPRNExamples, Negatives, choose_targets
+from dglkg.models.kprn.examples import KPRNExamples, Negatives, choose_targets, epochs_a_graph
 from dglkg.models.kprn.inputs import BatchMaker, Graph, PathBatch, pairs_at_once
 from dglkg.models.kprn.network import KPRN
 from dglkg.models.kprn.settings import KPRNConfig
@@ -47,6 +47,9 @@ class KPRNTrainer:
         self.model.precision = choose_precision(config.precision, group.device, config.hidden >= WIDE_LSTM)
         self.adam = Adam(dict(self.model.named_parameters()), config.entity_lr, config.lr, group)
         self.negatives = Negatives(config, data)
+        self.held: dict[
+            int, tuple[np.ndarray, Graph]
+        ] = {}  # the targets and graph in use, by their first epoch
         self.validation = None
         self.goal = f"ndcg@{config.validation_protocol.k}"
         if len(data.valid) and config.valid_size:
@@ -82,11 +85,18 @@ class KPRNTrainer:
         if not config.hold_out:
             return choose_targets(config, data, epoch).rows, self.whole_graph
 
-        def build() -> tuple[np.ndarray, Graph]:
-            targets = choose_targets(config, data, epoch)
-            return targets.rows, Graph.of(config, data.holding_out(targets.hidden))
+        epochs = epochs_a_graph(config, data)
+        place = (epoch - 1) % epochs
 
-        return shared_on_host(self.group, build)
+        def build() -> tuple[np.ndarray, Graph]:
+            targets = choose_targets(config, data, epoch - place)
+            return targets.rows, Graph.of(config, data, targets.visible)
+
+        if epoch - place not in self.held:
+            self.held.clear()
+            self.held[epoch - place] = shared_on_host(self.group, build)
+        rows, graph = self.held[epoch - place]
+        return np.array_split(rows, epochs)[place], graph
 
     def _own_share(self, batch: KPRNExamples) -> KPRNExamples:
         """This rank's part of a batch.
@@ -100,13 +110,20 @@ class KPRNTrainer:
         """Find the walks and counts of all this rank's pairs now, and return the steps that use them."""
         config, data = self.config, self.data
         shares = [self._own_share(batch) for batch in batches]
-        users = data.train[np.concatenate([share.rows for share in shares]), 0].repeat(1 + config.negatives)
+        rows, times = (
+            np.concatenate([share.rows for share in shares]).repeat(1 + config.negatives),
+            data.times(),
+        )
         items = data.catalogue.nodes(np.concatenate([share.columns for share in shares]).ravel())
-        maker = BatchMaker(config, data, graph, users, items, draw=epoch)
+        moments = np.zeros(len(rows)) if times is None else times[rows]
+        maker = BatchMaker(config, data, graph, data.train[rows, 0], items, moments, draw=epoch)
         inputs = maker.batches([share.columns.size for share in shares], self.group.device)
-        weights = data.weights("train") / data.weights("train").mean()
+        weights = data.weights("train")
+        mean = weights.mean()
         return (
-            self.step(batch, share.log_chances, weights[share.rows] / len(whole.rows), config.decay(epoch))
+            self.step(
+                batch, share.log_chances, weights[share.rows] / mean / len(whole.rows), config.decay(epoch)
+            )
             for batch, share, whole in zip(inputs, shares, batches, strict=True)
         )
 
@@ -145,7 +162,9 @@ class KPRNValidation:
         users, items = self.protocol.pairs
         self.by_user = np.argsort(users, kind="stable")
         own = np.array_split(self.by_user, group.size)[group.rank]
-        self.maker = BatchMaker(config, data, graph, users[own], items[own], draw=0)
+        self.maker = BatchMaker(
+            config, data, graph, users[own], items[own], np.full(len(own), np.inf), draw=0
+        )
         # Fetching embeddings involves every rank, so all take the same number of batches.
         n_batches = math.ceil(len(users) / group.size / pairs_at_once(config, group.device))
         self.sizes = [len(pairs) for pairs in np.array_split(own, n_batches)]

@@ -1,11 +1,16 @@
 """The exact three-hop count that the walk model and KPRN read."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
-from dglkg.paths.count.counts import SparseRows, follow, meet
+from dglkg.paths.count.counts import NO_LIMIT, SparseRows, follow, meet
+from dglkg.paths.count.matrices import Cells, from_cells, row_slices, transposed, without_empty_rows
 from dglkg.scoring.lists import batches, rows_at_once
+from dglkg.scoring.pieces import ROWS_AT_ONCE, triple_pieces
 
 ONE_PATH = 1e-3  # about what a single path between ordinary nodes counts for
 
@@ -21,24 +26,23 @@ class Walk:
     """
 
     def __init__(self, data: Dataset, facts: bool = False, power: float = 0.5) -> None:
-        ties = data.item_facts if facts else data.history.T.tocsr()  # [items, shared nodes]
-        ties = ties[:, np.flatnonzero(np.bincount(ties.indices))]
-        item_degrees, shared_degrees = np.maximum(ties.sum(1), 1)[:, None], np.maximum(ties.sum(0), 1)
-        last_hop = ties * shared_degrees**-power * item_degrees ** (-power / 2)
-        self.outward = SparseRows.of(ties * item_degrees**-power)  # [items, shared nodes]
-        self.onward = SparseRows.of(last_hop.T)  # [shared nodes, items]
-        self.back = SparseRows.of(last_hop)  # the same hop, reversed
+        ties = from_cells(partial(_facts if facts else _likes, data), data.n_nodes, data.n_items)
+        self.onward = without_empty_rows(ties)[1]  # [shared nodes, items]
+        self.back = transposed(self.onward)
+        item_degrees = _degrees(self.back)
+        self.start_factors, self.item_factors = item_degrees**-power, item_degrees ** (-power / 2)
+        self.shared_factors = _degrees(self.onward) ** -power
 
     def rows(self, history: sp.csr_array) -> np.ndarray:
         """The counts for every item, as [histories, items]."""
         counts = np.zeros(history.shape, np.float32)
-        for batch in batches(len(counts), rows_at_once(max(self.outward.width, self.onward.width))):
-            follow(self._shared(history[batch]), self.onward).to_scipy().toarray(out=counts[batch])
+        for batch in batches(len(counts), rows_at_once(max(self.back.width, self.onward.width))):
+            self.nearby(history[batch]).to_scipy().toarray(out=counts[batch])
         return counts
 
-    def nearby(self, history: sp.csr_array, edge_limit: int) -> SparseRows:
+    def nearby(self, history: sp.csr_array, edge_limit: int = NO_LIMIT) -> SparseRows:
         """Lower bounds on the counts, from the `edge_limit` last hops that leave the best shared nodes."""
-        return follow(self._shared(history), self.onward, edge_limit)
+        return follow(self._shared(history), self.onward, edge_limit).scaled(self.item_factors)
 
     def evidence(self, history: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The counts from history `rows[n]` to item `columns[n]`, on a log scale that is 0 for no path."""
@@ -46,16 +50,37 @@ class Walk:
         distinct, starts, places = np.unique(rows[order], return_index=True, return_inverse=True)
         turns = np.arange(len(rows)) - starts[places]  # each pair's place among those of its history
         counts = np.empty(len(rows), np.float32)
-        for batch in batches(len(distinct), rows_at_once(max(self.outward.width, turns.max(initial=0)))):
+        for batch in batches(len(distinct), rows_at_once(max(self.back.width, turns.max(initial=0)))):
             span = slice(*np.searchsorted(places, [batch.start, batch.stop]))
             cells = places[span] - batch.start, turns[span]
             ends = np.full((len(distinct[batch]), turns[span].max() + 1), -1)
             ends[cells] = columns[order[span]]
             counts[order[span]] = meet(self._shared(history[distinct[batch]]), self.back, ends)[cells]
-        return np.log1p(counts / ONE_PATH)
+        return np.log1p(counts * self.item_factors[columns] / ONE_PATH)
 
     def _shared(self, history: sp.csr_array) -> SparseRows:
         """The counts after two hops, as [histories, shared nodes]."""
         starts = SparseRows.of(history)
         totals = np.maximum(np.bincount(starts.rows, starts.values), 1)
-        return follow(starts.with_values(starts.values / totals[starts.rows]), self.outward)
+        starts = starts.with_values(starts.values / totals[starts.rows]).scaled(self.start_factors)
+        return follow(starts, self.back).scaled(self.shared_factors)
+
+
+def _likes(data: Dataset) -> Iterator[Cells]:
+    weights = data.extras.get("train", {}).get("weight")
+    for rows in batches(len(data.train), ROWS_AT_ONCE):
+        users, items = data.train[rows].T
+        yield users, data.catalogue.columns(items), None if weights is None else weights[rows]
+
+
+def _facts(data: Dataset) -> Iterator[Cells]:
+    for triples in triple_pieces(data):
+        for facts in (triples, triples[:, ::-1]):
+            items, _, nodes = facts[data.catalogue.holds(facts[:, 0])].T
+            yield nodes, data.catalogue.columns(items), None
+
+
+def _degrees(matrix: SparseRows) -> np.ndarray:
+    """The sum of each row, and at least 1."""
+    sums = [np.bincount(each.rows, each.values, each.height) for each in map(matrix.take, row_slices(matrix))]
+    return np.maximum(np.concatenate(sums), 1, dtype=np.float32)

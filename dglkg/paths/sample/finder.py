@@ -6,13 +6,12 @@ import numpy as np
 
 from dglkg.config import PathSettings
 from dglkg.data.dataset import Dataset
-from dglkg.graph.edges import Edges
 from dglkg.graph.paths import Paths
 from dglkg.graph.randomness import derive_seed
-from dglkg.paths.sample.joining import Ends, PathSlots, join_walks
+from dglkg.paths.sample.joining import Ends, PathSlots, hops_from_user, join_walks
 from dglkg.paths.sample.patterns import parse_patterns
 from dglkg.paths.sample.short_paths import add_short_paths
-from dglkg.paths.sample.walk_graph import Visit, WalkGraph
+from dglkg.paths.sample.walk_graph import Adjacency, Visit, WalkGraph
 from dglkg.paths.sample.walks import CACHE_BYTES, WalkCache, Walker
 from dglkg.scoring.lists import batches
 
@@ -45,7 +44,7 @@ class PathFinder:
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
         self.settings, self._fill = settings, fill
-        self.graph = graph or WalkGraph.of(data, Edges.of(data), settings.max_degree)
+        self.graph = graph or WalkGraph.of(data, settings.max_degree)
         self._patterns = parse_patterns(settings.patterns, data.relations, settings.max_hops)
         self._seed = derive_seed(settings.seed, draw, "paths")
         depth = (settings.max_hops + 1) // 2  # the hops of a walk, which is the longer half of a path
@@ -81,6 +80,19 @@ class PathFinder:
             found.append(self._search(user_ends, self._ends(items[pairs])))
             places.append(pairs)
         return Paths.merged(found, places)
+
+    def from_first_hops(
+        self, users: np.ndarray, first_hops: Adjacency, rows: np.ndarray, items: np.ndarray
+    ) -> Paths:
+        """The paths from `users[rows[n]]` to `items[n]` that begin with one of that row's `first_hops`."""
+        users, rows = users.astype(np.int64), rows.astype(np.int64)
+        walks = self._walker.walk_on(users, first_hops, hops_from_user(self.settings.max_hops))
+        chunks = self.chunks(len(rows)) or [slice(0, 0)]
+        starts = (Ends(users[rows[chunk]], walks, rows[chunk], first_hops, rows[chunk]) for chunk in chunks)
+        found = [
+            self._search(own, self._ends(items[chunk])) for own, chunk in zip(starts, chunks, strict=True)
+        ]
+        return Paths.merged(found, [np.arange(len(rows))[chunk] for chunk in chunks])
 
     def chunks(self, pairs: int) -> list[slice]:
         """Divide this many pairs into runs that are searched at once, and whose walks fit the cache."""

@@ -124,7 +124,7 @@ def _end(ends: Ends, index: int) -> End:
 
 
 @subroutine
-def _hops_from_user(hops: int) -> int:
+def hops_from_user(hops: int) -> int:
     """How many of a path's hops come from the user's walk.
 
     Paths of three and five hops mostly meet on an item, where the walks of both ends are dense.
@@ -141,7 +141,7 @@ def _hash(value: int) -> int:
 @subroutine
 def _begin_search(pair: Pair, search: Any, meetings: np.ndarray, salt: int) -> None:
     """List the nodes on which halves from both ends finish, in a random order."""
-    user_hops = _hops_from_user(search.hops)
+    user_hops = hops_from_user(search.hops)
     item_hops = search.hops - user_hops
     user_halves = pair.user.halves[user_hops - 1, : pair.user.counts[user_hops - 1]]
     item_halves = pair.item.halves[item_hops - 1, : pair.item.counts[item_hops - 1]]
@@ -212,7 +212,7 @@ def _add_path(
     slots: PathSlots, index: int, pair: Pair, search: Any, meetings: np.ndarray, patterns: np.ndarray
 ) -> None:
     """Try the search's next joins until one is a valid path, and put that in the pair's next slot."""
-    slot, user_hops = slots.counts[index], _hops_from_user(search.hops)
+    slot, user_hops = slots.counts[index], hops_from_user(search.hops)
     nodes, relations = slots.nodes[index, slot], slots.relations[index, slot]
     while search.tried < min(search.joins, TRIES_PER_PATH * slots.hops.shape[1]):
         lap, place = divmod(search.turns, search.meetings)
@@ -241,7 +241,7 @@ def _write_path(
     nodes: np.ndarray, relations: np.ndarray, hops: int, pair: Pair, user_walk: int, item_walk: int
 ) -> None:
     """Write the user's walk forwards and the item's walk backwards, and pad the rest."""
-    user_hops = _hops_from_user(hops)
+    user_hops = hops_from_user(hops)
     nodes[0], nodes[hops] = pair.user.node, pair.item.node
     for hop in range(user_hops):
         taken = pair.user.steps[user_walk, hop]
@@ -256,7 +256,7 @@ def _write_path(
 @subroutine
 def _repeats_no_node(nodes: np.ndarray, hops: int) -> bool:
     """Neither half repeats a node, so it is enough to compare the halves. A pair's own edge fails this."""
-    meeting = _hops_from_user(hops)
+    meeting = hops_from_user(hops)
     for before in range(meeting):
         for after in range(meeting + 1, hops + 1):
             if nodes[before] == nodes[after]:
@@ -300,7 +300,7 @@ def _log_weights(slots: PathSlots, log_degrees: np.ndarray) -> np.ndarray:
     for pair, count in enumerate(slots.counts):
         for slot in range(count):
             nodes, hops = slots.nodes[pair, slot], slots.hops[pair, slot]
-            ends = log_degrees[nodes[hops]] / 2 - log_degrees[nodes[_hops_from_user(hops)]]
+            ends = log_degrees[nodes[hops]] / 2 - log_degrees[nodes[hops_from_user(hops)]]
             inner = 0.0
             for hop in range(1, hops):
                 inner += log_degrees[nodes[hop]] / (hops - 1)

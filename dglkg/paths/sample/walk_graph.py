@@ -1,14 +1,18 @@
 """The edges that a path may use, laid out for random walks and for exact searches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import INTERACT, LIKES, decode_relation, reverse_relation
+from dglkg.errors import DglkgError
 from dglkg.graph.edges import Edges
+from dglkg.partitioning import sorted_edges
+from dglkg.scoring.pieces import ROWS_AT_ONCE, expanded
+from dglkg.storage.arrays import Spool
 
 FACT_SHARE = 0.25  # the least share of the steps out of a user or item that follow a fact, if it has any
 
@@ -30,6 +34,26 @@ class Adjacency(NamedTuple):
     tails: np.ndarray
     relations: np.ndarray  # directed relations
 
+    @classmethod
+    def of(cls, pieces: Iterable[Edges], n_nodes: int) -> "Adjacency":
+        """From pieces of edges in the order of their heads. A large result is mapped."""
+        offsets, tails, relations = np.zeros(n_nodes + 1, np.int64), Spool(), Spool()
+        for edges in pieces:
+            offsets[1:] += np.bincount(edges.heads, minlength=n_nodes)
+            tails.add(edges.tails.astype(np.int32, copy=False))
+            relations.add(edges.relations.astype(np.int32, copy=False))
+        if offsets.cumsum(out=offsets)[-1] >= 2**31:
+            raise DglkgError(f"paths can be sampled on 2³¹ edges at most, and this graph has {offsets[-1]:,}")
+        return cls(offsets.astype(np.int32), tails.finish(), relations.finish())
+
+    def pieces(self) -> Iterator[Edges]:
+        """The edges again, in bounded pieces of whole rows. There is always at least one."""
+        cuts = np.unique(self.offsets.searchsorted(np.arange(ROWS_AT_ONCE, self.offsets[-1], ROWS_AT_ONCE)))
+        for start, stop in pairwise([0, *cuts.tolist(), len(self.offsets) - 1]):
+            heads = np.arange(start, stop).repeat(np.diff(self.offsets[start : stop + 1]))
+            span = slice(self.offsets[start], self.offsets[stop])
+            yield Edges(heads, self.relations[span], self.tails[span])
+
     def edges_of(self, visit: Visit) -> tuple[np.ndarray, np.ndarray]:
         """The tails and relations of the user's edges in the graph, and then of the visit's."""
         is_known = 0 <= visit.user < len(self.offsets) - 1
@@ -46,29 +70,34 @@ class WalkGraph(NamedTuple):
     log_degrees: np.ndarray
 
     @classmethod
-    def of(cls, data: Dataset, edges: Edges, max_degree: int | None = None) -> "WalkGraph":
-        """Lay out `edges`, without the entities that have more than `max_degree` edges."""
-        first_entity = data.catalogue.node_range.stop
-        edges = _usable(edges, data.n_nodes, first_entity, max_degree)
-        offsets = edges.offsets(data.n_nodes).astype(np.int32)
-        degrees = np.diff(offsets)
+    def of(cls, data: Dataset, max_degree: int | None = None) -> "WalkGraph":
+        """Every triple and training interaction, without the entities of more than `max_degree` edges."""
+        first_entity, n_nodes = data.catalogue.node_range.stop, data.n_nodes
+        edges = _usable(sorted_edges(data, True, None), n_nodes, first_entity, max_degree)
+        degrees = np.diff(edges.offsets)
 
-        copies = _copies(edges, degrees, first_entity)
-        choices = Adjacency(
-            np.append(0, np.cumsum(copies))[offsets].astype(np.int32),
-            np.repeat(edges.tails, copies),
-            np.repeat(edges.relations, copies),
-        )
-        # Every edge is there in both directions, so the transpose is the same graph with sorted rows.
-        shape = (data.n_nodes, data.n_nodes)
-        transpose = sp.csr_array((reverse_relation(edges.relations), edges.tails, offsets), shape).tocsc()
-        neighbours = Adjacency(offsets, transpose.indices.astype(np.int32, copy=False), transpose.data)
+        def repeated(piece: Edges) -> Edges:
+            copies = _copies(piece, degrees, first_entity)
+            return Edges(*(column.repeat(copies) for column in piece))
+
+        choices = Adjacency.of(map(repeated, edges.pieces()), n_nodes)
+        neighbours = Adjacency.of(map(_sorted_by_tail, edges.pieces()), n_nodes)
         return cls(choices, neighbours, np.log(np.maximum(degrees, 1), dtype=np.float32))
 
     def without_known_items(self, visit: Visit) -> Visit:
         """The visit with its items sorted and distinct, and without those in the user's history."""
         tails, relations = self.neighbours.edges_of(Visit(visit.user, visit.items[:0]))
         return Visit(int(visit.user), np.setdiff1d(visit.items, tails[relations == LIKES]).astype(np.int32))
+
+    def first_hops(self, users: np.ndarray, rows: np.ndarray, items: np.ndarray) -> Adjacency:
+        """Like `neighbours`, with a row for each of `users`: their facts, and as their only likes the `items`
+        that `rows` gives them. A visitor's stand-in has no facts."""
+        offsets, last = self.neighbours.offsets, len(self.log_degrees)
+        owners, edges = expanded(offsets[users.clip(max=last)], offsets[(users + 1).clip(max=last)])
+        own = Edges(owners, self.neighbours.relations[edges], self.neighbours.tails[edges])
+        liked = Edges(rows.astype(np.int64), np.full(len(rows), LIKES), items)
+        both = Edges(*map(np.append, own.where(own.relations != LIKES), liked))
+        return Adjacency.of([_sorted_by_tail(both)], len(users))
 
     def neighbours_of(self, visits: Sequence[Visit]) -> Adjacency:
         """Like `neighbours`, with a row for each visit that has the user's old and new edges."""
@@ -81,16 +110,24 @@ class WalkGraph(NamedTuple):
         return Adjacency(offsets, *map(np.concatenate, zip(*rows, strict=True)))
 
 
-def _usable(edges: Edges, n_nodes: int, first_entity: int, max_degree: int | None) -> Edges:
+def _usable(pieces: Iterable[Edges], n_nodes: int, first_entity: int, max_degree: int | None) -> Adjacency:
     """Drop self-loops, entities past `max_degree`, and entities with one neighbour, which no path crosses."""
-    edges = edges.where(edges.heads != edges.tails)
-    offsets = edges.offsets(n_nodes)
-    differs_from_first = edges.tails != edges.tails[offsets[edges.heads]]
-    usable = np.bincount(edges.heads[differs_from_first], minlength=n_nodes) > 0
+    edges = Adjacency.of((piece.where(piece.heads != piece.tails) for piece in pieces), n_nodes)
+    usable = np.zeros(n_nodes, bool)
+    for heads, _, tails in edges.pieces():
+        usable[heads[tails != edges.tails[edges.offsets[heads]]]] = True
     if max_degree:
-        usable &= np.diff(offsets) <= max_degree
+        usable &= np.diff(edges.offsets) <= max_degree
     usable[:first_entity] = True
-    return edges.where(usable[edges.heads] & usable[edges.tails])
+    return Adjacency.of(
+        (each.where(usable[each.heads] & usable[each.tails]) for each in edges.pieces()), n_nodes
+    )
+
+
+def _sorted_by_tail(edges: Edges) -> Edges:
+    """Parallel edges come in the order that they have at their other end."""
+    order = np.argsort(edges.heads << 16 | reverse_relation(edges.relations), kind="stable")
+    return edges.where(order[np.argsort((edges.heads << 32 | edges.tails)[order], kind="stable")])
 
 
 def _copies(edges: Edges, degrees: np.ndarray, first_entity: int) -> np.ndarray:

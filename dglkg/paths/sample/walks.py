@@ -92,6 +92,23 @@ class Walker:
         _index_walks(table, np.arange(len(visits)), np.array([visit.user for visit in visits]))
         return table
 
+    def walk_on(self, users: np.ndarray, first_hops: Adjacency, hops: int) -> Walks:
+        """A row for each user. The walks share that row's first hops evenly, and DGL takes them to `hops`."""
+        table, counts = Walks.empty(len(users), self.walks, hops), np.diff(first_hops.offsets)
+        table.steps["node"], rows = DEAD_END, np.flatnonzero(counts)
+        taken = first_hops.offsets[rows, None] + np.arange(self.walks) * counts[rows, None] // self.walks
+        tails = first_hops.tails[taken]
+        table.steps["node"][rows, :, 0], table.steps["relation"][rows, :, 0] = (
+            tails,
+            first_hops.relations[taken],
+        )
+        if hops > 1:
+            for row, starts in zip(rows, tails, strict=True):
+                seed = derive_seed(self.seed, starts.tobytes().hex())
+                table.steps[row, :, 1:] = self.steps(starts, hops - 1, seed)
+        _index_walks(table, np.arange(len(users)), users)
+        return table
+
     def steps(self, starts: np.ndarray, hops: int, seed: int) -> np.ndarray:
         """One walk from each start, as STEP [starts, hops]. A walk does not depend on those after it."""
         steps = np.empty((len(starts), hops), STEP)
