@@ -19,7 +19,7 @@ from tests.benchmarks.common import answer, apart, median_seconds, options, show
 
 def our_step(trainer, users, items, paths):
     graph, size = trainer.whole_graph, len(users) // (1 + trainer.config.negatives)
-    counts = graph.counts(trainer.config, graph.history, users, trainer.data.catalogue.columns(items))
+    counts = graph.counts(trainer.config, trainer.data.history, users, trainer.data.catalogue.columns(items))
     log_chances, weights = (
         np.zeros((size, len(users) // size), np.float32),
         np.full(size, 1 / size, np.float32),

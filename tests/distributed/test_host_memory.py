@@ -23,7 +23,7 @@ def test_a_graphs_arrays_are_mapped_and_are_freed_with_it(data, monkeypatch):
 
     def arrays(graph):
         counts = graph.through_users.onward.values, graph.through_facts.back.columns
-        return [*graph.edges.choices, *graph.edges.neighbours, graph.history.indices, *counts]
+        return [*graph.edges.choices, *graph.edges.neighbours, graph.history.columns, *counts]
 
     (span,) = shared_spans()
     assert all(array.ctypes.data in span for array in arrays(shared))

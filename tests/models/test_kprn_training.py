@@ -11,7 +11,7 @@ import torch
 import dglkg
 from dglkg.distributed.group import connect
 from dglkg.graph import devices
-from dglkg.models.kprn.examples import Negatives, choose_targets
+from dglkg.models.kprn.examples import Negatives
 from dglkg.models.kprn.scorer import KPRNScorer
 from dglkg.models.kprn.starting_weights import starting_weights
 from dglkg.models.kprn.trainer import KPRNTrainer
@@ -32,7 +32,7 @@ def test_targets_leave_the_graph_in_both_directions(data):
     gone = {edge for edge in hops(data) if edge[1] < 2} - kept
     assert len(targets) == pytest.approx(0.3 * len(data.train), abs=1)
     assert gone == {edge for u, i in data.train[targets].tolist() for edge in [(u, 0, i), (i, 1, u)]}
-    assert graph.history.nnz == graph.interactions.sum() / 2 == len(data.train) - len(targets)
+    assert len(graph.history.columns) == graph.interactions.sum() / 2 == len(data.train) - len(targets)
 
 
 @pytest.mark.parametrize("hard_share", [0, 0.5, 1])
@@ -57,7 +57,7 @@ def test_hard_negatives_are_what_the_counts_propose(data, monkeypatch):
     monkeypatch.setattr("dglkg.models.kprn.examples.CANDIDATES", 3)
     config = small("kprn", hard_share=1, negatives=200, hold_out=0.4)
     targets, graph = epoch_of(config, data)
-    visible = data.holding_out(choose_targets(config, data, 1).hidden)
+    visible = data.holding_out(np.isin(np.arange(len(data.train)), targets))
     examples = Negatives(config, data).draw(targets, graph, 1, connect())
     counts = [
         Walk(visible, facts).rows(visible.history) * (visible.history.toarray() == 0) for facts in (0, 1)
@@ -81,12 +81,24 @@ def test_the_loss_is_the_weighted_mean_of_corrected_softmaxes(data):
     targets, graph = trainer._targets_and_graph(1)
     rows, columns, log_chances = trainer.negatives.draw(targets, graph, 1, connect())
     users, items = data.train[rows, 0].repeat(5), data.catalogue.nodes(columns.ravel())
-    counts = graph.counts(config, graph.history, users, columns.ravel())
+    counts = graph.counts(config, graph.history.to_scipy(), users, columns.ravel())
     batch = graph.batch(users, items, graph.finder(config, data, draw=1)(users, items), counts)
     scores = trainer.model(batch, trainer.model.entities[batch.numbers]).pairs.detach().numpy()
     odds = np.exp(scores.reshape(-1, 5) - log_chances)
     wanted = np.mean(-np.log(odds[:, 0] / odds.sum(1)) * weights[rows]) / weights.mean()
     assert float(next(trainer.epoch(1)[0].losses)) == pytest.approx(wanted, rel=1e-4)
+
+
+def test_the_epochs_that_share_a_large_graph_divide_its_targets(data, monkeypatch):
+    monkeypatch.setattr("dglkg.models.kprn.examples.EDGES_AN_EPOCH", len(data.train))
+    config = small("kprn", epoch_size=10)
+    trainer = KPRNTrainer(config, data, connect())
+    (first, graph), (second, same), (_, other) = map(trainer._targets_and_graph, (1, 2, 3))
+    assert graph is same is not other and len({*first, *second}) == 20
+    kept = np.column_stack([graph.history.rows, data.catalogue.nodes(graph.history.columns)])
+    np.testing.assert_array_equal(kept, np.delete(data.train, [*first, *second], 0))
+    resumed = KPRNTrainer(config, data, connect())._targets_and_graph(2)[0]
+    np.testing.assert_array_equal(resumed, second)
 
 
 def test_a_gpu_takes_larger_batches_of_large_data(data, monkeypatch):

@@ -13,7 +13,7 @@ import dglkg
 from dglkg.config import PathSettings
 from dglkg.graph.backend import dgl, one_thread
 from dglkg.paths.sample.finder import PathFinder
-from dglkg.paths.sample.walk_graph import Visit
+from dglkg.paths.sample.walk_graph import Visit, WalkGraph
 from dglkg.paths.sample.walks import HALF, STEP, Walker
 from tests.support import generated, hops
 
@@ -212,6 +212,29 @@ def test_a_visits_items_are_edges_of_its_user(social, max_hops, walks):
         user, liked = visits[row]
         edges = {*hops(social), *((user, 0, node) for node in liked)}
         assert sorted(listed(paths.of_pair(pair))) == sorted(all_paths(edges, user, item, max_hops))
+
+
+@pytest.mark.parametrize(("max_hops", "walks"), [(3, 1), (6, 4_096)])
+def test_given_first_hops_replace_a_users_likes_and_leave_their_facts(social, max_hops, walks):
+    catalogue, users = np.array(social.catalogue.node_range), np.array([social.n_nodes, 0, 4])
+    owners, liked = np.array([0, 0, 1]), catalogue[[1, 4, 2]]
+    finder = PathFinder(social, PathSettings(max_hops=max_hops, walks=walks, per_pair=2_000), fill=True)
+    rows, items = np.tile(np.arange(3), 3), catalogue[:3].repeat(3)
+    paths = finder.from_first_hops(users, finder.graph.first_hops(users, owners, liked), rows, items)
+    assert set(rows[paths.pairs]) == {0, 1, 2} and paths.hops.max() == max_hops
+    for pair, (row, item) in enumerate(zip(rows, items, strict=True)):
+        edges = [edge for edge in hops(social) if edge[:2] != (users[row], 0)]
+        edges += [(users[row], 0, node) for node in liked[owners == row]]
+        assert sorted(listed(paths.of_pair(pair))) == sorted(all_paths(edges, users[row], item, max_hops))
+
+
+def test_a_graph_that_is_built_in_mapped_pieces_is_the_same(data, monkeypatch):
+    whole = WalkGraph.of(data, max_degree=6)
+    monkeypatch.setattr("dglkg.paths.sample.walk_graph.ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("dglkg.storage.arrays.LARGE_BYTES", 64)
+    pieced = WalkGraph.of(data, max_degree=6)
+    assert isinstance(pieced.choices.tails.base, np.memmap)
+    np.testing.assert_equal(pieced, whole)
 
 
 def test_a_visits_paths_depend_only_on_its_new_items(data):

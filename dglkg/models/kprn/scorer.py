@@ -145,7 +145,7 @@ class KPRNCandidates:
         return scores + TIE_BREAK * self.popularity
 
     def _from_facts(self, users: np.ndarray) -> np.ndarray:
-        """For users with no history: a walk to their friends' and peers' items, and those with their facts."""
+        """For users with no history: the items of their friends and peers, and items with their facts."""
         routes, scores = self.routes, np.zeros((len(users), len(self.popularity)), np.float32)
         profiles = routes.profiles.take(users)
         for route in (routes.friends, routes.peers, routes.interests):

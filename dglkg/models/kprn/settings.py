@@ -92,7 +92,7 @@ class KPRNConfig(TrainConfig, PathSettings):
     shrinkage: Weight = 30.0
     """Scale an embedding by n / (n + shrinkage), for a user or item with n interactions."""
     ordered: bool | None = None
-    """Predict likes from those before them, on paths that know time. By default, if the data is split in time."""
+    """Predict each like from those before it, on timed paths. By default, if the data is split in time."""
     history: Count = 8
     """If `ordered`, a path begins with one of this many of the latest likes."""
 

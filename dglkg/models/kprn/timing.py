@@ -1,4 +1,4 @@
-"""What an ordered KPRN knows of time: a query's latest likes, and the age and the gap of each interaction hop.
+"""What an ordered KPRN knows of time: a query's latest likes, and each interaction hop's age and gap.
 
 Both are measured in the usual gap between a user's events, and rounded to a power of two.
 """
