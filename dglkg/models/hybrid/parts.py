@@ -11,9 +11,13 @@ from dglkg.runs.run import Run
 # The hybrid's settings that reach each model that has them, unless they are None.
 PASSED_ON = ("seed", "epochs", "max_steps", *PLACEMENT)
 # Where a model's settings in a hybrid differ from its own defaults. KPRN sees only the best candidates, so it
-# trains on hard negatives alone. It trains for a fixed time, since only the ranker can judge what it adds.
+# trains on hard negatives alone. Only the ranker can judge what it adds, and often drops it, so its work is
+# fixed and small: three epochs, each of at most a fifth of the interactions. A wider one adds no more.
 PART_DEFAULTS: dict[str, dict[str, Any]] = {
     "kprn": {
+        "dim": 16,
+        "hidden": 32,
+        "scorer_dim": 16,
         "hard_share": 1.0,
         "negatives": 8,
         "batch_size": 128,
@@ -23,7 +27,7 @@ PART_DEFAULTS: dict[str, dict[str, Any]] = {
         "lr": 0.01,
         "entity_lr": 0.01,
         "shrinkage": 3.0,
-        "epochs": 6,
+        "epochs": 3,
         "valid_size": 0,
     }
 }

@@ -77,9 +77,9 @@ class Graph(NamedTuple):
         """`visible` is the data without the interactions that training hides. Large arrays are mapped."""
         unit, data = usual_gap(data), visible or data
         through_users, times = Walk(data), data.times()
-        # That count's last hop is the history, with no row for a user who has none.
+        # That count's ties are the history, with no row for a user who has none.
         offsets = data.train[:, 0].searchsorted(np.arange(data.n_users + 1, dtype=data.train.dtype))
-        history = through_users.onward._replace(offsets=offsets)
+        history = through_users.ties._replace(offsets=offsets)
         interactions = np.zeros(data.n_nodes, np.float32)
         interactions[: data.n_users], interactions[data.catalogue.rows] = (
             history.lengths,

@@ -11,6 +11,7 @@ from dglkg.paths.count.counts import NO_LIMIT, SparseRows, follow, meet
 from dglkg.paths.count.matrices import Cells, from_cells, row_slices, transposed, without_empty_rows
 from dglkg.scoring.lists import batches, rows_at_once
 from dglkg.scoring.pieces import ROWS_AT_ONCE, triple_pieces
+from dglkg.storage.arrays import joined
 
 ONE_PATH = 1e-3  # about what a single path between ordinary nodes counts for
 
@@ -27,11 +28,16 @@ class Walk:
 
     def __init__(self, data: Dataset, facts: bool = False, power: float = 0.5) -> None:
         ties = from_cells(partial(_facts if facts else _likes, data), data.n_nodes, data.n_items)
-        self.onward = without_empty_rows(ties)[1]  # [shared nodes, items]
-        self.back = transposed(self.onward)
+        self.ties = without_empty_rows(ties)[1]  # [shared nodes, items]
+        self.back = transposed(self.ties)
         item_degrees = _degrees(self.back)
         self.start_factors, self.item_factors = item_degrees**-power, item_degrees ** (-power / 2)
-        self.shared_factors = _degrees(self.onward) ** -power
+        self.shared_factors = _degrees(self.ties) ** -power
+        # The hop itself has the shared nodes' factors, so that a limit on edges does not favour small nodes.
+        pieces = ((self.ties.take(rows), self.shared_factors[rows]) for rows in row_slices(self.ties))
+        self.onward = self.ties.with_values(
+            joined(each.values * factors[each.rows] for each, factors in pieces)
+        )
 
     def rows(self, history: sp.csr_array) -> np.ndarray:
         """The counts for every item, as [histories, items]."""
@@ -55,15 +61,16 @@ class Walk:
             cells = places[span] - batch.start, turns[span]
             ends = np.full((len(distinct[batch]), turns[span].max() + 1), -1)
             ends[cells] = columns[order[span]]
-            counts[order[span]] = meet(self._shared(history[distinct[batch]]), self.back, ends)[cells]
+            shared = self._shared(history[distinct[batch]]).scaled(self.shared_factors)
+            counts[order[span]] = meet(shared, self.back, ends)[cells]
         return np.log1p(counts * self.item_factors[columns] / ONE_PATH)
 
     def _shared(self, history: sp.csr_array) -> SparseRows:
-        """The counts after two hops, as [histories, shared nodes]."""
+        """The counts after two hops, as [histories, shared nodes], before `shared_factors`."""
         starts = SparseRows.of(history)
         totals = np.maximum(np.bincount(starts.rows, starts.values), 1)
         starts = starts.with_values(starts.values / totals[starts.rows]).scaled(self.start_factors)
-        return follow(starts, self.back).scaled(self.shared_factors)
+        return follow(starts, self.back)
 
 
 def _likes(data: Dataset) -> Iterator[Cells]:
