@@ -210,13 +210,3 @@ def fact_matrix(triples: np.ndarray, catalogue: Catalogue, n_nodes: int) -> sp.c
         (np.ones(len(items), bool), (catalogue.columns(items), others)), (catalogue.size, n_nodes)
     )
     return ties.astype(np.float32)
-
-
-def cold_share_for(data: Contents) -> float:
-    """The share of items whose interactions training should hide, to learn how to score new ones.
-
-    A new item has facts and no training interactions.
-    """
-    has_facts, has_history = data.item_facts.sum(1) > 0, data.history.sum(0) > 0
-    new = np.mean(has_facts & ~has_history)
-    return round(float(np.clip(3 * new, 0.001, 0.4)), 3) if new else 0.0

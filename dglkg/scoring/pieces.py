@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
-from dglkg.data.timeline import SPLITS, TEST, TRAIN, Events, Pairs
+from dglkg.data.timeline import SPLITS, TEST, TRAIN, Events, Pairs, starts_of_runs
 from dglkg.scoring.lists import batches
 
 ROWS_AT_ONCE = 2**20
@@ -38,6 +38,36 @@ def user_batches(data: Dataset, count: int) -> Iterator[slice]:
 def triple_pieces(data: Dataset) -> Iterator[np.ndarray]:
     """The triples, a piece at a time. There is always at least one."""
     return (data.triples[piece] for piece in batches(max(len(data.triples), 1), ROWS_AT_ONCE))
+
+
+def facts_of(data: Dataset, is_wanted: Callable[[np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
+    """Pieces of the triples that have a wanted node at either end, turned so that it is the head."""
+    for triples in triple_pieces(data):
+        for facts in (triples, triples[:, ::-1]):
+            yield facts[is_wanted(facts[:, 0])]
+
+
+def training_pieces(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
+    """Pieces of the training interactions, as users, item columns and any weights."""
+    weights = data.extras.get("train", {}).get("weight")
+    for rows in batches(len(data.train), ROWS_AT_ONCE):
+        users, items = data.train[rows].T
+        yield users, data.catalogue.columns(items), None if weights is None else weights[rows]
+
+
+def training_likes(data: Dataset) -> Iterator[Events]:
+    """Pieces of the training events that are likes, with their repeats. There is always at least one."""
+    return (events.where(events.stands & (events["split"] == TRAIN)) for events in data.timeline_pieces())
+
+
+def has_order(data: Dataset, asked: bool | None) -> bool:
+    """By default: whether the split respects time, and most likes that could follow an earlier one do."""
+    if asked is not None or not data.is_split_in_time:
+        return bool(asked)
+    events = next(training_likes(data))
+    is_first = starts_of_runs(events["user"])
+    first_times = events["time"][is_first][is_first.cumsum() - 1]
+    return 2 * int((events["time"] > first_times).sum()) > int((~is_first).sum())
 
 
 def spans(starts: np.ndarray, stops: np.ndarray) -> np.ndarray | slice:
@@ -126,9 +156,7 @@ class ItemTotals(NamedTuple):
 def item_totals(data: Dataset) -> ItemTotals:
     """The arrays are shared, so do not change them."""
     users, totals = np.zeros(data.n_items, np.int64), np.zeros(data.n_items, np.float32)
-    weights = data.extras.get("train", {}).get("weight")
-    for piece in batches(len(data.train), ROWS_AT_ONCE):
-        columns = data.catalogue.columns(data.train[piece, 1])
+    for _, columns, weights in training_pieces(data):
         np.add.at(users, columns, 1)
-        np.add.at(totals, columns, np.float32(1) if weights is None else weights[piece])
+        np.add.at(totals, columns, np.float32(1) if weights is None else weights)
     return ItemTotals(users, totals)

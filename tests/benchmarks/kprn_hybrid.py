@@ -1,4 +1,4 @@
-"""What KPRN adds to the default hybrid on a given KGAT run, and what trying it costs.
+"""What KPRN adds to the hybrid on a given KGAT run, and what trying it costs.
 
 KPRN is kept whatever validation says, and the run is measured without and with its last stage. The ranker
 learns from one cut in time, so no KGAT is trained. `--lists` is new, seen (as `--include-seen`) or both.
@@ -52,7 +52,9 @@ if __name__ == "__main__":
     chosen = options(__doc__, "data", "kgat", threads=1, k=10, sample=6_000, next=0, lists="new")
     choosing.useful_inputs = keeping_kprn
     Job.train_part, choosing._finalists = timed(Job.train_part), timed(choosing._finalists)
-    config = dglkg.HybridConfig(kgat=chosen.kgat, cuts=1, threads=chosen.threads, device=chosen.device)
+    config = dglkg.HybridConfig(
+        kgat=chosen.kgat, models=["kprn"], cuts=1, threads=chosen.threads, device=chosen.device
+    )
     with tempfile.TemporaryDirectory() as folder:
         timed(dglkg.train)(config, chosen.data, Path(folder, "run"))
         print(f"KPRN took {sum(spent[:-1]):.1f} of {spent[-1]:.1f} CPU s, which leave out the KGAT's")

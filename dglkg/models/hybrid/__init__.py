@@ -1,4 +1,8 @@
-"""The hybrid: KGAT and path counts propose candidates, and a ranker fitted on validation orders them."""
+"""The hybrid: KGAT and path counts propose candidates, and a ranker fitted on held-out events orders them.
+
+Start at `scorer`, which takes the `candidates`, reads their `evidence` and `statistics`, and applies the
+`ranker`. `training` trains the `parts` and gathers the `examples`, from which `choosing` makes the `design`.
+"""
 
 from dglkg.models.hybrid.settings import HybridConfig
 from dglkg.registry import ModelSpec, lazy

@@ -1,6 +1,6 @@
 """Choose a hybrid's parts and fit its rankers, all on held-out events."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +26,7 @@ ALWAYS_KEPT = {BASE, "kgat", "counts", "repeats", "user facts"}
 LEAST_UNKNOWN_USERS = 20
 FINAL_LISTS = 2_000
 # Parts are compared with shorter fits than the one that is served.
-TRIAL_STEPS = 300
+TRIAL_STEPS, LISTS_PER_TRIAL_STEP = 300, 8
 
 
 def choose(
@@ -38,8 +38,9 @@ def choose(
         The design, without its models, and the rankers by name.
     """
     evidence, counts, data = cut.evidence, cut.evidence.counts, cut.data
+    trusted = {"time"} if data.is_split_in_time else set()
     fitter = Fitter(examples, evidence.inputs, config.seed)
-    places, gains = useful_inputs(fitter, config.hidden, config.ranker_steps, ALWAYS_KEPT)
+    places, gains = useful_inputs(fitter, config.hidden, config.ranker_steps, ALWAYS_KEPT, trusted)
     rankers = _with_twins(RANKER, fitter, places, config.hidden, config.ranker_steps, data)
     inputs = [evidence.inputs[place] for place in places]
     kept = {each.part for each in inputs}
@@ -131,18 +132,19 @@ def _finalists(
 
 
 def useful_inputs(
-    fitter: Fitter, width: int, steps: int, always_kept: set[str]
+    fitter: Fitter, width: int, steps: int, always_kept: set[str], trusted: Collection[str] = ()
 ) -> tuple[list[int], dict[str, float]]:
     """Try leaving out each part in turn. It stays if it lowers the cross-validated loss by more than the
-    standard error of that gain.
+    standard error of that gain. A `trusted` part stays unless it raises the loss by as much.
 
     Returns:
         The places of the inputs that stay, and each tried part's gain as a share of the loss.
     """
     inputs, halves = fitter.inputs, [np.arange(half, len(fitter.x), 2) for half in (0, 1)]
+    steps = min(steps, TRIAL_STEPS, max(len(fitter.x) // LISTS_PER_TRIAL_STEP, 50))
 
     def losses(places: Sequence[int]) -> np.ndarray:
-        rankers = [fitter.fit(rows, places, width, min(steps, TRIAL_STEPS)) for rows in reversed(halves)]
+        rankers = [fitter.fit(rows, places, width, steps) for rows in reversed(halves)]
         return np.concatenate([fitter.losses(*pair, places) for pair in zip(rankers, halves, strict=True)])
 
     places, gains = list(range(len(inputs))), {}
@@ -153,8 +155,9 @@ def useful_inputs(
         without = losses(fewer)
         gain = without - with_part
         gains[part] = round(float(gain.sum() / max(without.sum(), 1e-9)), 5)
-        if len(gain) > 1 and gain.mean() > gain.std() / np.sqrt(len(gain)):
-            log.info(f"the hybrid keeps {part}, which lowers the validation loss by {gains[part]:.2%}")
+        error = gain.std() / np.sqrt(len(gain)) if len(gain) > 1 else np.inf
+        if gain.sum() / max(len(gain), 1) > (-error if part in trusted else error):
+            log.info(f"the hybrid keeps {part}, which changes the validation loss by {-gains[part]:+.2%}")
         else:
             log.info(f"the hybrid leaves out {part}, which adds nothing on validation")
             places, with_part = fewer, without

@@ -11,8 +11,7 @@ from dglkg.runs.run import Run
 # The hybrid's settings that reach each model that has them, unless they are None.
 PASSED_ON = ("seed", "epochs", "max_steps", *PLACEMENT)
 # Where a model's settings in a hybrid differ from its own defaults. KPRN sees only the best candidates, so it
-# trains on hard negatives alone. Only the ranker can judge what it adds, and often drops it, so its work is
-# fixed and small: three epochs, each of at most a fifth of the interactions. A wider one adds no more.
+# trains on hard negatives alone. Only the ranker can judge what it adds, so it trains for a fixed time.
 PART_DEFAULTS: dict[str, dict[str, Any]] = {
     "kprn": {
         "dim": 16,
@@ -59,8 +58,8 @@ def given_runs(config: HybridConfig, fingerprint: str) -> dict[str, Run]:
 
 
 def part_configs(config: HybridConfig, given: dict[str, Run]) -> dict[str, ModelConfig]:
-    """The settings of every model in the hybrid, with KGAT first."""
-    wanted = dict.fromkeys(["kgat", "kprn", *config.models, *given])
+    """The settings of every model in the hybrid, with KGAT first. Settings for KPRN ask for one."""
+    wanted = dict.fromkeys(["kgat", *({"kprn"} & set(config.part_settings)), *config.models, *given])
     if config.model in wanted:
         raise DglkgError("a hybrid cannot be a part of a hybrid; name its models instead")
     if unused := set(config.part_settings) - set(wanted):

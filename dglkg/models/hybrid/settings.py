@@ -11,7 +11,7 @@ OptionalPart = Literal["kprn", "counts", "relations", "user facts", "time", "rep
 
 
 class HybridConfig(ModelConfig):
-    """KGAT and path counts propose candidates, and a ranker fitted on validation orders them."""
+    """KGAT and path counts propose candidates, and a ranker fitted on held-out events orders them."""
 
     model = "hybrid"
     flags = ("kgat", "kprn", "epochs", "max_steps", *ModelConfig.flags)
@@ -20,9 +20,9 @@ class HybridConfig(ModelConfig):
     kgat: Path | None = None
     """A KGAT run on the same data, to use in place of training one."""
     kprn: Path | None = None
-    """A KPRN run on the same data, to use in place of training one."""
+    """A KPRN run on the same data, to score the finalists."""
     models: tuple[str, ...] = ()
-    """Further models to train, such as ease, whose scores become inputs of the ranker."""
+    """Further models to train, such as kprn or ease, whose scores become inputs of the ranker."""
     runs: tuple[Path, ...] = ()
     """Runs of further models on the same data, whose scores become inputs of the ranker."""
     leave_out: tuple[OptionalPart, ...] = ()

@@ -11,12 +11,12 @@ import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import LIKED_BY, Catalogue
-from dglkg.data.timeline import TRAIN
 from dglkg.graph.blocks import Adjacency
 from dglkg.graph.edges import Edges
 from dglkg.models.kgat.settings import KGATConfig
 from dglkg.partitioning import sorted_edges
 from dglkg.scoring.lists import batches
+from dglkg.scoring.pieces import training_likes
 from dglkg.scoring.queries import Likes
 from dglkg.storage.arrays import Spool, mapped
 
@@ -212,8 +212,7 @@ def _ordered_likes(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray, dict
         "kind": ("kinds", np.int32),
         "strength": ("weights", np.float32),
     }
-    for events in data.timeline_pieces():
-        events = events.where(events.stands & (events["split"] == TRAIN))
+    for events in training_likes(data):
         details = {
             f"like_{to}": events[name].astype(kind) for name, (to, kind) in columns.items() if name in events
         }

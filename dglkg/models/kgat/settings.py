@@ -9,9 +9,9 @@ from pydantic import AfterValidator, Field
 
 from dglkg.config import Count, Decay, Range, Rate, Share, TrainConfig, Weight, Width
 from dglkg.data.dataset import Dataset
-from dglkg.data.timeline import TRAIN, starts_of_runs
 from dglkg.errors import DglkgError
 from dglkg.registry import load_plugins
+from dglkg.scoring.pieces import has_order
 
 if TYPE_CHECKING:
     from torch import nn
@@ -275,7 +275,7 @@ class KGATConfig(TrainConfig):
                 "user_balance": by_density(0, 0.5, 2),
                 "cold_share": cold_share if self.fact_weight else 0.0,
             }
-            if _has_order(data, self.ordered):
+            if has_order(data, self.ordered):
                 steps = by_density(128, 256)
                 fitted |= {
                     "ordered": True,
@@ -314,14 +314,3 @@ class KGATConfig(TrainConfig):
             return fitted
         factor = min(ranks, max(1, len(data.train) // (LEAST_STEPS * fitted.batch_size)))
         return fitted.model_copy(update={"batch_size": factor * fitted.batch_size})
-
-
-def _has_order(data: Dataset, asked: bool | None) -> bool:
-    """By default: whether the split respects time, and most likes that could follow an earlier one do."""
-    if asked is not None or not data.is_split_in_time:
-        return bool(asked)
-    events = next(data.timeline_pieces())
-    events = events.where(events.stands & (events["split"] == TRAIN))
-    is_first = starts_of_runs(events["user"])
-    first_times = events["time"][is_first][is_first.cumsum() - 1]
-    return 2 * int((events["time"] > first_times).sum()) > int((~is_first).sum())

@@ -28,7 +28,7 @@ from dglkg.models.kprn.settings import KPRNConfig
 from dglkg.models.kprn.timing import Recent, standing_before
 from dglkg.paths.count.counts import SparseRows, excluding, strongest
 from dglkg.scoring.lists import batches, rows_at_once
-from dglkg.scoring.pieces import LARGE_ROWS, ROWS_AT_ONCE, matrix_of, pairs_of, training_rows
+from dglkg.scoring.pieces import LARGE_ROWS, ROWS_AT_ONCE, matrix_of, pairs_of, training_likes, training_rows
 from dglkg.storage.arrays import Spool
 
 CANDIDATES = 50  # from each of the two counts, for one user
@@ -86,12 +86,9 @@ def _cuts(config: KPRNConfig, data: Dataset, times: np.ndarray, share: float, ep
     if times.max() >= LEAST_DATE:
         sample = times[:: len(times) // LARGE_ROWS + 1]
         return np.full(data.n_users, np.quantile(sample, 1 - config.hold_out, method="higher"))
-    random, cuts = (
-        np.random.default_rng(derive_seed(config.seed, epoch, "cuts")),
-        np.full(data.n_users, np.inf),
-    )
-    for events in data.timeline_pieces():
-        likes = events.where(events.stands & (events["split"] == TRAIN))
+    random = np.random.default_rng(derive_seed(config.seed, epoch, "cuts"))
+    cuts = np.full(data.n_users, np.inf)
+    for likes in training_likes(data):
         users, starts, counts = np.unique(likes["user"], return_index=True, return_counts=True)
         hidden = counts * share * random.exponential(size=len(users)) + random.random(len(users))
         kept = np.maximum(counts - hidden.astype(int), 1)

@@ -22,8 +22,7 @@ from dglkg.config import (
 )
 from dglkg.data.dataset import Dataset
 from dglkg.errors import DglkgError
-from dglkg.models.kgat.settings import _has_order
-from dglkg.scoring.pieces import is_large, item_totals, triple_pieces
+from dglkg.scoring.pieces import has_order, is_large, item_totals, triple_pieces
 
 GPU_BATCH_FACTOR = 16  # the most by which a GPU's default batch is larger than a CPU's
 
@@ -156,7 +155,7 @@ class KPRNConfig(TrainConfig, PathSettings):
         fitted = self.with_defaults(start="xavier" if is_large(data) else "svd")
         if not self.hold_out:
             return fitted.with_defaults(cold_share=0.0, hard_share=0.0, ordered=False)
-        ordered = _has_order(data, self.ordered)
+        ordered = has_order(data, self.ordered)
         fitted = fitted.with_defaults(cold_share=_cold_share(data), hard_share=0.5, ordered=ordered)
         return fitted._sized_for_device(data)
 

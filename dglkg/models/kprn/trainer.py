@@ -33,6 +33,7 @@ WIDE_LSTM = 128  # the size of state from which bfloat16 is faster
 
 
 def fit(job: Job) -> None:
+    job.share_data()
     run_epochs(KPRNTrainer(job.config, job.data, job.group), job)
 
 
@@ -47,9 +48,8 @@ class KPRNTrainer:
         self.model.precision = choose_precision(config.precision, group.device, config.hidden >= WIDE_LSTM)
         self.adam = Adam(dict(self.model.named_parameters()), config.entity_lr, config.lr, group)
         self.negatives = Negatives(config, data)
-        self.held: dict[
-            int, tuple[np.ndarray, Graph]
-        ] = {}  # the targets and graph in use, by their first epoch
+        # The targets and graph in use, by their first epoch.
+        self.held: dict[int, tuple[np.ndarray, Graph]] = {}
         self.validation = None
         self.goal = f"ndcg@{config.validation_protocol.k}"
         if len(data.valid) and config.valid_size:
@@ -110,10 +110,8 @@ class KPRNTrainer:
         """Find the walks and counts of all this rank's pairs now, and return the steps that use them."""
         config, data = self.config, self.data
         shares = [self._own_share(batch) for batch in batches]
-        rows, times = (
-            np.concatenate([share.rows for share in shares]).repeat(1 + config.negatives),
-            data.times(),
-        )
+        rows = np.concatenate([share.rows for share in shares]).repeat(1 + config.negatives)
+        times = data.times()
         items = data.catalogue.nodes(np.concatenate([share.columns for share in shares]).ravel())
         moments = np.zeros(len(rows)) if times is None else times[rows]
         maker = BatchMaker(config, data, graph, data.train[rows, 0], items, moments, draw=epoch)

@@ -3,17 +3,15 @@
 "Now" is the last training like, or the user's own last like if that is later.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from dglkg.data.dataset import Dataset
-from dglkg.data.timeline import TRAIN, Events, pair_keys, starts_of_runs
+from dglkg.data.timeline import pair_keys, starts_of_runs
 from dglkg.paths.count.counts import SparseRows
 from dglkg.paths.count.routes import Routes
-from dglkg.scoring.pieces import LARGE_ROWS
+from dglkg.scoring.pieces import LARGE_ROWS, training_likes
 from dglkg.scoring.queries import Queries
 
 # An age is the share of all training interactions that came later, so it does not depend on the unit of
@@ -48,7 +46,9 @@ class Recency:
         size = self.data.n_items
         table = np.zeros((4 + 3 * len(HALF_LIVES), size))
         table[1] = 1
-        for events in _training_likes(self.data):
+        for lines in training_likes(self.data):
+            # Several lines for one item at one moment are one like.
+            events = lines.where(starts_of_runs(lines["user"], lines["time"], lines["item"]))
             columns, ages = self.data.catalogue.columns(events["item"]), self.ages(events["time"])
             np.maximum.at(table[0], columns, ages)
             np.minimum.at(table[1], columns, ages)
@@ -60,13 +60,6 @@ class Recency:
             )
             table[2:] += [np.bincount(columns, each, size) for each in (None, earlier == 1, *trends)]
         return table.astype(np.float32)
-
-
-def _training_likes(data: Dataset) -> Iterator[Events]:
-    """Pieces of the likes. Several lines for one item at one moment are one like."""
-    for events in data.timeline_pieces():
-        events = events.where(events.stands & (events["split"] == TRAIN))
-        yield events.where(starts_of_runs(events["user"], events["time"], events["item"]))
 
 
 class TimedLikes:

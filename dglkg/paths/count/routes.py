@@ -7,7 +7,7 @@ routes one of the hops stays where it is, and so the shared node is the start or
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -25,8 +25,7 @@ from dglkg.paths.count.matrices import (
     without_empty_rows,
 )
 from dglkg.paths.count.sequences import Groups, baskets_of, has_baskets, moments_of, nearby, together
-from dglkg.scoring.lists import batches
-from dglkg.scoring.pieces import ROWS_AT_ONCE, item_totals, triple_pieces
+from dglkg.scoring.pieces import facts_of, item_totals, training_pieces
 
 # A start or an item with more edges than this keeps a random sample of them, which bounds its cost.
 MAX_DEGREE = 4_096
@@ -83,23 +82,16 @@ class Routes:
     @cached_property
     def users(self) -> PathRoute:
         """An item, another user who has it, and their other items."""
-        train, weights = self.data.train, self.data.extras.get("train", {}).get("weight")
-
-        def cells() -> Iterator[Cells]:
-            for rows in batches(len(train), ROWS_AT_ONCE):
-                columns = self.catalogue.columns(train[rows, 1])
-                yield train[rows, 0], columns, None if weights is None else weights[rows]
-
-        return self._between_items("users", "users", cells, 1)
+        return self._between_items("users", "users", partial(training_pieces, self.data), 1)
 
     @cached_property
     def all_facts(self) -> PathRoute:
         """An item, a node that a fact ties to it, and the other items that are tied to that node."""
-        return self._between_items("facts", "facts", self._ties(lambda facts: facts), 2)
+        return self._between_items("facts", "facts", partial(fact_cells, self.data), 2)
 
     def relation(self, relation: int) -> PathRoute:
         """Like `all_facts`, for one relation."""
-        ties = self._ties(lambda facts: facts[facts[:, 1] == relation])
+        ties = partial(fact_cells, self.data, lambda facts: facts[:, 1] == relation)
         return self._between_items(f"relation-{relation}", "facts", ties, 2)
 
     @cached_property
@@ -173,7 +165,7 @@ class Routes:
 
         def count() -> np.ndarray:
             counts = np.zeros(self.catalogue.size, np.int64)
-            for facts in self._facts_of(self.catalogue.holds):
+            for facts in facts_of(self.data, self.catalogue.holds):
                 np.add.at(counts, self.catalogue.columns(facts[:, 0]), 1)
             return counts
 
@@ -184,7 +176,7 @@ class Routes:
 
         def shared() -> np.ndarray:
             def cells() -> Iterator[Cells]:
-                for facts in self._facts_of(self.catalogue.holds):
+                for facts in facts_of(self.data, self.catalogue.holds):
                     yield facts[:, 2], facts[:, 1], np.ones(len(facts), np.float32)
 
             items = from_cells(cells, self.data.n_nodes, len(self.data.relations))
@@ -206,7 +198,7 @@ class Routes:
         data = self.data
 
         def cells() -> Iterator[Cells]:
-            return ((each[:, 2], each[:, 0], None) for each in self._facts_of(lambda at: at < data.n_users))
+            return ((each[:, 2], each[:, 0], None) for each in facts_of(data, lambda at: at < data.n_users))
 
         return self.matrix("holders", data.n_nodes, lambda: from_cells(cells, data.n_nodes, data.n_nodes))
 
@@ -214,19 +206,6 @@ class Routes:
     def _holders(self) -> SparseRows:
         """The same, with a row for each profile node."""
         return without_empty_rows(self._holders_by_node)[1]
-
-    def _facts_of(self, is_wanted: Callable[[np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
-        """Pieces of the triples that have a wanted node at either end, turned so that it is the head."""
-        for triples in triple_pieces(self.data):
-            for facts in (triples, triples[:, ::-1]):
-                yield facts[is_wanted(facts[:, 0])]
-
-    def _ties(self, chosen: Callable[[np.ndarray], np.ndarray]) -> Callable[[], Iterator[Cells]]:
-        """The cells of nodes × items, for the chosen ones among the items' facts."""
-        return lambda: (
-            (facts[:, 2], self.catalogue.columns(facts[:, 0]), None)
-            for facts in map(chosen, self._facts_of(self.catalogue.holds))
-        )
 
     def _between_items(
         self, name: str, kind: Kind, cells: Callable[[], Iterable[Cells]], min_items: int
@@ -260,7 +239,8 @@ class Routes:
     def _to_neighbours(self, name: str, starts: np.ndarray) -> PathRoute:
         is_start = np.zeros(self.data.n_nodes, bool)
         is_start[starts] = True
-        route = self._between_items(name, "facts", self._ties(lambda facts: facts[is_start[facts[:, 2]]]), 1)
+        ties = partial(fact_cells, self.data, lambda facts: is_start[facts[:, 2]])
+        route = self._between_items(name, "facts", ties, 1)
         return self._entered(route, name, _staying(starts, self.data.n_nodes))
 
     def _groups(self, name: str, build: Callable[[Dataset], Groups]) -> tuple[Groups, SparseRows]:
@@ -271,6 +251,13 @@ class Routes:
         matrix = self.matrix(name, self.catalogue.size, items)
         by_item = self.matrix(f"{name}-back", matrix.height, lambda: transposed(matrix))
         return Groups(self.arrays[f"{name}-users"], matrix), by_item
+
+
+def fact_cells(data: Dataset, is_chosen: Callable[[np.ndarray], np.ndarray] | None = None) -> Iterator[Cells]:
+    """The cells of nodes × items, for the items' facts or the chosen ones among them."""
+    for facts in facts_of(data, data.catalogue.holds):
+        items, _, nodes = (facts[is_chosen(facts)] if is_chosen else facts).T
+        yield nodes, data.catalogue.columns(items), None
 
 
 def _staying(starts: np.ndarray, n_nodes: int) -> SparseRows:

@@ -1,6 +1,5 @@
 """The exact three-hop count that the walk model and KPRN read."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -8,9 +7,10 @@ import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
 from dglkg.paths.count.counts import NO_LIMIT, SparseRows, follow, meet
-from dglkg.paths.count.matrices import Cells, from_cells, row_slices, transposed, without_empty_rows
+from dglkg.paths.count.matrices import from_cells, row_slices, transposed, without_empty_rows
+from dglkg.paths.count.routes import fact_cells
 from dglkg.scoring.lists import batches, rows_at_once
-from dglkg.scoring.pieces import ROWS_AT_ONCE, triple_pieces
+from dglkg.scoring.pieces import training_pieces
 from dglkg.storage.arrays import joined
 
 ONE_PATH = 1e-3  # about what a single path between ordinary nodes counts for
@@ -27,7 +27,7 @@ class Walk:
     """
 
     def __init__(self, data: Dataset, facts: bool = False, power: float = 0.5) -> None:
-        ties = from_cells(partial(_facts if facts else _likes, data), data.n_nodes, data.n_items)
+        ties = from_cells(partial(fact_cells if facts else training_pieces, data), data.n_nodes, data.n_items)
         self.ties = without_empty_rows(ties)[1]  # [shared nodes, items]
         self.back = transposed(self.ties)
         item_degrees = _degrees(self.back)
@@ -71,20 +71,6 @@ class Walk:
         totals = np.maximum(np.bincount(starts.rows, starts.values), 1)
         starts = starts.with_values(starts.values / totals[starts.rows]).scaled(self.start_factors)
         return follow(starts, self.back)
-
-
-def _likes(data: Dataset) -> Iterator[Cells]:
-    weights = data.extras.get("train", {}).get("weight")
-    for rows in batches(len(data.train), ROWS_AT_ONCE):
-        users, items = data.train[rows].T
-        yield users, data.catalogue.columns(items), None if weights is None else weights[rows]
-
-
-def _facts(data: Dataset) -> Iterator[Cells]:
-    for triples in triple_pieces(data):
-        for facts in (triples, triples[:, ::-1]):
-            items, _, nodes = facts[data.catalogue.holds(facts[:, 0])].T
-            yield nodes, data.catalogue.columns(items), None
 
 
 def _degrees(matrix: SparseRows) -> np.ndarray:
