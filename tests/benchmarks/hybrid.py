@@ -1,9 +1,9 @@
 """The hybrid's accuracy on one data set, whole and with one thing changed at a time.
 
---variants is a comma-separated choice of: default, refit, no-kprn, no-facts, no-counts, no-time, and sold
-and unsold, which keep the interactions of a sixth of the items, without and with the rest of the catalogue.
-Variants of one seed share their KGAT run, and a finished run in --out is not trained again.
---kgat gives the KGAT run of the first seed.
+--variants is a comma-separated choice of: default, refit, kprn, one-cut, no-facts, no-counts, no-time, and
+sold and unsold, which keep the interactions of a sixth of the items, without and with the rest of the
+catalogue. Variants of one seed share their KGAT run, and a finished run in --out is not trained again.
+--kgat gives the KGAT run of the first seed. `--next 1` predicts each next event, with repeats.
 """
 
 import time
@@ -16,18 +16,26 @@ import dglkg
 from tests.benchmarks.common import options, show
 from tests.benchmarks.unsold import sold_sixth
 
-LEFT_OUT = {"no-kprn": ("kprn",), "no-counts": ("counts", "relations"), "no-time": ("time",)}
+SETTINGS = {
+    "refit": {"refit": True},
+    "kprn": {"models": ["kprn"]},
+    "one-cut": {"cuts": 1},
+    "no-counts": {"leave_out": ["counts", "relations"]},
+    "no-time": {"leave_out": ["time"]},
+}
 OTHER_DATA = {
     "no-facts": dglkg.Dataset.without_facts,
     "sold": lambda data: sold_sixth(data)[0],
     "unsold": lambda data: sold_sixth(data)[1],
 }
-METRICS, SHORT_HISTORY = ("recall", "ndcg"), 2
+METRICS, SHORT_HISTORY = ("recall", "ndcg", "mrr"), 2
 
 
 def trained(config, data, name):
     folder = Path(chosen.out, f"{Path(chosen.data).name}-{name}-{config.seed}")
+    began = time.process_time()
     dglkg.train(config, data, folder, resume=True)
+    print(f"{folder.name}: {time.process_time() - began:.0f} CPU s", flush=True)
     return folder
 
 
@@ -38,14 +46,15 @@ def measure(data, variant, seed):
         kgat = trained(dglkg.KGATConfig(**common), data, f"kgat-{variant}")
     else:
         kgat = (seed == 0 and chosen.kgat) or trained(dglkg.KGATConfig(**common), data, "kgat")
-    leave_out = dict.fromkeys([*LEFT_OUT.get(variant, ()), *filter(None, chosen.leave_out.split(","))])
-    config = dglkg.HybridConfig(kgat=kgat, leave_out=tuple(leave_out), refit=variant == "refit", **common)
-    began = time.process_time()
-    run = trained(config, data, f"hybrid-{variant}")
-    seconds, k, table = time.process_time() - began, chosen.k, run.with_suffix(".parquet")
+    run = trained(
+        dglkg.HybridConfig(kgat=kgat, **SETTINGS.get(variant, {}), **common), data, f"hybrid-{variant}"
+    )
+    k, table = chosen.k, run.with_suffix(".parquet")
     result = dglkg.load(run).evaluate(
         chosen.split,
-        k,
+        sorted({k, 10}),
+        next=bool(chosen.next),
+        include_seen=bool(chosen.next),
         new_items=bool(chosen.new_items),
         sample=chosen.sample or None,
         baselines=bool(chosen.baselines),
@@ -56,6 +65,7 @@ def measure(data, variant, seed):
     print(variant, seed, f"left out {result['left_out']}, {result['users']:,} users, recall {recall:.4f}")
 
     row = {name: result["metrics"][f"{name}@{k}"] for name in METRICS}
+    row |= {f"{name}@10": result["metrics"][f"{name}@10"] for name in METRICS if chosen.next}
     row |= {f"KGAT's {name}": result["stages"]["kgat"][f"{name}@{k}"] for name in METRICS}
     for group in ("items_with_history", "items_without_history"):
         row[f"recall, {group}"] = result["groups"][group]["metrics"].get(f"recall@{k}", np.nan)
@@ -67,7 +77,7 @@ def measure(data, variant, seed):
     users = pd.read_parquet(table)
     lengths = np.diff(data.history.indptr)[data.numbers(0, users["user"])]
     row["recall, short histories"] = users[f"recall@{k}"][lengths <= SHORT_HISTORY].mean()
-    return row | {"CPU s after KGAT": seconds}
+    return row
 
 
 if __name__ == "__main__":
@@ -76,7 +86,7 @@ if __name__ == "__main__":
         "data",
         out="runs",
         variants="default",
-        leave_out="",
+        next=0,
         kgat="",
         seeds=1,
         k=20,

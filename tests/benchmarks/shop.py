@@ -44,7 +44,7 @@ def simple_rules(past, had):
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, "lines", threads=1, seed=0, facts=0, today="2011-11-11", leave_out="")
+    chosen = options(__doc__, "lines", threads=1, seed=0, facts=0, today="2011-11-11", cuts=6)
     lines, today = pd.read_parquet(chosen.lines), pd.Timestamp(chosen.today)
     lines = lines[lines["StockCode"].str.match(r"\d{5}")]  # The other codes are fees.
     sales = lines[(lines["Quantity"] > 0) & lines["CustomerID"].notna()]
@@ -55,12 +55,11 @@ if __name__ == "__main__":
     ]
     had, bought = (rows.groupby("user")["StockCode"].agg(set) for rows in (past, coming))
     facts = {"items": known, "text": "Description", "attributes": "UnitPrice"} if chosen.facts else {}
-    leave_out = {"leave_out": chosen.leave_out.split(",")} if chosen.leave_out else {}
 
     with tempfile.TemporaryDirectory() as folder:
         data, run, start = Path(folder, "data"), Path(folder, "run"), time.process_time()
         dglkg.prepare(interactions=known, columns={"item": "StockCode"}, out=data, **facts)
-        config = dglkg.HybridConfig(threads=chosen.threads, seed=chosen.seed, **leave_out)
+        config = dglkg.HybridConfig(threads=chosen.threads, seed=chosen.seed, cuts=chosen.cuts)
         result = dglkg.train(config, data, run, fold_in=True)
         print(
             f"{time.process_time() - start:.0f} CPU s; left out {result['left_out']}; gains {result['gains']}"
