@@ -68,7 +68,7 @@ class Job:
         """Hold `data` once on each host. Every rank must call this before it asks for it."""
 
         def load() -> Dataset:
-            if self.data.log is not None:
+            if self.data.log is not None or self.data.times() is not None:
                 self.data.timeline  # noqa: B018 (It is cached, and each rank would make its own.)
             return self.data
 

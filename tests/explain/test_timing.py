@@ -1,7 +1,6 @@
 """Repeats, order and baskets in reasons, against counts made from the raw rows."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -139,7 +138,12 @@ def test_a_month_is_said_only_where_it_is_known():
 
     times = NEW_YEAR + DAY * np.array([0, 0, 40, 70])
     data, undated = history(times, times[-1] + 300 * DAY), history([1, 2], 3)
-    later = replace(data, extras={"train": {"time": data.times() + 60 * DAY}})
+    # The newest event here is a repeat.
+    rows = [
+        *(("me", "tent", time) for time in times),
+        *(("other", "stove", NEW_YEAR + day * DAY) for day in (0, 430)),
+    ]
+    later = prepared(pd.DataFrame(rows, columns=["user", "item", "timestamp"]).assign(quantity=1))
     me, tent = query_of(data, "me"), np.array([column_of(data, "tent")])
     assert said(data, "tent", me) == ["you bought this 3 times, last in March"]
     assert said(later, "tent", query_of(later, "me")) == ["you bought this 3 times, last in March 2024"]

@@ -9,7 +9,9 @@ import scipy.sparse as sp
 
 import dglkg
 from dglkg.paths.count import matrices, sequences
+from dglkg.paths.count.counts import strongest
 from dglkg.paths.count.route_counts import WINDOWS, PathCounts, Reach
+from dglkg.paths.count.routes import Routes
 from dglkg.scoring.queries import Queries
 
 USERS, ITEMS = 12, 9
@@ -101,6 +103,19 @@ def test_an_item_keeps_only_its_strongest_neighbours(monkeypatch):
     monkeypatch.setattr(sequences, "ENTRIES_AT_ONCE", 20)
     kept = PathCounts(data).routes.nearby(8).first
     np.testing.assert_allclose(kept.values.reshape(ITEMS, 3), -np.sort(-whole)[:, :3])
+
+
+def test_one_huge_moment_is_read_in_bounded_pieces(monkeypatch):
+    bulk = pd.DataFrame({"user": "importer", "item": range(300), "timestamp": 1})
+    routes, sizes = Routes(dglkg.Dataset.from_tables(bulk, split="100/0/0")), []
+
+    def recording(found, k):
+        sizes.append(len(found.columns))
+        return strongest(found, k)
+
+    monkeypatch.setattr(sequences, "WORK_LIMIT", 3_000)
+    monkeypatch.setattr(sequences, "strongest", recording)
+    assert routes.together.first.lengths.tolist() == [299] * 300 and max(sizes) <= 3_300
 
 
 def test_repeats_are_counted_by_moment_and_a_request_is_the_newest():

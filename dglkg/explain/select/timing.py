@@ -8,7 +8,7 @@ import numpy as np
 
 from dglkg.compiled import compiled
 from dglkg.data.dataset import Dataset
-from dglkg.data.timeline import LEAST_DATE, SPLITS, TRAIN, Events, pair_keys
+from dglkg.data.timeline import LEAST_DATE, TRAIN, Events, pair_keys
 from dglkg.paths.count.counts import SparseRows
 from dglkg.paths.count.matrices import transposed
 from dglkg.paths.count.routes import Routes
@@ -82,8 +82,7 @@ class Timing:
 
     @cached_property
     def _newest(self) -> float:
-        times = (self.data.times(split) for split in SPLITS)
-        return max(each.max(initial=-np.inf) for each in times if each is not None)
+        return max(events["time"].max(initial=-np.inf) for events in self.data.timeline_pieces())
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, SparseRows]:

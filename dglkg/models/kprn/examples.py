@@ -20,6 +20,7 @@ import scipy.sparse as sp
 import torch
 
 from dglkg.data.dataset import Dataset
+from dglkg.data.store import TIMELINE
 from dglkg.data.timeline import LEAST_DATE, TRAIN, Pairs
 from dglkg.distributed.group import Group
 from dglkg.graph.randomness import derive_seed, draw_unseen, generator
@@ -148,7 +149,9 @@ class Negatives:
         # The training split is sorted by user, so each rank works on its own range of users.
         by_user = np.argsort(targets)
         own = np.array_split(by_user, group.size)[group.rank]
-        at_once = min(TARGETS_AT_ONCE, rows_at_once(self.data.n_nodes))  # A count may reach every node.
+        # A target's counts may reach every node, and it has a copy of each column of its user's events.
+        longest = int(graph.history.lengths.max())
+        at_once = min(TARGETS_AT_ONCE, rows_at_once(max(self.data.n_nodes, len(TIMELINE) * longest)))
         shares = np.array_split(own, len(own) // at_once + 1)
         drawn = [self._draw(targets[places], graph, uniform[places]) for places in shares]
         gathered = (

@@ -87,13 +87,18 @@ def _neighbours(
     groups: Groups, by_item: SparseRows, factors: np.ndarray, reached: Callable[[SparseRows], SparseRows]
 ) -> SparseRows:
     """For each item, the other items of the groups that are `reached` from its own, times their `factors`."""
-    identity = SparseRows.identity(by_item.height)
+    identity, sizes = SparseRows.identity(by_item.height), groups.items.lengths
 
-    def piece(items: slice) -> SparseRows:
-        found = follow(reached(by_item.take(items)), groups.items, WORK_LIMIT).scaled(factors)
-        return strongest(excluding(found, identity.take(items)), NEIGHBOURS)
+    def pieces() -> Iterator[SparseRows]:
+        for items in row_slices(by_item, ENTRIES_AT_ONCE):
+            near, themselves = reached(by_item.take(items)), identity.take(items)
+            # One group may hold thousands of items, so the pieces are cut again by the likes that they read.
+            work = near._replace(offsets=np.append(0, sizes[near.columns].cumsum())[near.offsets])
+            for rows in row_slices(work, WORK_LIMIT):
+                found = follow(near.take(rows), groups.items, WORK_LIMIT).scaled(factors)
+                yield strongest(excluding(found, themselves.take(rows)), NEIGHBOURS)
 
-    return stacked(map(piece, row_slices(by_item, ENTRIES_AT_ONCE)))
+    return stacked(pieces())
 
 
 @compiled()
