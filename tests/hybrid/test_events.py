@@ -151,6 +151,24 @@ def test_a_returned_item_is_no_candidate_and_a_repeat_is_a_hit(trained, data):
     assert (lists.hits & lists.repeats).any() and (lists.hits & ~lists.repeats).any()
 
 
+def test_folding_in_fits_the_ranker_on_the_newest_events_and_reports_the_test_from_before(
+    data, tmp_path, monkeypatch
+):
+    newest = []
+
+    def recording(evidence, *others):
+        newest.append(last_moment(evidence.counts.routes.data, VALID))
+        return Cut(evidence, *others)
+
+    monkeypatch.setattr(training, "Cut", recording)
+    result = dglkg.train(settings(), data, tmp_path / "run", fold_in=True)
+    assert newest == [last_moment(data, VALID), data.timeline["time"].max()]
+    dglkg.train(settings(), data, tmp_path / "plain")
+    assert result["test"] == pytest.approx(dglkg.load(tmp_path / "plain").evaluate()["metrics"])
+    hidden = [Run.open(tmp_path / name).weights()["ranker/hidden"] for name in ("run", "plain")]
+    assert not np.array_equal(*hidden)
+
+
 def test_a_large_run_maps_its_routes_and_builds_nothing_to_serve(data, tmp_path, monkeypatch):
     dglkg.train(settings(), data, tmp_path / "small")
     expected = dglkg.load(tmp_path / "small").recommend(k=5, include_seen=True)

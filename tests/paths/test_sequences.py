@@ -105,6 +105,18 @@ def test_an_item_keeps_only_its_strongest_neighbours(monkeypatch):
     np.testing.assert_allclose(kept.values.reshape(ITEMS, 3), -np.sort(-whole)[:, :3])
 
 
+def test_other_users_likes_fade_with_their_age_where_times_are_dates():
+    log = random_log(0).drop_duplicates(["user", "item"])
+    assert "history, users lately" not in PathCounts(prepared(log)[0]).counts
+    data, log = prepared(log.assign(timestamp=log["timestamp"] + 10**9))
+    liked, lately = np.zeros((2, USERS, ITEMS))
+    liked[log["user"], log["item"]] = 1
+    lately[log["user"], log["item"]] = 0.5 ** (8 * log["timestamp"].rank(ascending=False, pct=True))
+    starts = liked / np.sqrt(liked.sum(1, keepdims=True) * liked.sum(0))
+    expected = starts @ liked.T / liked.sum(1) @ lately * liked.sum(0) ** -0.25
+    np.testing.assert_allclose(counted(data, "history, users lately"), expected, 1e-4)
+
+
 def test_one_huge_moment_is_read_in_bounded_pieces(monkeypatch):
     bulk = pd.DataFrame({"user": "importer", "item": range(300), "timestamp": 1})
     routes, sizes = Routes(dglkg.Dataset.from_tables(bulk, split="100/0/0")), []

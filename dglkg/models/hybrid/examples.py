@@ -147,21 +147,29 @@ class Collector:
 
 def earlier_cuts(data: Dataset, most: int, seed: int) -> list[Dataset]:
     """Up to `most` copies of the data, each cut one validation period earlier than the one before."""
-    if not most or is_large(data) or not data.is_split_in_time:
+    if not most or not (method := split_method(data)):
         return []
-    events = data.timeline.where(data.timeline["liked"])
-    past, held = (events.where(events["split"] == split) for split in (TRAIN, VALID))
-    if past["time"].max() < held["time"].min():
-        method = "date"
-    else:
-        is_one_moment = (starts_of_runs(held["user"], held["time"]) == starts_of_runs(held["user"])).all()
-        # A share of each user's latest may be one moment too, but then only some users have it.
-        method = "last" if is_one_moment and data.reading.get("split_by") != "time" else "time"
-    cuts, left = [data], len(past)
-    while len(cuts) <= most and left - len(held) >= LEAST_PAST * len(past):
-        cut = cuts[-1].one_cut_earlier(method, len(held) / left, seed)
-        left = int((cut.timeline["liked"] & (cut.timeline["split"] == TRAIN)).sum())
+    cuts, held, whole = [data], likes_in(data, VALID), likes_in(data, TRAIN)
+    while len(cuts) <= most and (left := likes_in(cuts[-1], TRAIN)) - held >= LEAST_PAST * whole:
+        cut = cuts[-1].one_cut_earlier(method, held / left, seed)
         if not len(cut.valid):
             break
         cuts.append(cut)
     return cuts[1:]
+
+
+def split_method(data: Dataset) -> str | None:
+    """How validation follows training in time, even if it was given. None if the data cannot be cut again."""
+    if is_large(data) or not data.is_split_in_time or not len(data.valid):
+        return None
+    events = data.timeline.where(data.timeline["liked"])
+    past, held = (events.where(events["split"] == split) for split in (TRAIN, VALID))
+    if past["time"].max() < held["time"].min():
+        return "date"
+    is_one_moment = (starts_of_runs(held["user"], held["time"]) == starts_of_runs(held["user"])).all()
+    # A share of each user's latest may be one moment too, but then only some users have it.
+    return "last" if is_one_moment and data.reading.get("split_by") != "time" else "time"
+
+
+def likes_in(data: Dataset, split: int) -> int:
+    return int((data.timeline["liked"] & (data.timeline["split"] == split)).sum())

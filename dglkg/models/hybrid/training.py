@@ -9,12 +9,13 @@ import numpy as np
 
 from dglkg.config import PLACEMENT, ModelConfig
 from dglkg.data.dataset import Dataset
+from dglkg.data.timeline import TRAIN, VALID
 from dglkg.distributed.host_memory import shared_on_host
 from dglkg.evaluation.protocols import Task
 from dglkg.models.hybrid.choosing import choose
 from dglkg.models.hybrid.design import ROUTES, Design, nested, own_weights
 from dglkg.models.hybrid.evidence import Evidence
-from dglkg.models.hybrid.examples import Collector, Cut, earlier_cuts
+from dglkg.models.hybrid.examples import Collector, Cut, earlier_cuts, likes_in, split_method
 from dglkg.models.hybrid.parts import given_runs, part_configs
 from dglkg.paths.count.route_counts import PathCounts
 from dglkg.progress import log
@@ -52,7 +53,8 @@ def fit(job: Job) -> None:
     if selection and not job.selection:  # The validation split is still there to stop each model.
         _keep_rankers(job, selection, given, lambda config, _: config)
     elif selection:
-        _keep_rankers(job, selection, given, lambda config, result: config.for_refit(result))
+        latest = _select_on_latest(job, selection) or selection
+        _keep_rankers(job, latest, given, lambda config, result: config.for_refit(result))
     elif job.previous:
         earlier = Run.open(job.previous.folder)
         _keep_rankers(job, earlier, {}, lambda config, _: config.for_update(job.config.epochs))
@@ -133,13 +135,35 @@ def _select_on_held_out(job: Job, given: dict[str, Run]) -> Run | None:
         return None
     log.info(f"the hybrid holds out {held:,} training interactions to fit its ranker on")
     # A given run has learned from what is now held out, so a twin with its settings is trained.
-    twins = {name: run.config.model_dump(mode="json") | _as_part(job) for name, run in given.items()}
-    changes = {"models": (*config.models, *twins), "part_settings": config.part_settings | twins}
-    job.select(config.changed(kgat=None, kprn=None, runs=(), refit=False, fold_in=False, **changes), data)
+    job.select(_with_twins(job, {name: run.config for name, run in given.items()}), data)
     selection = job.selection
     if has_validation:  # The models will still not have seen that split, so this is no refit.
         job.selection = None
     return selection
+
+
+def _select_on_latest(job: Job, selection: Run) -> Run | None:
+    """When a split by date is folded in, choose again on its newest events, which are most like the next."""
+    if not job.config.fold_in or job.previous or is_large(job.data):
+        return None
+    measured, design = Dataset.load(selection.folder), Design.from_weights(selection.weights())
+    if split_method(measured) != "date" or not len(measured.test):
+        return None
+    share = likes_in(measured, VALID) / likes_in(job.data, TRAIN)
+    if not len((data := job.data.one_cut_earlier("date", share)).valid):
+        return None
+    log.info("the hybrid fits its ranker again, on the newest events")
+    return job.train_part(
+        "newest", _with_twins(job, {name: design.config(name) for name in design.models}), data
+    )
+
+
+def _with_twins(job: Job, models: dict[str, ModelConfig]) -> ModelConfig:
+    """The job's settings for a hybrid on other data, which trains its own models with these settings."""
+    config = job.config
+    twins = {name: each.model_dump(mode="json") | _as_part(job) for name, each in models.items()}
+    changes = {"models": (*config.models, *twins), "part_settings": config.part_settings | twins}
+    return config.changed(kgat=None, kprn=None, runs=(), refit=False, fold_in=False, **changes)
 
 
 def _spare_pairs(data: Dataset, seed: int) -> np.ndarray:

@@ -3,14 +3,16 @@
 "Now" is the last training like, or the user's own last like if that is later.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from dglkg.data.timeline import pair_keys, starts_of_runs
+from dglkg.data.timeline import Events, pair_keys, starts_of_runs
 from dglkg.paths.count.counts import SparseRows
-from dglkg.paths.count.routes import Routes
+from dglkg.paths.count.matrices import Cells
+from dglkg.paths.count.routes import PathRoute, Routes
 from dglkg.scoring.pieces import LARGE_ROWS, training_likes
 from dglkg.scoring.queries import Queries
 
@@ -22,12 +24,12 @@ LEAST_WEIGHT = 1e-3  # A like that has faded below this share of its weight is l
 
 
 class Recency:
-    """The statistics of items that need times."""
+    """The statistics of items, and the route, that go by the ages of likes."""
 
     def __init__(self, routes: Routes) -> None:
         times = routes.data.times()
         assert times is not None
-        self.data = routes.data
+        self.routes, self.data = routes, routes.data
         self._times = routes.array("times", lambda: np.sort(times[:: len(times) // LARGE_ROWS + 1]))
         self.now = self._times[round(NOW_SHARE * (len(self._times) - 1))]
         table = routes.array("item-times", self._item_table)
@@ -42,13 +44,29 @@ class Recency:
         earlier, not_later = self._times.searchsorted(times), self._times.searchsorted(times, "right")
         return 1 - (earlier + not_later - 1) / (2 * len(self._times))
 
+    @cached_property
+    def users_lately(self) -> PathRoute:
+        """An item, another user who has it, and their other items, discounted by the age of those likes."""
+
+        def cells() -> Iterator[Cells]:
+            for events in self._likes():
+                faded = events["strength"] * 0.5 ** (
+                    self.ages(events["time"]) / HALF_LIVES["recent popularity"]
+                )
+                yield events["user"], self.data.catalogue.columns(events["item"]), faded
+
+        return self.routes.users_by("users-lately", cells)
+
+    def _likes(self) -> Iterator[Events]:
+        """Pieces of the training likes. Several lines for one item at one moment are one like."""
+        for lines in training_likes(self.data):
+            yield lines.where(starts_of_runs(lines["user"], lines["time"], lines["item"]))
+
     def _item_table(self) -> np.ndarray:
         size = self.data.n_items
         table = np.zeros((4 + 3 * len(HALF_LIVES), size))
         table[1] = 1
-        for lines in training_likes(self.data):
-            # Several lines for one item at one moment are one like.
-            events = lines.where(starts_of_runs(lines["user"], lines["time"], lines["item"]))
+        for events in self._likes():
             columns, ages = self.data.catalogue.columns(events["item"]), self.ages(events["time"])
             np.maximum.at(table[0], columns, ages)
             np.minimum.at(table[1], columns, ages)

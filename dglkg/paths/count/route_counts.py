@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dglkg.data.dataset import Dataset
+from dglkg.data.timeline import LEAST_DATE
 from dglkg.paths.count.counts import SparseRows, excluding, follow, meet, strongest
 from dglkg.paths.count.matrices import row_slices
 from dglkg.paths.count.recency import Recency, TimedLikes
@@ -161,6 +162,10 @@ class PathCounts:
             yield Formula(f"{start}, together", "time", start, together, (0.5, 0, 0))
             for name, route in nearby.items():
                 yield Formula(f"{start}, {name}", "time", start, route, (0.5, 0, 0))
+        # Times that are no dates only order each user's own likes, and say nothing of what is in season.
+        for start in (HISTORY, "last many") if self.recency.now >= LEAST_DATE else ():
+            lately = partial(getattr, self.recency, "users_lately")
+            yield Formula(f"{start}, users lately", "time", start, lately, usual)
         for start in WEIGHTINGS if self.recency.returning.any() else ():
             yield Formula(f"{start}, again", "repeats", start, again, (0, 0, 0))
 

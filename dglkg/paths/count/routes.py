@@ -84,6 +84,10 @@ class Routes:
         """An item, another user who has it, and their other items."""
         return self._between_items("users", "users", partial(training_pieces, self.data), 1)
 
+    def users_by(self, name: str, cells: Callable[[], Iterable[Cells]]) -> PathRoute:
+        """Like `users`, with other weights on the last hop. The cells are of the same users and items."""
+        return replace(self._between_items(name, "users", cells, 1), first=self.users.first)
+
     @cached_property
     def all_facts(self) -> PathRoute:
         """An item, a node that a fact ties to it, and the other items that are tied to that node."""
