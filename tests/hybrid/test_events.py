@@ -13,6 +13,7 @@ from dglkg.errors import DglkgError
 from dglkg.models.hybrid import training
 from dglkg.models.hybrid.evidence import Evidence
 from dglkg.models.hybrid.examples import Cut, earlier_cuts
+from dglkg.models.hybrid.ranker import Examples
 from dglkg.paths.count.route_counts import PathCounts, Reach
 from dglkg.runs.run import Run
 from dglkg.scoring.queries import Queries
@@ -138,7 +139,7 @@ def test_a_part_that_is_left_out_gives_no_input(data, part):
 def test_a_returned_item_is_no_candidate_and_a_repeat_is_a_hit(trained, data):
     model = dglkg.load(trained[0])._scorer
     cut, log = Cut(model.evidence, 40, 0, ALONE), orders()
-    lists = next(cut.examples(model.sources, 100))
+    lists = Examples.joined(cut.examples(model.sources, 100))
     past = log[log["timestamp"] <= last_moment(data, TRAIN)]
     net = past.groupby(["user", "item"])["quantity"].sum()
     users, items = (

@@ -241,11 +241,12 @@ def test_a_slow_model_that_helps_is_kept_and_scores_the_finalists(data, kgat, tm
 def test_in_a_split_by_item_the_ranker_never_sees_the_tests_items(tmp_path, monkeypatch):
     data, seen = shop(split_by="item"), set()
 
-    def recording(lists, *settings):
-        seen.update(data.catalogue.nodes(lists.columns[lists.columns >= 0]).tolist())
-        return Fitter(lists, *settings)
+    def recording(*arguments):
+        columns = (fitter := Fitter(*arguments)).lists.columns
+        seen.update(data.catalogue.nodes(columns[columns >= 0]).tolist())
+        return fitter
 
-    monkeypatch.setattr("dglkg.models.hybrid.choosing.Fitter", recording)
+    monkeypatch.setattr("dglkg.models.hybrid.training.Fitter", recording)
     dglkg.train(settings(), data, tmp_path / "run")
     assert seen & set(data.train[:, 1]) and seen & set(data.valid[:, 1]) and not seen & set(data.test[:, 1])
     assert dglkg.load(tmp_path / "run").evaluate(k=3)["metrics"]["recall@3"] > 0.6

@@ -19,7 +19,7 @@ def examples(lists, seed=0):
 
 
 def fit_ranker(lists, inputs, width, steps, seed):
-    return Fitter(lists, inputs, seed).fit(
+    return Fitter([lists], inputs, seed).fit(
         np.arange(len(lists.users)), list(range(len(inputs))), width, steps
     )
 
@@ -59,6 +59,6 @@ def test_with_nothing_to_learn_from_the_ranker_keeps_its_priors():
 
 
 def test_a_part_that_adds_nothing_is_left_out():
-    places, gains = useful_inputs(Fitter(examples(600), INPUTS, 0), 4, 100, {"base"})
+    places, gains = useful_inputs(Fitter([examples(600)], INPUTS, 0), 4, 100, {"base"})
     assert places == [0, 1]
     assert gains["signal"] > 0.2 > 0.005 > gains["noise"]

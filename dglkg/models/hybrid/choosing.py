@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dglkg.data.dataset import Dataset
+from dglkg.distributed.group import ALONE
 from dglkg.evaluation.evaluating import validation_metrics
 from dglkg.models.hybrid.design import FINAL_RANKER, FOLDS, RANKER, Design, folds_of, twin
 from dglkg.models.hybrid.evidence import Evidence
@@ -30,24 +31,25 @@ TRIAL_STEPS, LISTS_PER_TRIAL_STEP = 300, 8
 
 
 def choose(
-    config: HybridConfig, cut: Cut, sources: Mapping[str, float], examples: Examples, latest: int
+    config: HybridConfig, cut: Cut, sources: Mapping[str, float], fitter: Fitter
 ) -> tuple[Design, dict[str, Ranker]]:
-    """Make every choice. The first `latest` examples are of this cut, and any others of earlier ones.
+    """Make every choice, on one rank. The fitter has the lists of this cut, and perhaps of earlier ones.
 
     Returns:
         The design, without its models, and the rankers by name.
     """
     evidence, counts, data = cut.evidence, cut.evidence.counts, cut.data
     trusted = {"time"} if data.is_split_in_time else set()
-    fitter = Fitter(examples, evidence.inputs, config.seed)
     places, gains = useful_inputs(fitter, config.hidden, config.ranker_steps, ALWAYS_KEPT, trusted)
     rankers = _with_twins(RANKER, fitter, places, config.hidden, config.ranker_steps, data)
     inputs = [evidence.inputs[place] for place in places]
     kept = {each.part for each in inputs}
 
     if evidence.slow_models:
-        lists = examples.where(slice(min(latest, 2 * FINAL_LISTS)))
-        fitter = Fitter(*_finalists(evidence, lists, places, rankers[RANKER], config.finalists), config.seed)
+        # They have seen what the earlier cuts hold out, so only this cut can judge them.
+        lists = Examples.joined(Cut(evidence, cut.depth, cut.seed, ALONE).examples(sources, 2 * FINAL_LISTS))
+        lists, final_inputs = _finalists(evidence, lists, places, rankers[RANKER], config.finalists)
+        fitter = Fitter([lists], final_inputs, config.seed)
         steps = min(config.ranker_steps, TRIAL_STEPS)
         places, final_gains = useful_inputs(fitter, 0, steps, kept)
         gains |= final_gains

@@ -3,7 +3,7 @@
 All that is known of a candidate comes from the cut's training split, so none of it is from the future.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,7 +21,6 @@ from dglkg.models.hybrid.ranker import Examples
 from dglkg.paths.count.route_counts import Reach
 from dglkg.scoring.lists import has_cells, tracked_batches
 from dglkg.scoring.pieces import is_large, item_totals
-from dglkg.storage.arrays import Spool
 
 # These sources can fill any list, so they always stay.
 FILLING_SOURCES = ("kgat", "popularity")
@@ -71,7 +70,10 @@ class Cut:
         return {name: round(float(each), 3) for name, each in weights.items() if each >= LEAST_SOURCE_WEIGHT}
 
     def examples(self, sources: Mapping[str, float], limit: int) -> Iterator[Examples]:
-        """In pieces, the lists of up to `limit` users who have a held-out item among their candidates."""
+        """In pieces, the lists of up to `limit` users who have a held-out item among their candidates.
+
+        There is always at least one piece.
+        """
         sources = {name: weight for name, weight in sources.items() if name in self.candidates.sources}
 
         def lists(batch: Batch) -> list[np.ndarray]:
@@ -85,6 +87,7 @@ class Cut:
             sizes = np.column_stack([n_new, np.diff(held.indptr) - n_new]).astype(np.int64)
             return list(Examples(queries.users, columns, values, hits, repeats, sizes).where(is_useful))
 
+        yield Examples.none(self.depth, len(self.evidence.inputs))
         for arrays in self._in_batches(lists, USERS_PER_LIST * limit):
             yield Examples(*arrays).where(slice(limit))
             if (limit := limit - len(arrays[0])) <= 0:
@@ -126,23 +129,6 @@ class Cut:
 def _without(matrix: sp.csr_array, excluded: sp.csr_array) -> sp.csr_array:
     """The matrix without the cells in which `excluded` has an entry."""
     return matrix - matrix.multiply(excluded.sign())
-
-
-class Collector:
-    """Joins pieces of examples. Many are kept in mapped files."""
-
-    def __init__(self, depth: int, n_inputs: int) -> None:
-        self.spools, self.size = [Spool() for _ in Examples._fields], 0
-        self.add([Examples.none(depth, n_inputs)])
-
-    def add(self, pieces: Iterable[Examples]) -> None:
-        for piece in pieces:
-            self.size += len(piece.users)
-            for spool, array in zip(self.spools, piece, strict=True):
-                spool.add(array)
-
-    def finish(self) -> Examples:
-        return Examples(*(spool.finish() for spool in self.spools))
 
 
 def earlier_cuts(data: Dataset, most: int, seed: int) -> list[Dataset]:

@@ -1,6 +1,7 @@
 """The ranker: a linear term plus one small hidden layer, fitted to put each list's hits above its misses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from dglkg.scoring.lists import batches
-from dglkg.storage.arrays import joined
+from dglkg.storage.arrays import Spool
 
 # A count enters as log(1 + count / unit), where the unit is this share of its mean positive value.
 UNIT_SHARE = 0.1
@@ -47,6 +48,10 @@ class Examples(NamedTuple):
     def none(cls, n: int, inputs: int) -> "Examples":
         marks, values = np.empty((0, n), bool), np.empty((0, n, inputs), np.float32)
         return cls(np.empty(0, int), np.empty((0, n), int), values, marks, marks, np.empty((0, 2), int))
+
+    @classmethod
+    def joined(cls, pieces: Iterable["Examples"]) -> "Examples":
+        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def where(self, rows: slice | np.ndarray) -> "Examples":
         return Examples(*(array[rows] for array in self))
@@ -99,12 +104,19 @@ class Fitter:
     has a term for each. In it, every hit is in a softmax with the misses, but not with the other hits.
     """
 
-    def __init__(self, lists: Examples, inputs: Sequence[Input], seed: int) -> None:
-        self.lists, self.inputs, self.seed = lists, inputs, seed
-        self.statistics = units, means, deviations = _statistics(lists, inputs)
-        pieces = (lists.values[rows] for rows in batches(max(len(lists.users), 1), LISTS_AT_ONCE))
-        standardised = (torch.from_numpy((_compressed(each, units) - means) / deviations) for each in pieces)
-        self.x = torch.from_numpy(joined(each.clamp(-1e4, 1e4).half().numpy() for each in standardised))
+    def __init__(self, pieces: Iterable[Examples], inputs: Sequence[Input], seed: int) -> None:
+        """There must be at least one piece. Their values are kept in half precision, and mapped if many."""
+        pieces, first = iter(pieces), list[Examples]()
+        while sum(len(each.users) for each in first) < STATISTICS_LISTS and (piece := next(pieces, None)):
+            first.append(piece)
+        self.statistics = units, means, deviations = _statistics(Examples.joined(first), inputs)
+        spools = [Spool() for _ in Examples._fields]
+        for piece in chain(first, pieces):
+            x = torch.from_numpy((_compressed(piece.values, units) - means) / deviations).clamp(-1e4, 1e4)
+            for spool, array in zip(spools, piece._replace(values=x.half().numpy()), strict=True):
+                spool.add(array)
+        self.lists = lists = Examples(*(spool.finish() for spool in spools))
+        self.x, self.inputs, self.seed = torch.from_numpy(lists.values), inputs, seed
 
         is_listed, (new, again) = lists.columns >= 0, lists.held.T
         ways = [(is_listed & ~lists.repeats, new)]

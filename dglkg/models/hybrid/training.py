@@ -15,8 +15,9 @@ from dglkg.evaluation.protocols import Task
 from dglkg.models.hybrid.choosing import choose
 from dglkg.models.hybrid.design import ROUTES, Design, nested, own_weights
 from dglkg.models.hybrid.evidence import Evidence
-from dglkg.models.hybrid.examples import Collector, Cut, earlier_cuts, likes_in, split_method
+from dglkg.models.hybrid.examples import Cut, earlier_cuts, likes_in, split_method
 from dglkg.models.hybrid.parts import given_runs, part_configs
+from dglkg.models.hybrid.ranker import Examples, Fitter
 from dglkg.paths.count.route_counts import PathCounts
 from dglkg.progress import log
 from dglkg.registry import Weights, scorer_on
@@ -68,16 +69,11 @@ def _choose_and_finish(job: Job, runs: dict[str, Run]) -> None:
     config, data = job.config, job.data
     with job.group.patiently():
         cut = _cut(job, data, _scorers(job, data, runs))
-        sources, collector = cut.source_weights(), Collector(cut.depth, len(cut.evidence.inputs))
-        collector.add(cut.examples(sources, config.lists))
-        latest = collector.size
-        wanted = min(config.cuts, math.ceil(config.lists / latest)) - 1 if latest >= LEAST_LISTS else 0
-        pasts = earlier_cuts(data, wanted, config.seed)
-        for earlier in _with_own_models(job, pasts, runs, cut.evidence):
-            collector.add(earlier.examples(sources, (config.lists - latest) // len(pasts)))
+        sources = cut.source_weights()
+        fitter = Fitter(_examples(job, cut, sources, runs), cut.evidence.inputs, config.seed)
 
     def solve() -> Weights:
-        design, rankers = choose(config, cut, sources, collector.finish(), latest)
+        design, rankers = choose(config, cut, sources, fitter)
         kept = {name: run for name, run in runs.items() if name not in design.left_out}
         weights = _with_parts(design, kept, data, cut.evidence.counts.routes.arrays)
         for name, ranker in rankers.items():
@@ -103,21 +99,23 @@ def _cut(job: Job, data: Dataset, models: dict[str, Scorer], like: Evidence | No
     return Cut(evidence(arrays), min(config.candidates, data.n_items), config.seed, job.group)
 
 
-def _with_own_models(job: Job, pasts: list[Dataset], runs: dict[str, Run], like: Evidence) -> Iterator[Cut]:
-    """A cut for each of these, the earliest first, with twins of the models that saw nothing after it."""
-    configs, learned, models = (
-        {name: runs[name].config.changed(**_as_part(job)) for name in like.models},
-        0,
-        {},
-    )
+def _examples(job: Job, cut: Cut, sources: dict[str, float], runs: dict[str, Run]) -> Iterator[Examples]:
+    """Validation's lists, and if those are too few then earlier cuts', with models that predate them."""
+    config, found = job.config, 0
+    for piece in cut.examples(sources, config.lists):
+        found += len(piece.users)
+        yield piece
+    wanted = min(config.cuts, math.ceil(config.lists / found)) - 1 if found >= LEAST_LISTS else 0
+    pasts, learned, models = earlier_cuts(cut.data, wanted, config.seed), 0, {}
+    configs = {name: runs[name].config.changed(**_as_part(job)) for name in cut.evidence.models}
     for number, data in reversed(list(enumerate(pasts, 1))):
         log.info(f"the ranker also learns at an earlier cut in time, {number} of {len(pasts)} back")
         if learned < FRESH_SHARE * len(data.train):
-            twins = {
-                name: job.train_part(f"{name}, cut {number}", each, data) for name, each in configs.items()
-            }
+            twins = {name: job.train_part(f"{name}, cut {number}", configs[name], data) for name in configs}
             learned, models = len(data.train), _scorers(job, data, twins)
-        yield _cut(job, data, models, like)
+        yield from _cut(job, data, models, cut.evidence).examples(
+            sources, (config.lists - found) // len(pasts)
+        )
 
 
 def _select_on_held_out(job: Job, given: dict[str, Run]) -> Run | None:
