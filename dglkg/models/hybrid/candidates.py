@@ -83,14 +83,14 @@ class Candidates:
         proposals = [self.propose(name, reach, depth, excluded, allowed) for name in weights]
         weighted = zip(weights.values(), proposals, strict=True)
         votes = [weight / (RANK_OFFSET + each.places) for weight, each in weighted]
+        # No item gets a whole vote from each source, so the first half of the user's own are sure of a place.
         votes.append(np.where(2 * own.places < depth, len(weights), LAST_RESORT / (1 + own.places)))
         proposals.append(own)
         rows = np.concatenate([each.rows for each in proposals])
         columns = np.concatenate([each.columns for each in proposals])
+        values = np.concatenate(votes, dtype=np.float32)
         order, offsets = np.argsort(rows, kind="stable"), np.sum([each.offsets for each in proposals], 0)
-        ballots = SparseRows(
-            offsets, columns[order], np.concatenate(votes, dtype=np.float32)[order], own.width
-        )
+        ballots = SparseRows(offsets, columns[order], values[order], own.width)
         # A hop from each item to itself adds up its votes.
         best = strongest(follow(ballots, self._identity), depth)
         fused = np.full((excluded.shape[0], depth), -1)

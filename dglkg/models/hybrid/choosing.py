@@ -111,13 +111,9 @@ def _finalists(
     """The best `count` of each list, with the inputs of the final ranker."""
     scores = np.where(lists.columns >= 0, ranker.scores(lists.values[..., places]), -np.inf)
     # A list of new items has finalists of its own, so repeats must not take all the places.
-    ranks = [
-        (-np.where(kind, scores, -np.inf)).argsort(1, kind="stable").argsort(1)
-        for kind in (lists.repeats, ~lists.repeats)
-    ]
-    best = np.where(lists.columns >= 0, np.where(lists.repeats, *ranks), np.inf).argsort(1, kind="stable")[
-        :, :count
-    ]
+    again, new = (_places(np.where(kind, scores, -np.inf)) for kind in (lists.repeats, ~lists.repeats))
+    turns = np.where(lists.columns >= 0, np.where(lists.repeats, again, new), np.inf)
+    best = turns.argsort(1, kind="stable")[:, :count]
     rows = np.flatnonzero(np.take_along_axis(lists.hits, best, 1).any(1))[:FINAL_LISTS]
     chosen = rows[:, None], best[rows]
     users, columns = lists.users[rows], lists.columns[chosen]
@@ -128,9 +124,13 @@ def _finalists(
     deviation = float(scores[columns >= 0].std()) if len(rows) else 1.0
     inputs = [evidence.inputs[place]._replace(prior=0.0) for place in places]
     inputs += [*(Input(name, name) for name in evidence.slow_models), Input("ranker", BASE, prior=deviation)]
-    return Examples(
-        users, columns, values, lists.hits[chosen], lists.repeats[chosen], lists.held[rows]
-    ), inputs
+    hits, repeats = lists.hits[chosen], lists.repeats[chosen]
+    return Examples(users, columns, values, hits, repeats, lists.held[rows]), inputs
+
+
+def _places(scores: np.ndarray) -> np.ndarray:
+    """Each score's place in its row, from 0 for the best."""
+    return (-scores).argsort(1, kind="stable").argsort(1)
 
 
 def useful_inputs(
