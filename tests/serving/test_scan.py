@@ -59,7 +59,7 @@ class Table(VectorScorer):
     def __init__(self, items):
         self.item_vectors = torch.from_numpy(items)
 
-    def query_vectors(self, queries):
+    def _vectors(self, queries):
         return torch.from_numpy(queries)
 
     @property
