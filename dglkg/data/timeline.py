@@ -28,7 +28,7 @@ class Pairs(NamedTuple):
     rows: np.ndarray
     extras: dict[str, np.ndarray]
 
-    def where(self, rows: slice) -> "Pairs":
+    def where(self, rows: np.ndarray | slice) -> "Pairs":
         return Pairs(self.rows[rows], {name: column[rows] for name, column in self.extras.items()})
 
 

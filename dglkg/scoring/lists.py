@@ -81,6 +81,11 @@ def cells(matrix: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices.astype(np.int64)
 
 
+def without_cells(matrix: sp.csr_array, excluded: sp.csr_array) -> sp.csr_array:
+    """The matrix without the cells in which `excluded` has an entry."""
+    return matrix - matrix * excluded.astype(bool)
+
+
 def has_cells(matrix: sp.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Which of these pairs of a row and a column are stored entries. A column may be the padding, -1."""
     width, (stored_rows, stored_columns) = matrix.shape[1], cells(matrix)

@@ -5,6 +5,7 @@ A large data set's arrays are mapped from files, so nothing here builds an array
 
 from collections.abc import Callable, Iterator
 from functools import wraps
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -68,6 +69,12 @@ def has_order(data: Dataset, asked: bool | None) -> bool:
     is_first = starts_of_runs(events["user"])
     first_times = events["time"][is_first][is_first.cumsum() - 1]
     return 2 * int((events["time"] > first_times).sum()) > int((~is_first).sum())
+
+
+def whole_rows(offsets: np.ndarray, entries: int) -> Iterator[slice]:
+    """Runs of a CSR layout's rows that have about so many entries each. There is always at least one."""
+    cuts = np.unique(offsets.searchsorted(np.arange(entries, offsets[-1], entries)))
+    return (slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(offsets) - 1]))
 
 
 def spans(starts: np.ndarray, stops: np.ndarray) -> np.ndarray | slice:

@@ -8,11 +8,12 @@ import numpy as np
 
 from dglkg.compiled import compiled
 from dglkg.data.dataset import Dataset
-from dglkg.data.timeline import LEAST_DATE, TRAIN, Events, pair_keys
+from dglkg.data.timeline import LEAST_DATE, Events, pair_keys
 from dglkg.paths.count.counts import SparseRows
 from dglkg.paths.count.matrices import transposed
 from dglkg.paths.count.routes import Routes
 from dglkg.paths.count.sequences import Groups, has_baskets
+from dglkg.scoring.pieces import training_likes
 from dglkg.scoring.queries import Queries
 
 LAST_DATE = 1e11  # in seconds, as for `LEAST_DATE`
@@ -97,8 +98,7 @@ class Timing:
 
 def _strongest_events(data: Dataset) -> Iterator[Events]:
     """Pieces of the training likes that are of their pair's strongest kind."""
-    for events in data.timeline_pieces():
-        events = events.where(events.stands & (events["split"] == TRAIN))
+    for events in training_likes(data):
         rows, extras = events.pairs()
         yield events.where(events["kind"] == extras["event"][pair_keys(*rows.T).searchsorted(events.keys)])
 

@@ -101,7 +101,7 @@ class Candidates:
         """The history, weighted if there are times by how lately the user and others had each item."""
         own, recency = reach.history, self.evidence.counts.recency
         if recency:
-            own = follow(reach.likes.weighted(1 / (1 + reach.likes.ages / 4) + 0.01), self._identity)
+            own = reach.weighted(1 / (1 + reach.likes.ages / 4) + 0.01)
             own = own.scaled(np.sqrt(recency.popularity["recent popularity"] + 0.1))
         return own if allowed is None else own.scaled(allowed)
 

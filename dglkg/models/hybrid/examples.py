@@ -19,7 +19,7 @@ from dglkg.models.hybrid.candidates import Candidates
 from dglkg.models.hybrid.evidence import QUERIES_AT_ONCE, Evidence
 from dglkg.models.hybrid.ranker import Examples
 from dglkg.paths.count.route_counts import Reach
-from dglkg.scoring.lists import has_cells, tracked_batches
+from dglkg.scoring.lists import has_cells, tracked_batches, without_cells
 from dglkg.scoring.pieces import is_large, item_totals
 
 # These sources can fill any list, so they always stay.
@@ -52,7 +52,7 @@ class Cut:
         names, depth = list(self.candidates.sources), (self.depth + 1) // 2
 
         def measured(batch: Batch) -> list[np.ndarray]:
-            new, found = _without(batch.held, batch.seen), np.zeros((1, 2, len(names)))
+            new, found = without_cells(batch.held, batch.seen), np.zeros((1, 2, len(names)))
             shares = 1 / np.maximum(np.diff(new.indptr), 1)
             for place, name in enumerate(names):
                 proposed = self.candidates.propose(name, batch.reach, depth, batch.seen, self._allowed)
@@ -78,11 +78,11 @@ class Cut:
 
         def lists(batch: Batch) -> list[np.ndarray]:
             queries, held = batch.reach.queries, batch.held
-            excluded = _without(batch.seen, queries.history) if self._task.include_seen else batch.seen
+            excluded = without_cells(batch.seen, queries.history) if self._task.include_seen else batch.seen
             columns = self.candidates(sources, batch.reach, self.depth, excluded, self._allowed)
             rows = np.arange(len(columns))[:, None]
             hits, repeats = has_cells(held, rows, columns), has_cells(batch.seen, rows, columns)
-            is_useful, n_new = hits.sum(1) > 0, np.diff(_without(held, batch.seen).indptr)
+            is_useful, n_new = hits.sum(1) > 0, np.diff(without_cells(held, batch.seen).indptr)
             values = self.evidence.values(batch.reach, np.where(is_useful[:, None], columns, -1))
             sizes = np.column_stack([n_new, np.diff(held.indptr) - n_new]).astype(np.int64)
             return list(Examples(queries.users, columns, values, hits, repeats, sizes).where(is_useful))
@@ -124,11 +124,6 @@ class Cut:
             gathered = [group.gather(torch.from_numpy(array)) for array in work(batch)]
             for rank in range(len(shares)):
                 yield [each[rank].numpy() for each in gathered]
-
-
-def _without(matrix: sp.csr_array, excluded: sp.csr_array) -> sp.csr_array:
-    """The matrix without the cells in which `excluded` has an entry."""
-    return matrix - matrix.multiply(excluded.sign())
 
 
 def earlier_cuts(data: Dataset, most: int, seed: int) -> list[Dataset]:

@@ -28,7 +28,7 @@ from dglkg.models.kprn.inputs import Graph
 from dglkg.models.kprn.settings import KPRNConfig
 from dglkg.models.kprn.timing import Recent, standing_before
 from dglkg.paths.count.counts import SparseRows, excluding, strongest
-from dglkg.scoring.lists import batches, rows_at_once
+from dglkg.scoring.lists import batches, rows_at_once, without_cells
 from dglkg.scoring.pieces import LARGE_ROWS, ROWS_AT_ONCE, matrix_of, pairs_of, training_likes, training_rows
 from dglkg.storage.arrays import Spool
 
@@ -73,8 +73,8 @@ def choose_targets(config: KPRNConfig, data: Dataset, epoch: int) -> Targets:
     else:
         is_kept, pairs = np.ones(n_pairs, bool), Pairs(data.train, dict(data.extras.get("train", {})))
         is_kept[rows[:count]] = False
-        pieces = (_where(pairs.where(piece), is_kept[piece]) for piece in batches(n_pairs, ROWS_AT_ONCE))
-    warm = (_where(piece, is_warm[piece.rows[:, 1]]) for piece in pieces)
+        pieces = (pairs.where(piece).where(is_kept[piece]) for piece in batches(n_pairs, ROWS_AT_ONCE))
+    warm = (piece.where(is_warm[piece.rows[:, 1]]) for piece in pieces)
     return Targets(rows[:count].copy(), _with_training(data, warm))
 
 
@@ -95,10 +95,6 @@ def _cuts(config: KPRNConfig, data: Dataset, times: np.ndarray, share: float, ep
         kept = np.maximum(counts - hidden.astype(int), 1)
         cuts[users[kept < counts]] = likes["time"][(starts + kept)[kept < counts]]
     return cuts
-
-
-def _where(pairs: Pairs, kept: np.ndarray) -> Pairs:
-    return Pairs(pairs.rows[kept], {name: column[kept] for name, column in pairs.extras.items()})
 
 
 def _with_training(data: Dataset, pieces: Iterator[Pairs]) -> Dataset:
@@ -172,7 +168,7 @@ class Negatives:
 
         if hard_share and len(targets):
             candidates = self._candidates(graph, *history)
-            drawable = _without(candidates, liked)
+            drawable = without_cells(candidates, liked)
             totals = drawable.sum(1)[rows, None]
             is_hard = (uniform[:, 0] < hard_share) & (totals > 0)
             hard_rows = rows[is_hard.nonzero()[0]]
@@ -192,7 +188,7 @@ class Negatives:
             return rows, training_rows(data, users), History(visible, visible)
         pairs = pairs_of(data, users, TRAIN)
         lead = times[targets][pairs.rows[:, 0]] - pairs.extras["time"]
-        liked, earlier = (matrix_of(data, _where(pairs, kept), len(users)) for kept in (lead >= 0, lead > 0))
+        liked, earlier = (matrix_of(data, pairs.where(kept), len(users)) for kept in (lead >= 0, lead > 0))
         recent = Recent.before(data, users, times[targets], self.config.history)
         return np.arange(len(users)), liked, History(recent.likes, SparseRows.of(earlier))
 
@@ -204,11 +200,6 @@ class Negatives:
             best = strongest(excluding(walk.nearby(starts.to_scipy(), EDGE_LIMIT), known), CANDIDATES)
             total += sp.csr_array((PLACE_WEIGHTS[best.places], (best.rows, best.columns)), shape)
         return total
-
-
-def _without(matrix: sp.csr_array, excluded: sp.csr_array) -> sp.csr_array:
-    """The matrix without the cells in which `excluded` has an entry."""
-    return matrix - matrix * excluded.astype(bool)
 
 
 def _draw_uniformly(liked: sp.csr_array, rows: np.ndarray, uniform: np.ndarray) -> np.ndarray:

@@ -1,13 +1,12 @@
 """Build sparse matrices that may be larger than memory. Large ones are mapped, and are read in pieces."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
 
 import numpy as np
 
 from dglkg.compiled import compiled
 from dglkg.paths.count.counts import SparseRows
-from dglkg.scoring.pieces import ROWS_AT_ONCE
+from dglkg.scoring.pieces import ROWS_AT_ONCE, whole_rows
 from dglkg.storage.arrays import Spool, zeros
 
 # Rows, columns and values. With None for the values, a cell is 1 however often it is named.
@@ -47,9 +46,7 @@ def stacked(pieces: Iterable[SparseRows]) -> SparseRows:
 
 
 def row_slices(matrix: SparseRows, entries: int = ROWS_AT_ONCE) -> Iterator[slice]:
-    """Runs of rows that have about so many entries each. There is always at least one."""
-    cuts = np.unique(matrix.offsets.searchsorted(np.arange(entries, matrix.offsets[-1], entries)))
-    return (slice(*ends) for ends in pairwise([0, *cuts.tolist(), matrix.height]))
+    return whole_rows(matrix.offsets, entries)
 
 
 def transposed(matrix: SparseRows) -> SparseRows:

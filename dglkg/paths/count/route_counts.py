@@ -214,12 +214,14 @@ class Reach:
     def starts(self, start: str) -> SparseRows:
         """Queries × start nodes."""
         if start not in self._starts:
-            self._starts[start] = self._weighted(start) if start in WEIGHTINGS else self._scaled(start)
+            weighting = WEIGHTINGS.get(start)
+            self._starts[start] = self.weighted(weighting(self.likes)) if weighting else self._scaled(start)
         return self._starts[start]
 
-    def _weighted(self, start: str) -> SparseRows:
+    def weighted(self, factors: np.ndarray) -> SparseRows:
+        """Queries × items: the sum of the weights of each item's `likes`, times their factors."""
         # A hop from each item to itself adds up its likes.
-        return follow(self.likes.weighted(WEIGHTINGS[start](self.likes)), self.counts.routes.again.first)
+        return follow(self.likes.weighted(factors), self.counts.routes.again.first)
 
     def _scaled(self, start: str) -> SparseRows:
         """Starts whose weights do not fade. A row is divided by the square root of its number of entries."""
@@ -228,9 +230,9 @@ class Reach:
         elif start == PROFILE:
             rows = self.counts.routes.profiles.take(self.queries.users)
         elif start == RECENT:
-            likes, stay = self.likes, self.counts.routes.again.first
+            likes = self.likes
             later = likes.later - self.queries.requested + likes.beside / 2
-            rows = follow(likes.weighted(np.where(likes.is_requested, 1, 0.5 ** (later / 5))), stay)
+            rows = self.weighted(np.where(likes.is_requested, 1, 0.5 ** (later / 5)))
         else:
             rows = strongest(self.items(start), FURTHER_STARTS)
         return rows.with_values(rows.values / np.sqrt(rows.lengths)[rows.rows])

@@ -7,7 +7,7 @@ routes one of the hops stays where it is, and so the shared node is the start or
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -233,6 +233,7 @@ class Routes:
                 columns = places[piece.columns]
                 yield rows.start + piece.rows[columns >= 0], columns[columns >= 0], None
 
+        @cache
         def whole() -> SparseRows:
             return from_cells(cells, first.height, width)
 

@@ -15,6 +15,7 @@ from dglkg.data.dataset import Dataset
 from dglkg.data.timeline import TRAIN, Events, starts_of_runs
 from dglkg.paths.count.counts import SparseRows, excluding, follow, strongest
 from dglkg.paths.count.matrices import row_slices, stacked
+from dglkg.scoring.pieces import whole_rows
 from dglkg.storage.arrays import Spool
 
 NEIGHBOURS = 512
@@ -93,8 +94,8 @@ def _neighbours(
         for items in row_slices(by_item, ENTRIES_AT_ONCE):
             near, themselves = reached(by_item.take(items)), identity.take(items)
             # One group may hold thousands of items, so the pieces are cut again by the likes that they read.
-            work = near._replace(offsets=np.append(0, sizes[near.columns].cumsum())[near.offsets])
-            for rows in row_slices(work, WORK_LIMIT):
+            work = np.append(0, sizes[near.columns].cumsum())[near.offsets]
+            for rows in whole_rows(work, WORK_LIMIT):
                 found = follow(near.take(rows), groups.items, WORK_LIMIT).scaled(factors)
                 yield strongest(excluding(found, themselves.take(rows)), NEIGHBOURS)
 

@@ -1,7 +1,6 @@
 """The edges that a path may use, laid out for random walks and for exact searches."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from dglkg.data.numbering import INTERACT, LIKES, decode_relation, reverse_relat
 from dglkg.errors import DglkgError
 from dglkg.graph.edges import Edges
 from dglkg.partitioning import sorted_edges
-from dglkg.scoring.pieces import ROWS_AT_ONCE, expanded
+from dglkg.scoring.pieces import ROWS_AT_ONCE, expanded, whole_rows
 from dglkg.storage.arrays import Spool
 
 FACT_SHARE = 0.25  # the least share of the steps out of a user or item that follow a fact, if it has any
@@ -48,8 +47,8 @@ class Adjacency(NamedTuple):
 
     def pieces(self) -> Iterator[Edges]:
         """The edges again, in bounded pieces of whole rows. There is always at least one."""
-        cuts = np.unique(self.offsets.searchsorted(np.arange(ROWS_AT_ONCE, self.offsets[-1], ROWS_AT_ONCE)))
-        for start, stop in pairwise([0, *cuts.tolist(), len(self.offsets) - 1]):
+        for rows in whole_rows(self.offsets, ROWS_AT_ONCE):
+            start, stop = rows.start, rows.stop
             heads = np.arange(start, stop).repeat(np.diff(self.offsets[start : stop + 1]))
             span = slice(self.offsets[start], self.offsets[stop])
             yield Edges(heads, self.relations[span], self.tails[span])
