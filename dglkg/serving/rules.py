@@ -70,7 +70,7 @@ class ItemValues:
         return np.concatenate([forward, backward[:, ::-1]])
 
     @cached_property
-    def _relations(self) -> list[str]:
+    def relations(self) -> list[str]:
         """Those under which any item has a value, or could have."""
         data, is_used = self.data, np.zeros(len(self.data.relations), bool)
         for triples in triple_pieces(data):
@@ -88,8 +88,8 @@ class ItemValues:
 
     def under(self, relation: str) -> Ties:
         """A relation's ties, which are collected when they are first needed."""
-        if relation not in self._relations:
-            closest = closest_names(relation, self._relations)
+        if relation not in self.relations:
+            closest = closest_names(relation, self.relations)
             choices = f"they have {closest}" if closest else "this data has no item facts"
             raise DglkgError(f"the items have no relation {relation!r}; {choices}")
         if relation not in self._ties:
@@ -137,7 +137,7 @@ class ItemValues:
         found: dict[tuple[str, str], list[str]] = {}
         if isinstance(where, Mapping):
             for key, wanted in where.items():
-                relation, sign, rest = self._split(f"{key}=" if key in self._relations else str(key))
+                relation, sign, rest = self._split(f"{key}=" if key in self.relations else str(key))
                 texts = found.setdefault((str(key), "=") if rest or not sign else (relation, sign), [])
                 texts += map(id_text, id_list(wanted))
             return found
@@ -155,7 +155,7 @@ class ItemValues:
         """A relation, an operator and a value. The longest known name wins, since one may hold such signs."""
         known = [
             (name, match)
-            for name in self._relations
+            for name in self.relations
             if text.lstrip().startswith(name)
             and (match := _OPERATOR.match(text.lstrip().removeprefix(name).lstrip()))
         ]

@@ -10,7 +10,7 @@ from fastapi.responses import PlainTextResponse
 from starlette.routing import Route
 
 from dglkg.errors import DglkgError
-from dglkg.serving.http import limits, schemas
+from dglkg.serving.http import limits, schemas, search
 from dglkg.serving.http.guard import OPEN_PATHS, Access, Guard, json_response
 from dglkg.serving.http.metrics import Metrics
 from dglkg.serving.http.served_run import ServedRun
@@ -70,13 +70,18 @@ def create_app(run: ServedRun, metrics: Metrics, access: Access) -> FastAPI:
         """Why an item suits a user."""
         return json_response(await queue.run(state.run.explain, request))
 
-    @app.get("/items", response_model=schemas.Items)
+    @app.get("/items", response_model=search.Matches)
     async def items(
-        search: Annotated[str, Query(max_length=limits.SEARCH_CHARACTERS)] = "",
+        text: Annotated[str, Query(alias="search", max_length=limits.SEARCH_CHARACTERS)] = "",
         k: Annotated[int, Query(ge=1, le=limits.SEARCH_RESULTS)] = 10,
     ) -> Response:
         """The most popular items whose name or id holds each word of `search`."""
-        return json_response(await queue.run(state.run.search, search, k))
+        return json_response(await queue.run(state.run.items, text, k))
+
+    @app.get("/relations", response_model=search.Relations)
+    async def relations() -> Response:
+        """What `where` and `max_per` can name."""
+        return json_response(await queue.run(state.run.relations))
 
     @app.get("/health", response_model=schemas.Health)
     async def health() -> Response:

@@ -136,10 +136,6 @@ class Explained(Item):
     paths: list[dict[str, Any]]
 
 
-class Items(BaseModel):
-    items: list[Item]
-
-
 class Health(BaseModel):
     status: str
     run: Annotated[str, Field(description="The name of the RUN folder, after following links.")]

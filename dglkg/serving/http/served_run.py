@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from dglkg.arguments import MIN_PEOPLE
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import id_text
 from dglkg.errors import DglkgError
 from dglkg.explain.options import RelationNames, phrases_for, relation_numbers
-from dglkg.scoring.pieces import is_large, item_totals
+from dglkg.scoring.pieces import is_large
 from dglkg.serving.http import schemas
+from dglkg.serving.http.search import Search
 from dglkg.serving.loading import open_run
 from dglkg.serving.recommender import Recommender
 from dglkg.storage import PathLike
@@ -39,7 +38,8 @@ class ServedRun:
     def __init__(self, folder: Path, wording: Wording) -> None:
         run, scorer = open_run(folder, "cpu")
         data, self.wording = scorer.data, wording
-        self.model, self.search = Recommender(run, scorer, (folder,)), ItemSearch(data)
+        self.model = Recommender(run, scorer, (folder,))
+        self.search = Search(self.model._item_values)
         self.phrases = phrases_for(data, wording.phrases)
         self.hidden = [data.relations[number] for number in relation_numbers(data, wording.hide_relations)]
         self.identity = {
@@ -72,7 +72,9 @@ class ServedRun:
     def recommend(self, request: schemas.RecommendRequest) -> Body:
         arguments = vars(request) | self._reason_options(request)
         arguments["liked"] = request.liked or []  # In Python, neither a user nor items means all users.
-        return _body("recommendations", self.model.recommend(arguments.pop("user"), **arguments))
+        return _body("recommendations", self.model.recommend(arguments.pop("user"), **arguments)) | {
+            "run": self.identity["id"]
+        }
 
     def similar(self, request: schemas.SimilarRequest) -> Body:
         return _body("similar", self.model.similar(**vars(request)))
@@ -83,6 +85,12 @@ class ServedRun:
     def explain(self, request: schemas.ExplainRequest) -> Body:
         user, item = id_text(request.user), id_text(request.item)
         return self.model.explain(user, item, **self._reason_options(request)).to_dict()
+
+    def items(self, text: str, k: int) -> Body:
+        return self.search.items(text, k, self.search.data.is_retired).model_dump()
+
+    def relations(self) -> Body:
+        return self.search.relations(self.hidden).model_dump()
 
     def _reason_options(self, request: schemas.WithReasons) -> dict[str, Any]:
         return {
@@ -99,23 +107,3 @@ def _body(name: str, frame: pd.DataFrame) -> Body:
     columns = {heading: column.tolist() for heading, column in frame.items()}
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return {name: rows, "unknown": unknown}
-
-
-class ItemSearch:
-    """Finds items by words in their names or ids, the most popular first."""
-
-    def __init__(self, data: Dataset) -> None:
-        self.data = data
-        columns = np.argsort(-item_totals(data).weights, kind="stable")
-        self.nodes = data.catalogue.nodes(columns[~data.is_retired[columns]])
-        names, ids = (column.take(self.nodes).cast(pa.large_string()) for column in (data.names, data.ids))
-        space = pa.scalar(" ", pa.large_string())
-        self.texts = pc.utf8_lower(pc.binary_join_element_wise(names.fill_null(""), ids, space))
-
-    def __call__(self, text: str, k: int) -> Body:
-        nodes, texts = self.nodes, self.texts
-        for word in set(pc.utf8_lower(text).as_py().split()):
-            matches = pc.match_substring(texts, word)
-            nodes, texts = nodes[matches.to_numpy(zero_copy_only=False)], texts.filter(matches)
-        found = zip(self.data.ids.take(nodes[:k]).to_pylist(), self.data.labels(nodes[:k]), strict=True)
-        return {"items": [{"item": item, "name": name} for item, name in found]}
