@@ -211,6 +211,10 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(help="The port to listen on, or 0 for any that is free.")] = 8000,
     workers: Annotated[int, Option(help="Processes that answer. They share one copy of the run.")] = 1,
+    journal: Annotated[
+        Path | None, Option(help="The file for events, hidden items and erased users.")
+    ] = None,
+    log_answers: Annotated[Path | None, Option(help="A file to append each list to, as JSON Lines.")] = None,
     allow_no_token: Annotated[
         bool, Option("--allow-no-token", help="Listen on any address without a token.")
     ] = False,
@@ -227,7 +231,7 @@ def serve(
     """Answer HTTP requests, with a page for trying them at /.
 
     Requests must carry the bearer token in the environment variable DGLKG_TOKEN, if that is set. The server
-    switches runs when the link RUN is repointed, and on SIGHUP.
+    switches runs when RUN is repointed or replaced, and on SIGHUP.
     """
     options = passed_on(locals())
     dglkg.serve(

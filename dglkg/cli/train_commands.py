@@ -6,7 +6,7 @@ from collections.abc import MutableMapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 from typer.core import TyperGroup
 from typer.main import get_command
 
@@ -132,6 +132,10 @@ def update(
     vectors: Annotated[list[Path] | None, Option(help="New vectors of items. Repeatable.")] = None,
     forget_users: Annotated[Path | None, Option(help="A list of users to remove.")] = None,
     retire_items: Annotated[Path | None, Option(help="A list of items never to list again.")] = None,
+    journal: Annotated[Path | None, Option(help="A server's journal, to learn what is new in it.")] = None,
+    publish: Annotated[
+        Path | None, Option(help="A link to point at the new run, unless it is worse.", metavar="LINK")
+    ] = None,
     fold_in: Annotated[bool, Option("--fold-in", help="Also learn from the held-out splits.")] = False,
     epochs: Annotated[int | None, Option(help="The most epochs. The default is a few.")] = None,
     device: Device = "auto",
@@ -140,5 +144,11 @@ def update(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Add new interactions, items and facts to a run, with a brief training."""
-    emit(dglkg.update(**passed_on(locals())), as_json)
+    """Add new interactions, items and facts to a run, with a brief training.
+
+    The exit status is 3 if the new run was written, but not published.
+    """
+    result = dglkg.update(**passed_on(locals()))
+    emit(result, as_json)
+    if publish and not result["published"]:
+        raise Exit(3)

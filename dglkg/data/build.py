@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from dglkg.data.contents import Contents
 from dglkg.data.database import Database
+from dglkg.data.journal import Backlog
 from dglkg.data.options import Options
 from dglkg.data.read.reader import Source
 from dglkg.data.read.table import Table
@@ -25,6 +26,7 @@ class Inputs(NamedTuple):
     previous: Contents | None = None  # the data set that the tables add to
     forget: Sequence[str] = ()  # users
     retire: Sequence[str] = ()  # items
+    backlog: Backlog = Backlog()  # what to take from a journal
     is_partial: bool = False  # the caller will add the facts
     other_files: tuple[Path, ...] = ()  # that were read, and so must not be replaced
 

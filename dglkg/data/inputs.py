@@ -78,6 +78,10 @@ def read_inputs(build: Build) -> list[str]:
             tables[name] = _one_id_a_row(build, tables[name])
     for name, ids in (("asked_users", build.inputs.forget), ("asked_items", build.inputs.retire)):
         build.database.load(name, pa.table({"id": pa.array(list(dict.fromkeys(ids)), pa.string())}))
+    build.database.load("journal", build.inputs.backlog.events)
+    build.database.load(
+        "journal_erased", pa.table({"digest": pa.array(build.inputs.backlog.erased, pa.string())})
+    )
     _match_old_ids(build)
     if "train" in tables:
         hints.check_unused_columns(tables["train"], options, build.report)
@@ -95,7 +99,10 @@ def _match_old_ids(build: Build) -> None:
                 if build.tables[name].has(role):
                     build.rewrite(name, f"""regexp_replace("{role}", '^[0-9]+$', '\\0.0') AS "{role}" """)
             asked = "asked_users" if node_type == USER else "asked_items"
-            build.database.run(f"UPDATE {asked} SET id = regexp_replace(id, '^[0-9]+$', '\\0.0')")
+            for table, column in ((asked, "id"), ("journal", roles[0])):
+                build.database.run(
+                    f"UPDATE {table} SET {column} = regexp_replace({column}, '^[0-9]+$', '\\0.0')"
+                )
 
 
 def _flag(name: str) -> str:

@@ -10,14 +10,14 @@ import pandas as pd
 import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
-from dglkg.data.timeline import TRAIN, Events, Pairs, pair_keys, starts_of_runs
+from dglkg.data.timeline import TRAIN, Events, Pairs, is_among, pair_keys, starts_of_runs
 from dglkg.scoring.pieces import (
     events_of,
     is_large,
     matrix_of,
+    pairs_of,
     span_numbers,
     spans,
-    training_rows,
     user_batches,
     usual_gap,
 )
@@ -65,10 +65,10 @@ class History:
     def _queries(self, users: np.ndarray) -> Queries:
         if self.split == TRAIN:
             return Queries.of_users(self.data, users)
-        return _queries_of(self.data, users, self._likes(users))
+        return queries_of(self.data, users, self._likes(users))
 
     def _seen(self, users: np.ndarray) -> sp.csr_array:
-        return _items_of(self.data, events_of(self.data, users, self.split), len(users))
+        return items_of(self.data, events_of(self.data, users, self.split), len(users))
 
 
 class RunningHistory:
@@ -87,10 +87,10 @@ class RunningHistory:
     def queries(self, moments: np.ndarray) -> Queries:
         earlier, times = self._before(moments)
         stands = earlier["liked"] & (earlier["undone_at"] >= times[earlier["user"]])
-        return _queries_of(self.data, moments >> 32, earlier.where(stands))
+        return queries_of(self.data, moments >> 32, earlier.where(stands))
 
     def seen(self, moments: np.ndarray) -> sp.csr_array:
-        return _items_of(self.data, self._before(moments)[0], len(moments))
+        return items_of(self.data, self._before(moments)[0], len(moments))
 
     def is_known(self, moments: np.ndarray) -> np.ndarray:
         known = np.zeros(len(moments), bool)
@@ -115,17 +115,19 @@ class RunningHistory:
         return Events({**earlier.columns, "user": span_numbers(starts, stops)}), events["time"][stops]
 
 
-def _queries_of(data: Dataset, users: np.ndarray, likes: Events) -> Queries:
+def queries_of(data: Dataset, users: np.ndarray, likes: Events) -> Queries:
     """The queries with these likes. In the matrices, a pair has the weight that training would give it."""
-    liked = matrix_of(data, likes.pairs(), len(users))
-    later = liked - liked.multiply(training_rows(data, users).sign())
+    pairs, learned = likes.pairs(), pairs_of(data, users, TRAIN)
+    is_later = ~is_among(pair_keys(*pairs.rows.T), pair_keys(*learned.rows.T))
+    liked, later = (matrix_of(data, each, len(users)) for each in (pairs, pairs.where(is_later)))
     return Queries(
         users.astype(np.int64), liked, later, Likes.of_events(data, likes, len(users)), usual_gap(data)
     )
 
 
-def _items_of(data: Dataset, events: Events, n_rows: int) -> sp.csr_array:
-    return matrix_of(data, Pairs(np.stack([events["user"], events["item"]], 1), {}), n_rows)
+def items_of(data: Dataset, events: Events, n_rows: int) -> sp.csr_array:
+    """[rows, items]: 1 where there is an event."""
+    return matrix_of(data, Pairs(np.stack(np.divmod(np.unique(events.keys), 2**32), 1), {}), n_rows)
 
 
 class Everyone:

@@ -63,9 +63,14 @@ def training_likes(data: Dataset) -> Iterator[Events]:
 
 def has_order(data: Dataset, asked: bool | None) -> bool:
     """By default: whether the split respects time, and most likes that could follow an earlier one do."""
-    if asked is not None or not data.is_split_in_time:
-        return bool(asked)
-    events = next(training_likes(data))
+    return data.is_split_in_time and keeps_order(data) if asked is None else asked
+
+
+def keeps_order(data: Dataset) -> bool:
+    """The same, judged from the first piece of the events alone."""
+    if data.times() is None or not (events := next(data.timeline_pieces())).is_split_in_time:
+        return False
+    events = events.where(events.stands & (events["split"] == TRAIN))
     is_first = starts_of_runs(events["user"])
     first_times = events["time"][is_first][is_first.cumsum() - 1]
     return 2 * int((events["time"] > first_times).sum()) > int((~is_first).sum())
@@ -119,11 +124,18 @@ def events_of(data: Dataset, users: np.ndarray, split: int = TEST) -> Events:
     return events if split == TEST else events.where(events["split"] <= split)
 
 
+def first_event(data: Dataset, user: int) -> int:
+    """The row of the data's log at which this user's events begin."""
+    return 0 if data.log is None else int(_bounds(data.timeline["user"], np.array(user))[0])
+
+
 def matrix_of(data: Dataset, pairs: Pairs, n_rows: int) -> sp.csr_array:
     """[rows, items]: the weight of each of these pairs."""
-    weights = pairs.extras.get("weight", np.ones(len(pairs.rows), np.float32))
-    places = pairs.rows[:, 0], data.catalogue.columns(pairs.rows[:, 1])
-    return sp.csr_array((weights, places), (n_rows, data.n_items))
+    weights, (rows, items) = pairs.extras.get("weight", np.ones(len(pairs.rows), np.float32)), pairs.rows.T
+    offsets = rows.searchsorted(np.arange(n_rows + 1)).astype(np.int32)
+    return sp.csr_array(
+        (np.array(weights), data.catalogue.columns(items).astype(np.int32), offsets), (n_rows, data.n_items)
+    )
 
 
 def training_rows(data: Dataset, users: np.ndarray) -> sp.csr_array:

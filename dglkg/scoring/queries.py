@@ -1,6 +1,6 @@
 """A query says whom to recommend for: a known user, the items of a visit, or both."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,6 +102,17 @@ class Queries:
         requested = self.requested + len(columns)
         return Queries(self.users, self.history + new, self.visit + new, likes, self.gap, requested)
 
+    def leaning_on(self, columns: np.ndarray) -> "Queries":
+        """This one query, with these of its items weighing at least as much as all the others together."""
+        weights, is_latest = self.history.data, np.isin(self.history.indices, columns)
+        if (factor := weights[~is_latest].sum() / weights[is_latest].sum()) <= 1:
+            return self
+        history, visit = self.history.copy(), self.visit.copy()
+        history.data[is_latest] *= factor
+        history.data *= weights.sum() / history.data.sum()  # Counts of paths then keep their usual size.
+        visit.data[np.isin(visit.indices, columns)] *= factor
+        return replace(self, history=history, visit=visit)
+
     def __len__(self) -> int:
         return len(self.users)
 
@@ -117,9 +128,6 @@ class Queries:
     @property
     def has_history(self) -> np.ndarray:
         return np.diff(self.history.indptr) > 0
-
-    def user_ids(self, data: Dataset) -> list[str]:
-        return [VISITOR_ID if user == VISITOR else data.ids[user].as_py() for user in self.users.tolist()]
 
     def start_nodes(self, data: Dataset) -> np.ndarray:
         """The node at which each query's paths begin. For a visitor that is `visitor_node`."""

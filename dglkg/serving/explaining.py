@@ -42,11 +42,10 @@ class Explaining:
         return ReasonOptions(paths, show_users, hidden, max_hops or MAX_HOPS, min_people, wording)
 
     def explain(
-        self, query: Queries, columns: np.ndarray, scores: np.ndarray, options: ReasonOptions
+        self, user: str, query: Queries, columns: np.ndarray, scores: np.ndarray, options: ReasonOptions
     ) -> list[Explanation]:
         """An explanation of each of these items, for a batch of one query."""
         data, scorer, nodes = self.data, self.scorer, self.data.catalogue.nodes(columns)
-        user = query.user_ids(data)[0]
         items = list(zip(data.ids.take(nodes).to_pylist(), data.labels(nodes), scores.tolist(), strict=True))
 
         is_fallback = not scorer.knows(query)[0]

@@ -1,7 +1,8 @@
 """From whom a request is for to their lists of items, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,12 +12,22 @@ from dglkg.data.timeline import TEST
 from dglkg.distributed.group import Group
 from dglkg.errors import DglkgError, option
 from dglkg.scoring.fallback import WithFallback
-from dglkg.scoring.history import History
+from dglkg.scoring.history import History, items_of, queries_of
 from dglkg.scoring.lists import Lists, batches, stack_lists, tracked_batches
-from dglkg.scoring.queries import VISITOR, Queries, one_item_each
+from dglkg.scoring.pieces import keeps_order
+from dglkg.scoring.queries import VISITOR_ID, Queries, one_item_each
 from dglkg.scoring.scorer import Scorer
-from dglkg.serving.lookup import Lookup
+from dglkg.serving.lookup import Lookup, Person
 from dglkg.serving.rules import Rules
+
+
+class Askers(NamedTuple):
+    """A batch of people to make lists for. A request needs at most one of the two matrices."""
+
+    ids: list[str]
+    queries: Queries
+    seen: Callable[[], sp.csr_array]  # in any split, or in the visit
+    liked: Callable[[], sp.csr_array]  # the same for what they like, which may be more than the queries hold
 
 
 class ListMaker:
@@ -26,45 +37,105 @@ class ListMaker:
         self.history = self._whole_history = History(self.data, TEST)
         if not all_events or self.data.times() is None:
             self.history = History(self.data, TEST, train_only=True)
+        # A model that has learned from order knows by itself that the latest likes count most.
+        self._leans = all_events and not keeps_order(self.data)
 
-    def scores(self, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The scores of pairs of a known user and an item column."""
-        return self.served.score_pairs(self.history.queries, users, columns)
+    def scores(self, lookup: Lookup, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The scores of pairs of a user that the lookup has found and an item column."""
+        scores, is_stored = np.empty(len(users), np.float32), users < self.data.n_users
+        scores[is_stored] = self.served.score_pairs(
+            self.history.queries, users[is_stored], columns[is_stored]
+        )
+        for number in lookup.people:
+            if (theirs := users == number).any():
+                query = self.one(lookup, number).queries
+                scores[theirs] = self.served.score_pairs(
+                    query.__getitem__, users[theirs] - number, columns[theirs]
+                )
+        return scores
 
-    def queries(self, lookup: Lookup, users: Ids | None, liked: Ids | None) -> Iterator[Queries]:
-        """The request as batches of queries. There is always at least one batch, which may be empty."""
-        if liked is not None or (users is not None and is_one_id(users)):
-            yield self._single_query(lookup, users, liked)
+    def askers(self, lookup: Lookup, users: Ids | None, liked: Ids | None) -> Iterator[Askers]:
+        """The request in batches. There is always at least one, which may be empty."""
+        if liked is None and (users is None or not is_one_id(users)):
+            numbers = np.flatnonzero(~self.data.is_guest) if users is None else lookup.users(users)
+            for batch in tracked_batches(max(len(numbers), 1), self.scorer.batch_size, "recommending"):
+                yield self._stored(numbers[batch])
             return
-        numbers = np.flatnonzero(~self.data.is_guest) if users is None else lookup.users(users)
-        for batch in tracked_batches(max(len(numbers), 1), self.scorer.batch_size, "recommending"):
-            yield self.history.queries(numbers[batch])
-
-    def _single_query(self, lookup: Lookup, users: Ids | None, liked: Ids | None) -> Queries:
-        """One person, who is a visitor if no user is given or the user is skipped as unknown."""
         ids = [] if users is None else id_list(users)
         if users is not None and len(ids) != 1:
             raise DglkgError(f"{option('liked')} goes with either no user or exactly one")
         numbers, columns = lookup.users(ids), lookup.columns([] if liked is None else liked)
-        if not len(numbers):
-            return Queries.of_visit(self.data, columns)
-        query = self.history.queries(numbers)
-        return query.adding(columns) if len(columns) else query
+        if len(numbers):
+            yield self.one(lookup, numbers[0], columns)
+        else:  # No user is given, or the user is skipped as unknown.
+            visit = Queries.of_visit(self.data, columns)
+            yield Askers([VISITOR_ID], visit, lambda: visit.history, lambda: visit.history)
 
-    def best(self, queries: Queries, rules: Rules, k: int, include_seen: bool, only_seen: bool) -> Lists:
-        """Each query's k best items that obey the rules, in order."""
-        if not len(queries):
+    def one(self, lookup: Lookup, number: int, visit: np.ndarray | None = None) -> Askers:
+        """A user that the lookup has found, after they have also liked the items in these columns."""
+        if person := lookup.people.get(number):
+            askers, is_new = (
+                self._changed(person),
+                person.events["is_new"] & person.events.liked_through(TEST),
+            )
+            latest = self.data.catalogue.columns(person.events["item"][is_new])
+        else:
+            askers, latest = self._stored(np.array([number])), np.zeros(0, int)
+        if visit is not None and len(visit):
+            query, before, latest = askers.queries.adding(visit), askers, np.append(latest, visit)
+            askers = Askers(
+                before.ids, query, lambda: before.seen() + query.visit, lambda: before.liked() + query.visit
+            )
+        return (
+            askers._replace(queries=askers.queries.leaning_on(latest))
+            if self._leans and len(latest)
+            else askers
+        )
+
+    def _stored(self, users: np.ndarray) -> Askers:
+        queries, seen = self.history.queries(users), partial(self.history.seen, users)
+        ids = [self.data.ids[user].as_py() for user in users.tolist()]
+        return Askers(ids, queries, seen, lambda: self._whole_history.queries(users).history)
+
+    def _changed(self, person: Person) -> Askers:
+        data, events = self.data, person.events
+        stands = events.liked_through(TEST)
+        query = queries_of(
+            data,
+            np.array([person.number]),
+            events.where(stands & (events["split"] <= self.history.last_liked)),
+        )
+        return Askers(
+            [person.id],
+            query,
+            partial(items_of, data, events, 1),
+            lambda: items_of(data, events.where(stands), 1),
+        )
+
+    def best(self, askers: Askers, rules: Rules, k: int, include_seen: bool, only_seen: bool) -> Lists:
+        """Each asker's k best items that obey the rules, in order."""
+        if not len(queries := askers.queries):
             return Lists.empty(0, 0)
-        if only_seen:
-            return rules.best(partial(self._liked_again, queries), k)
-        excluded = sp.csr_array(queries.history.shape) if include_seen else self._seen_by(queries)
+        matrix = (
+            askers.liked()
+            if only_seen
+            else sp.csr_array(queries.history.shape)
+            if include_seen
+            else askers.seen()
+        )
+        choose = self._best_among if only_seen else self.served.top
 
         def top(rows: slice | None, allowed: np.ndarray | None, depth: int) -> Lists:
             if rows is None:
-                return self.served.top(queries, excluded, allowed, depth)
-            return self.served.top(queries[rows], excluded[rows], allowed, depth)
+                return choose(queries, matrix, allowed, depth)
+            return choose(queries[rows], matrix[rows], allowed, depth)
 
         return rules.best(top, k)
+
+    def _best_among(self, queries: Queries, liked: sp.csr_array, allowed: np.ndarray | None, k: int) -> Lists:
+        """All the allowed items that are liked. Each is scored, so no shortlist hides one."""
+        lists = Lists.of_cells(liked if allowed is None else sp.csr_array(liked.multiply(allowed) > 0))
+        return lists.rescored(self.served.score_pairs(queries.__getitem__, *lists.entries()))
 
     def similar(self, columns: np.ndarray, rules: Rules, k: int) -> Lists:
         """For each of these items, the k others that are most like it and obey the rules, in order."""
@@ -77,19 +148,3 @@ class ListMaker:
         return stack_lists(
             [Lists.empty(0, 0), *(rules.best(partial(top, columns[each]), k) for each in work)]
         )
-
-    def _liked_again(self, queries: Queries, rows: slice | None, allowed: np.ndarray | None, _: int) -> Lists:
-        """All the allowed items that these queries' users like. Each is scored, so no shortlist hides one."""
-        queries = queries if rows is None else queries[rows]
-        liked = queries.history
-        if queries.users[0] != VISITOR:
-            liked = liked + self._whole_history.queries(queries.users).history
-        lists = Lists.of_cells(liked if allowed is None else sp.csr_array(liked.multiply(allowed) > 0))
-        return lists.rescored(self.served.score_pairs(queries.__getitem__, *lists.entries()))
-
-    def _seen_by(self, queries: Queries) -> sp.csr_array:
-        """The items that each query's user has seen in any split, and those of the visit."""
-        if queries.users[0] == VISITOR:  # A visitor is always alone in the batch.
-            return queries.visit
-        seen = self.history.seen(queries.users)
-        return seen + queries.visit if queries.visit.nnz else seen

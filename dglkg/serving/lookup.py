@@ -1,6 +1,7 @@
 """Between the user's own ids and the numbers that a model works with."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from dglkg.arguments import Ids, id_list
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import ITEM, USER
+from dglkg.data.timeline import Events
 from dglkg.errors import DglkgError, option
 from dglkg.scoring.lists import Lists
 
@@ -15,12 +17,26 @@ from dglkg.scoring.lists import Lists
 _TEXT = pd.Series([], dtype=str).dtype
 
 
+class Person(NamedTuple):
+    """A user with events that the run has not learned."""
+
+    id: str
+    number: int  # in the data, or `VISITOR`
+    events: Events  # all of theirs, as `Meaning.over` gives them
+
+
 class Lookup:
     """Finds the ids of one request. An unknown id is an error, or is skipped and kept in `unknown`."""
 
-    def __init__(self, data: Dataset, skip_unknown: bool) -> None:
+    def __init__(self, data: Dataset, skip_unknown: bool | None) -> None:
+        """`skip_unknown` is None for a request that has no such option."""
         self.data, self.skip_unknown = data, skip_unknown
         self.unknown: dict[str, None] = {}  # each once, in the order in which they were met
+        self.people: dict[int, Person] = {}  # by the number that `find` gave them, which no stored user has
+
+    def unlisted(self) -> np.ndarray | None:
+        """A mask of the items that no list may hold, if there are any."""
+        return self.data.is_retired if "retired" in self.data.tables else None
 
     def users(self, ids: Ids) -> np.ndarray:
         """The numbers of these users."""
@@ -46,7 +62,8 @@ class Lookup:
     def skip(self, unknown: list[str], problem: str) -> None:
         """Note that these ids are unknown, or raise `problem` if the request does not allow that."""
         if not self.skip_unknown:
-            raise DglkgError(f"{problem}; {option('skip_unknown', True)} goes on without what is unknown")
+            advice = f"; {option('skip_unknown', True)} goes on without what is unknown"
+            raise DglkgError(problem + ("" if self.skip_unknown is None else advice))
         self.unknown |= dict.fromkeys(unknown)
 
 

@@ -1,6 +1,7 @@
 """A loaded run. Its methods take and give the user's own ids; node numbers stay inside."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -35,14 +36,22 @@ REPORTED_USERS, REPORTED_ITEMS = 3, 5
 class Recommender:
     """A trained model, as `dglkg.load` returns it. It never changes, so threads may share it."""
 
-    def __init__(self, run: Run, scorer: Scorer, sources: tuple[Path, ...], group: Group = ALONE) -> None:
+    def __init__(
+        self,
+        run: Run,
+        scorer: Scorer,
+        sources: tuple[Path, ...],
+        group: Group = ALONE,
+        lookup: Callable[[bool | None], Lookup] | None = None,
+    ) -> None:
+        """`lookup` makes each request's. A server gives one that knows what has happened since training."""
         self._run, self._scorer, self._data, self._sources = run, scorer, scorer.data, sources
-        self._all_events = run.progress.serves_all_events
-        self._list_maker, self._item_values = (
-            ListMaker(scorer, self._all_events, group),
-            ItemValues(scorer.data),
+        self._all_events, self._lookup = (
+            run.progress.serves_all_events,
+            lookup or partial(Lookup, scorer.data),
         )
-        self._explaining, self._group = Explaining(scorer), group
+        self._list_maker = ListMaker(scorer, self._all_events, group)
+        self._explaining, self._item_values, self._group = Explaining(scorer), ItemValues(scorer.data), group
 
     def recommend(
         self,
@@ -122,20 +131,20 @@ class Recommender:
         """The rows of `recommend`, a batch of users at a time, for more users than fit in memory."""
         at_least_one(k=k)
         options = self._explaining.options(paths, show_users, hide_relations, max_hops, min_people, phrases)
-        lookup, fallbacks = Lookup(self._data, skip_unknown), 0
+        lookup, fallbacks = self._lookup(skip_unknown), 0
         rules = Rules.of(self._item_values, lookup, candidates, exclude, where, max_per)
-        for queries in self._list_maker.queries(lookup, users, liked):
-            lists = self._list_maker.best(queries, rules, k, include_seen, only_seen)
+        for askers in self._list_maker.askers(lookup, users, liked):
+            lists, queries = self._list_maker.best(askers, rules, k, include_seen, only_seen), askers.queries
             is_fallback = ~self._scorer.knows(queries)
             fallbacks += int(is_fallback.sum())
-            columns = list_columns(self._data, "user", queries.user_ids(self._data), lists)
+            columns = list_columns(self._data, "user", askers.ids, lists)
             columns["fallback"] = is_fallback[lists.entries()[0]]
             if explain:
                 found = [
                     explanation
                     for row, (items, scores) in enumerate(zip(*lists, strict=True))
                     for explanation in self._explaining.explain(
-                        queries[[row]], items[items >= 0], scores[items >= 0], options
+                        askers.ids[row], queries[[row]], items[items >= 0], scores[items >= 0], options
                     )
                 ]
                 columns["reason"] = pd.Series([each.text for each in found], dtype=object)
@@ -162,7 +171,7 @@ class Recommender:
         `skip_unknown` work as in `recommend`.
         """
         at_least_one(k=k)
-        data, lookup = self._data, Lookup(self._data, skip_unknown)
+        data, lookup = self._data, self._lookup(skip_unknown)
         columns = lookup.columns(items)
         rules = Rules.of(self._item_values, lookup, candidates, exclude, where, max_per)
         lists = self._list_maker.similar(columns, rules, k)
@@ -174,11 +183,11 @@ class Recommender:
 
         With `skip_unknown`, a pair with an unknown id is left out, and the id is listed as in `recommend`.
         """
-        frame, lookup = read_pairs(pairs), Lookup(self._data, skip_unknown)
+        frame, lookup = read_pairs(pairs), self._lookup(skip_unknown)
         users, has_user = lookup.find(USER, frame["user"])
         nodes, has_item = lookup.find(ITEM, frame["item"])
         columns = self._data.catalogue.columns(nodes[has_user[has_item]])
-        scores = self._list_maker.scores(users[has_item[has_user]], columns)
+        scores = self._list_maker.scores(lookup, users[has_item[has_user]], columns)
         known = frame[has_user & has_item].reset_index(drop=True)
         return table({"user": known["user"], "item": known["item"], "score": scores.astype(float)}, lookup)
 
@@ -201,10 +210,13 @@ class Recommender:
         `html` is a page to write, which draws the paths. The other options are those of `recommend`.
         """
         options = self._explaining.options(paths, show_users, hide_relations, max_hops, min_people, phrases)
-        data = self._data
-        users, columns = data.numbers(USER, [user]), data.catalogue.columns(data.numbers(ITEM, [item]))
-        query, scores = self._list_maker.history.queries(users), self._list_maker.scores(users, columns)
-        explanation = self._explaining.explain(query, columns, scores, options)[0]
+        lookup = self._lookup(None)
+        users, columns = lookup.users([user]), lookup.columns([item])
+        asker, scores = (
+            self._list_maker.one(lookup, users[0]),
+            self._list_maker.scores(lookup, users, columns),
+        )
+        explanation = self._explaining.explain(asker.ids[0], asker.queries, columns, scores, options)[0]
         if html is not None:
             self._write_page(html, explanation_page(explanation), overwrite, (self._sources, phrases))
         return explanation

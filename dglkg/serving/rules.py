@@ -223,8 +223,8 @@ class Rules(NamedTuple):
     ) -> "Rules":
         """The rules for these arguments of a request."""
         masks = [values.passing(lookup, *key, wanted) for key, wanted in values.conditions(where).items()]
-        if values.data.is_retired.any():
-            masks.append(~values.data.is_retired)
+        if (unlisted := lookup.unlisted()) is not None:
+            masks.append(~unlisted)
         if candidates is not None:
             masks.append(lookup.mask(candidates))
         if exclude is not None:

@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from dglkg.arguments import MIN_PEOPLE, at_least_one, id_list
+from dglkg.data.journal import Journal
 from dglkg.errors import DglkgError, option
 from dglkg.progress import log
+from dglkg.serving.http.answer_log import LINE_START
 from dglkg.storage import PathLike
+from dglkg.storage.outputs import check_place
 
 TOKEN_VARIABLE = "DGLKG_TOKEN"
 EXTRA_PACKAGES = ("fastapi", "uvicorn", "prometheus_client")
@@ -25,6 +28,8 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     workers: int = 1,
+    journal: PathLike | None = None,
+    log_answers: PathLike | None = None,
     allow_no_token: bool = False,
     allow_host: str | Sequence[str] | None = None,
     hide_relations: str | Sequence[str] | None = None,
@@ -38,11 +43,13 @@ def serve(
     If the environment variable DGLKG_TOKEN is set, requests must carry it as a bearer token.
 
     Args:
-        run: A RUN folder, or a link to one. When the link is repointed, and on SIGHUP, the server loads it
-            again and switches over. If that fails, it keeps the run that it has.
+        run: A RUN folder, or a link to one. When the link is repointed or the run is replaced, and on
+            SIGHUP, the server loads it again and switches over. If that fails, it keeps the run that it has.
         host: The address to listen on. Any but a loopback address needs a token, or `allow_no_token`.
         port: The port to listen on, or 0 for any that is free.
         workers: How many processes answer. Each uses one core, and they share one copy of the run.
+        journal: The SQLite file for events, hidden items and erased users. It is made if it is missing.
+        log_answers: A file to which each list is appended, as JSON Lines. It names no user.
         allow_no_token: Listen on any address without a token.
         allow_host: Further host names that a server with no token answers to, such as that of a proxy.
         hide_relations: Relations that no reason may cite.
@@ -82,12 +89,34 @@ def serve(
             if on_ready:
                 on_ready({"url": url, "pid": os.getpid(), **identity})
 
+        opened, answer_log = _open_files(run, journal, log_answers)
         # These import torch, so they wait until the port is ours.
         from dglkg.serving.http.served_run import Wording
         from dglkg.serving.http.supervisor import Supervisor
 
         wording = Wording(hide_relations, max_hops, min_people, phrases)
-        Supervisor(Path(run), wording, workers, listener).serve(access, announce)
+        Supervisor(Path(run), wording, opened, workers, listener).serve(access, answer_log, announce)
+
+
+def _open_files(
+    run: PathLike, journal: PathLike | None, log_answers: PathLike | None
+) -> tuple[Journal | None, Path | None]:
+    """Make the journal and the answer log. Neither may lie in a run, which it must outlive."""
+    opened, answer_log = None, None if log_answers is None else Path(log_answers).absolute()
+    if journal is not None:
+        check_place(journal, run, "journal")
+        opened = Journal(journal, create=True)
+        opened.close()
+    if answer_log:
+        check_place(answer_log, (run, journal), "log_answers")
+        answer_log.parent.mkdir(parents=True, exist_ok=True)
+        with answer_log.open("a+b") as file:
+            file.seek(0)
+            if file.read(len(LINE_START)) not in (b"", LINE_START):
+                raise DglkgError(
+                    f"{log_answers} is not a log of answers; give {option('log_answers')} another file"
+                )
+    return opened, answer_log
 
 
 def _address(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...]]:

@@ -87,9 +87,9 @@ def paths_of(*inputs: object) -> tuple[Path, ...]:
     return tuple(found)
 
 
-def check_place(out: PathLike, inputs: object) -> None:
-    """Refuse an output that overlaps an input, or lies inside a dglkg folder."""
-    advice = f"choose another {option('out')}"
+def check_place(out: PathLike, inputs: object, name: str = "out") -> None:
+    """Refuse an output that overlaps an input, or lies inside a dglkg folder. `name` is its option's."""
+    advice = f"choose another {option(name)}"
     # If `out` is a link, both the link's own place and its target count.
     for place in (Path(out).resolve(), Path(os.path.normpath(Path(out).parent.resolve() / Path(out).name))):
         for source in paths_of(inputs):

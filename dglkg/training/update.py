@@ -1,27 +1,32 @@
 """`update`: bring a run up to date with new data, without training from the start."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dglkg.data.dataset import Dataset
+from dglkg.data.dataset import Dataset, data_manifest
+from dglkg.data.journal import KEPT_DAYS, Backlog, Journal, JournalUnavailable, plain_id
+from dglkg.data.preparing import changes_to, prepare_in_memory
 from dglkg.data.read.reader import Source
 from dglkg.data.splits import IN_TIME, Shares, latest_by_date
 from dglkg.data.timeline import TRAIN, VALID, is_among, pair_keys
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.evaluating import Evaluation
+from dglkg.evaluation.metrics import metrics_by_case
 from dglkg.evaluation.protocols import Task
 from dglkg.progress import log
 from dglkg.registry import scorer_on
 from dglkg.runs.run import WORK, Run, StoredModel, read_run, settings_begun_in
-from dglkg.storage import PathLike, atomic_folder, remove
+from dglkg.storage import Manifest, PathLike, atomic_folder, kind_of, remove
 from dglkg.training.carrying import NEW, Previous, Renumbered, old_numbers
 from dglkg.training.job import train_in
+from dglkg.training.publishing import Benchmark, Link
 from dglkg.training.train import snapshot, training_folder
 
 CHECKED_SHARE = 0.1  # of the new interactions, held out where the data has no validation split
-NOTABLE_DROP = 0.05  # in validation NDCG, as a share of the value before
+UPDATED = f"{WORK}/updated"  # the data to train on
 
 
 def update(
@@ -36,6 +41,8 @@ def update(
     vectors: Source | None = None,
     forget_users: Any = None,
     retire_items: Any = None,
+    journal: PathLike | None = None,
+    publish: PathLike | None = None,
     fold_in: bool = False,
     epochs: int | None = None,
     device: str = "auto",
@@ -58,6 +65,8 @@ def update(
         vectors: Vectors for new items, or ones that replace the old.
         forget_users: Users whose ids, rows, facts and interactions the new run must not hold.
         retire_items: Items that no list may hold again. Their history still teaches.
+        journal: A server's journal. Its erasures apply, and its events that the old run has not learned.
+        publish: A link to point at the new run, unless validation shows that to be worse beyond noise.
         fold_in: Also learn from the validation and test splits, for deployment.
         epochs: The most epochs. The default is a few.
         device: "cpu", "cuda", or "auto" for a GPU if there is one.
@@ -66,56 +75,91 @@ def update(
         overwrite: Replace the run in `out`.
 
     Returns:
-        The result of `train`, with the old run's validation metrics as `valid_before`, and `data`.
+        The result of `train`, with the old run's validation metrics as `valid_before`, the fall in
+        NDCG that would be `noise`, whether it was `published`, and `data`.
     """
-    changes = {"interactions": interactions, "items": items, "triples": triples, "users": users}
+    tables = {"interactions": interactions, "items": items, "triples": triples, "users": users}
+    tables |= {"friends": friends, "vectors": vectors}
     lists = {"forget_users": forget_users, "retire_items": retire_items}
-    # These lists hold ids, where every other list holds paths.
-    inputs = [
-        *changes.values(),
-        friends,
-        vectors,
-        *(each for each in lists.values() if not isinstance(each, list | tuple)),
-    ]
-    changes |= {"friends": friends, "vectors": vectors, **lists}
+    changes = tables | lists | {"journal": journal}
     if not fold_in and all(change is None for change in changes.values()):
         raise DglkgError(
             f"there is nothing to update; give {', '.join(map(option, changes))} or {option('fold_in')}"
         )
+    # These lists hold ids, where every other list holds paths.
+    inputs = [
+        *tables.values(),
+        journal,
+        *(each for each in lists.values() if not isinstance(each, list | tuple)),
+    ]
     if resume and (begun := settings_begun_in(Path(out))):
         epochs, threads = epochs or getattr(begun, "epochs", None), threads or begun.threads
         device = begun.device if device == "auto" else device
-    stored = Run.open(run)
+    link = None if publish is None else Link(Path(publish), Path(out))
+    stored = Run.open(Path(run).resolve())
     config = stored.config.for_update(epochs).changed(device=device, threads=threads)
     with (
         training_folder(config, Path(out), resume, overwrite, (run, *inputs)) as (group, folder),
         snapshot(stored.for_serving, folder, group) as old,
     ):
-        source = folder / WORK / "updated"
         with group.patiently():
-            plan = group.first(lambda: _write_new_data(read_run(old), changes, source))
+            plan = group.first(lambda: _write_new_data(read_run(old), tables, lists, journal, folder))
         config = config.changed(refit=fold_in or plan["refit"], fold_in=fold_in)
-        done = train_in(folder, config, source, group, resume, previous=Previous(old))
+        done = train_in(folder, config, folder / UPDATED, group, resume, previous=Previous(old))
         group.first(lambda: remove(done.folder / WORK))
-    result = done.progress.result or {}
-    if group.rank == 0:
-        _compare(plan["valid_before"], result["valid"])
-    return {**result, "valid_before": plan["valid_before"], "data": plan["summary"]}
+        result, before = done.progress.result or {}, Benchmark(*plan["before"])
+        with group.patiently():
+            is_published = group.first(lambda: before.is_met_by(result["valid"]) and _publish(link, journal))
+    verdict = {"valid_before": before.metrics, "noise": before.noise, "published": is_published}
+    return result | verdict | {"data": plan["summary"]}
 
 
-def _write_new_data(old: StoredModel, changes: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _write_new_data(
+    old: StoredModel, tables: dict[str, Any], lists: dict[str, Any], journal: PathLike | None, folder: Path
+) -> dict[str, Any]:
     """Write the data to train on, and measure the old run on its validation split."""
-    data = old.data.updated(**changes)
+    inputs, options = changes_to(old.data, tables, **lists)
+    if journal is not None:
+        inputs = inputs._replace(backlog=_backlog(journal, old.data, folder))
+    data = Dataset(**prepare_in_memory(inputs, options))
+    if journal is not None and inputs.forget:  # The erasure then holds whether or not this run is served.
+        with closing(Journal(journal)) as opened:
+            opened.forget(list(map(plain_id, inputs.forget)))
     summary, numbers = data.summary(), old_numbers(old.data, data)
     for warning in summary.pop("warnings"):
         log.warning(warning)
     # With no validation split, some new interactions serve as one, and a refit then learns from them too.
     if refit := not len(data.valid):
         data = _with_new_rows_held_out(data, old.data, numbers)
-    remove(folder)
-    with atomic_folder(folder) as draft:
+    remove(folder / UPDATED)
+    with atomic_folder(folder / UPDATED) as draft:
         data.write(draft)
-    return {"refit": refit, "summary": summary, "valid_before": _validate(old, data, numbers)}
+    return {"refit": refit, "summary": summary, "before": _validate(old, data, numbers)}
+
+
+def _backlog(path: PathLike, old: Dataset, folder: Path) -> Backlog:
+    """What the old data has yet to take. A resumed update takes no more than it began with."""
+    with closing(Journal(path)) as journal:
+        begun = [Manifest.read(each, "data") for each in (folder / UPDATED, folder / "data") if kind_of(each)]
+        mark = journal.mark_of(old.reading)
+        if not journal.has_all_after(mark):
+            log.warning(
+                f"{path} has deleted events of over {KEPT_DAYS} days ago that only later runs have learned; "
+                "unless this run's files had them too, update one of those runs instead"
+            )
+        return journal.backlog(mark, journal.mark_of(begun[0].details["reading"]) if begun else None)
+
+
+def _publish(link: Link | None, journal: PathLike | None) -> bool:
+    if link is None or not link.repoint():
+        return False
+    if journal is not None:
+        try:
+            with closing(Journal(journal)) as opened:
+                opened.prune(opened.mark_of(data_manifest(link.out).details["reading"]))
+        except JournalUnavailable as error:  # The run is live, and the next update will prune.
+            log.warning(error)
+    return True
 
 
 def _with_new_rows_held_out(data: Dataset, old: Dataset, numbers: np.ndarray) -> Dataset:
@@ -131,27 +175,12 @@ def _with_new_rows_held_out(data: Dataset, old: Dataset, numbers: np.ndarray) ->
     return data.holding_out(candidates & (np.random.default_rng(0).random(len(pairs)) < CHECKED_SHARE))
 
 
-def _validate(old: StoredModel, data: Dataset, numbers: np.ndarray) -> dict[str, float]:
-    """The old run's metrics on the new data's validation split, as its training would report them."""
-    run, reported = old.run, (old.run.progress.result or {}).get("valid")
+def _validate(old: StoredModel, data: Dataset, numbers: np.ndarray) -> Benchmark:
+    """The old run on the new data's validation split, measured as its training would."""
     if not len(data.valid):
-        return {}
-    if np.array_equal(numbers[data.valid], old.data.valid) and reported:
-        return reported
-    k, negatives, users = run.config.validation_protocol
+        return Benchmark.of({})
+    k, negatives, users = old.run.config.validation_protocol
     evaluation = Evaluation(Task.of(data, "valid", limit=users), [k], negatives)
-    scorer = scorer_on("cpu", run.config, old.data, old.weights).for_validation()
-    return evaluation.metrics(evaluation.ranks(Renumbered(scorer, data, numbers)))
-
-
-def _compare(before: dict[str, float], after: dict[str, float]) -> None:
-    goal = next((name for name in after if name.startswith("ndcg") and name in before), None)
-    if goal is None:
-        log.warning("this update was not validated, since the data has no interactions to hold out")
-    elif after[goal] < (1 - NOTABLE_DROP) * before[goal]:
-        log.warning(
-            f"validation {goal} fell from {before[goal]:.4f} to {after[goal]:.4f}; check the new data "
-            "before you serve this run"
-        )
-    else:
-        log.info(f"validation {goal} was {before[goal]:.4f}, and is now {after[goal]:.4f}")
+    scorer = scorer_on("cpu", old.run.config, old.data, old.weights).for_validation()
+    ranks = evaluation.ranks(Renumbered(scorer, data, numbers))
+    return Benchmark.of(metrics_by_case(ranks.where(evaluation.counts), [k]))

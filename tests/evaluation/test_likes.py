@@ -35,7 +35,7 @@ def test_likes_are_the_events_that_stand(rows, timed):
         (History(timed, TEST).queries(users), "end"),
     ):
         found = listed(timed, queries)
-        wanted = [before(rows, user, STARTS[end])[0] for user in queries.user_ids(timed)]
+        wanted = [before(rows, user, STARTS[end])[0] for user in timed.ids.take(queries.users).to_pylist()]
         assert list(map(sorted, found)) == list(map(sorted, wanted))
         assert [time for likes in found for _, time in likes] == [
             time for likes in wanted for _, time in likes
@@ -53,7 +53,7 @@ def test_the_likes_before_a_moment(rows, timed):
     queries = task.queries(slice(None))
     found = {
         (user, *sorted(likes))
-        for user, likes in zip(queries.user_ids(timed), listed(timed, queries), strict=True)
+        for user, likes in zip(timed.ids.take(queries.users).to_pylist(), listed(timed, queries), strict=True)
     }
     assert len(found) > 50 and found <= wanted
 

@@ -235,7 +235,7 @@ def test_a_model_without_paths_borrows_real_ones_and_says_so(data):
         pass
 
     explaining, query = Explaining(Constant(None, data, {})), Queries.of_users(data, np.array([0]))
-    found = explaining.explain(query, np.arange(5), np.zeros(5), explaining.options(min_people=1))
+    found = explaining.explain("u0", query, np.arange(5), np.zeros(5), explaining.options(min_people=1))
     assert all(each.borrowed and each.model == "walk" and each.paths for each in found)
     assert "evidence from the graph" in found[0].weight_meaning
     for path in (path for each in found for path in each.to_dict()["paths"]):

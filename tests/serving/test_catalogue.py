@@ -97,7 +97,7 @@ def test_retired_items_are_in_no_list(shop, tmp_path):
         model.recommend(liked=[], k=SIZE, candidates=ITEMS["item"]),
         model.recommend(liked=RETIRED, k=SIZE),
         model.similar(RETIRED, SIZE),
-        pd.DataFrame(ServedRun(run, Wording()).search("", SIZE)["items"]),
+        pd.DataFrame(ServedRun(run, Wording()).items("", SIZE)["items"]),
         pd.read_parquet(tmp_path / "vectors" / "items.parquet"),
     ):
         assert set(found["item"]) == others

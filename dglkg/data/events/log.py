@@ -13,6 +13,7 @@ from dglkg.errors import DglkgError, option
 AS_GIVEN = ("time", "event", "rating", "label", "weight", "quantity", "basket")  # A log may lack any.
 NEW_ROWS = 1 << 40  # The rows that were given now are numbered from here, after the stored ones.
 ONLY_PAIRS = -1  # the source of events of which no more than a pair was stored, as in formats 1 and 2
+JOURNAL = -2  # the source of the events that a server was sent
 # What an empty cell means. A file that lacks the column has NULL there, which decides nothing.
 _EMPTY = {"rating": "'nan'", "label": "0", "weight": "0", "quantity": "NULL"}
 NEARLY_ALL = 0.9
@@ -23,7 +24,7 @@ def gather_rows(build: Build) -> None:
     database, selects, source = build.database, [], 0
     if build.inputs.previous:
         selects.append("FROM old_log")
-        source = database.value("SELECT coalesce(max(source), -1) + 1 FROM old_log")
+        source = database.value("SELECT greatest(max(source), -1) + 1 FROM old_log")
     else:
         build.findings.update(given_splits=[name for name in SPLITS[1:] if name in build.tables], folded=[])
     parts = [part for name in SPLITS if name in build.tables for part in build.tables[name].parts]
@@ -40,6 +41,19 @@ def gather_rows(build: Build) -> None:
             listed = ", ".join(f'{sql} AS "{column}"' for column, sql in columns.items())
             selects.append(f"SELECT {listed} FROM {table.view}")
             source += len(table.parts)
+    backlog = build.inputs.backlog
+    if marks := build.remembered("journals", {}) | dict(backlog.marks):
+        build.findings["journals"] = marks
+    if len(backlog.events):
+        given = [
+            name
+            for name in backlog.events.column_names
+            if backlog.events[name].null_count < len(backlog.events)
+        ]
+        # These rows come after those of every file.
+        selects.append(f"""
+            SELECT {", ".join(given)}, {(len(SPLITS) + 1) * NEW_ROWS} + rowid AS row, {JOURNAL} AS source,
+                {TRAIN}::TINYINT AS split FROM journal""")
     none = """SELECT '' AS user, '' AS item, 0::BIGINT AS row, 0 AS source, 0::TINYINT AS split,
         0::TINYINT AS was WHERE false"""
     database.run(f"CREATE VIEW all_rows AS {' UNION ALL BY NAME '.join([none, *selects])}")
@@ -98,7 +112,7 @@ def make_log(build: Build) -> None:
     ):
         cells = ", ".join(["split", *(name for name in AS_GIVEN if name in columns)])
         repeats = _drop_repeated_files(database, cells, time) + _replace_pairs(database, time)
-        build.report.drop("already_taken", repeats)
+        build.report.drop("already_taken", repeats + _drop_logged_events(database, columns))
     if "time" in columns and database.has_rows("log WHERE time IS NULL"):
         _fill_times(build)
 
@@ -128,7 +142,7 @@ def _drop_repeated_files(database: Database, cells: str, time: str) -> int:
     database.run(f"""
         CREATE VIEW keyed AS
         SELECT rowid AS id, row, source, split, {time} AS time, hash(user, item, {cells}) AS key
-        FROM log WHERE source != {ONLY_PAIRS};
+        FROM log WHERE source > {ONLY_PAIRS};
         CREATE TABLE spans AS SELECT source, min(split) AS split, count(*) AS size,
             min(row) >= {NEW_ROWS} AS is_new, count(time) > 0 AS is_timed,
             coalesce(min(time), '-inf') AS first, coalesce(max(time), 'inf') AS last
@@ -174,7 +188,7 @@ def _replace_pairs(database: Database, time: str) -> int:
         CREATE VIEW stored AS
         SELECT rowid AS id, user, item, was, {time} AS time FROM log WHERE source = {ONLY_PAIRS};
         CREATE VIEW arrived AS
-        SELECT rowid AS id, user, item, {time} AS time FROM log WHERE row >= {NEW_ROWS};
+        SELECT rowid AS id, user, item, {time} AS time FROM log WHERE row >= {NEW_ROWS} AND source >= 0;
         CREATE TABLE matches AS SELECT stored.id AS old, arrived.id AS new, was
         FROM stored JOIN arrived USING (user, item)
         WHERE stored.time IS NULL OR stored.time = arrived.time""")
@@ -189,14 +203,32 @@ def _replace_pairs(database: Database, time: str) -> int:
     return database.value("DELETE FROM log WHERE rowid IN (SELECT old FROM matches)")
 
 
+def _drop_logged_events(database: Database, columns: list[str]) -> int:
+    """Delete the journal's events of which a file has a row too, and count them."""
+    if not database.has_rows(f"log WHERE source = {JOURNAL}"):
+        return 0
+    agree = [
+        f"AND (log.{name} IS NULL OR log.{name} = file.{name})"
+        for name in ("event", "rating", "quantity")
+        if name in columns
+    ]
+    return database.value(f"""
+        DELETE FROM log USING log AS file WHERE log.source = {JOURNAL} AND file.source != {JOURNAL}
+        AND log.user = file.user AND log.item = file.item AND log.time = file.time {" ".join(agree)}""")
+
+
 def _fill_times(build: Build) -> None:
-    """A file with no times is as new as the newest before it. Any other row with none is taken to be old."""
+    """A file with no times is as new as the newest before it, or else has the time 0, which is no date.
+
+    Any other row with none is as old as the oldest.
+    """
     blank = "log WHERE time IS NULL AND source IN (SELECT DISTINCT source FROM log WHERE time IS NOT NULL)"
     warning = f"{build.origin('train')}: rows with no time, taken to be as old as the oldest"
     build.report.warn(build.database.count(f"{blank} AND row >= {NEW_ROWS}"), warning)
-    build.database.run("""
+    build.database.run(f"""
         ALTER TABLE log ADD COLUMN untimed BOOLEAN DEFAULT false;
-        UPDATE log SET untimed = true, time = coalesce(stamp, (SELECT min(time) FROM log)) FROM (
-            SELECT source, CASE WHEN max(time) IS NULL THEN max(max(time)) OVER (ORDER BY source) END AS stamp
-            FROM log GROUP BY source) AS files
+        UPDATE log SET untimed = true, time = stamp FROM (
+            SELECT source, CASE WHEN max(time) IS NOT NULL THEN min(min(time)) OVER ()
+                ELSE coalesce(max(max(time)) OVER earlier, least(0, min(min(time)) OVER ())) END AS stamp
+            FROM log GROUP BY source WINDOW earlier AS (ORDER BY source = {JOURNAL}, source)) AS files
         WHERE log.time IS NULL AND files.source = log.source""")

@@ -87,9 +87,10 @@ def _event_weights(build: Build) -> dict[str, float]:
     found = build.database.column(f"""
         SELECT min(coalesce(event, '')) AS name FROM log GROUP BY lower(coalesce(event, ''))
         ORDER BY count(*) DESC, name LIMIT {MAX_EVENTS + len(given) + 1}""")
+    build.findings["found_events"] = len(found)
     if not given and len(found) > MAX_EVENTS:
         return {}
-    usual = {name: _usual_weight(name) for name in found if name.lower() not in map(str.lower, given)}
+    usual = {name: usual_weight(name) for name in found if name.lower() not in map(str.lower, given)}
     if given and (unknown := [name for name in usual if name and usual[name] > 0]):
         raise DglkgError(
             f"{origin} has the events {', '.join(map(repr, unknown[:10]))}, which "
@@ -113,7 +114,7 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
-def _usual_weight(name: str) -> float:
+def usual_weight(name: str) -> float:
     words = _words(name)
     if _DISLIKE.search(words) or _RETURN.search(words):
         return -1.0
@@ -164,6 +165,25 @@ def _middle_of_scale(build: Build) -> float:
     values, counts = np.array(build.database.rows(histogram)).reshape(-1, 2).T
     if not len(values):
         return 0
+    if scale := rating_scale(values, counts):
+        middle = sum(scale) / 2
+        if values[0] < middle:
+            warnings.append(
+                f"{build.origin('train')}: ratings under {middle:g}, the middle of a scale from {scale[0]:g} "
+                f"to {scale[1]:g}, are seen but not liked; {option('min_rating', 0)} counts them all"
+            )
+    else:
+        middle = 0
+        warnings.append(
+            f"{build.origin('train')}: the ratings look like counts and not like a scale, so each above 0 is "
+            f"a like; if low ones are not, give {option('min_rating')}"
+        )
+    build.findings["found_middle_rating"] = middle
+    return middle
+
+
+def rating_scale(values: np.ndarray, counts: np.ndarray) -> tuple[float, float] | None:
+    """The ends of the scale, from the sorted distinct ratings and their counts. Mere counts have none."""
     # A stray 99 does not make a scale of 100.
     highest = values[values <= 2 * max(_quantile(values, counts, 0.999), 1)].max()
     top = next((each for each in SCALE_TOPS if each >= highest), math.inf)
@@ -174,17 +194,8 @@ def _middle_of_scale(build: Build) -> float:
     # People mostly rate what they like, while counts are mostly small and thin out towards their largest.
     upper, tail = counts[values >= middle].sum(), counts[(bottom < values) & (values < middle)].sum()
     if not upper or (upper < counts[values > 0].sum() / 3 and counts[values > 0.9 * highest].sum() <= tail):
-        warnings.append(
-            f"{build.origin('train')}: the ratings look like counts and not like a scale, so each above 0 is "
-            f"a like; if low ones are not, give {option('min_rating')}"
-        )
-        return 0
-    if values[0] < middle:
-        warnings.append(
-            f"{build.origin('train')}: ratings under {middle:g}, the middle of a scale from {bottom:g} to "
-            f"{top:g}, are seen but not liked; {option('min_rating', 0)} counts them all"
-        )
-    return middle
+        return None
+    return bottom, top
 
 
 def _tamed_weight(database: Database) -> str:
@@ -201,9 +212,12 @@ def _quantile(values: np.ndarray, counts: np.ndarray, share: float) -> float:
     return float(values[np.searchsorted(np.cumsum(counts), share * counts.sum())])
 
 
+def is_measured(name: str) -> bool:
+    """Whether an event's quantity is a number of pieces. A cart buys none, and a dislike is of all."""
+    return not (_BROWSING.search(_words(name)) or _DISLIKE.search(_words(name)))
+
+
 def _amount(weights: Mapping[str, float]) -> str:
-    """SQL for how many pieces a row buys or returns. A cart buys none, and a dislike is of all."""
-    unmeasured = {
-        name: 0 for name in weights if _BROWSING.search(_words(name)) or _DISLIKE.search(_words(name))
-    }
+    """SQL for how many pieces a row buys or returns."""
+    unmeasured = {name: 0 for name in weights if not is_measured(name)}
     return f"CASE WHEN quantity != 0 AND {_by_event(unmeasured, 1)} = 1 THEN least(abs(quantity), 1e12) END"

@@ -24,24 +24,29 @@ def forget(build: Build) -> None:
     """Make `taken_rows` from `all_rows`, list who is `gone`, and number `all_users` and `all_items`.
 
     Of a forgotten user, the table `forgotten` keeps a digest of the id, and the latest time in the log then.
-    Only rows that are newer than that count, so old files can be given again.
+    Only rows that are newer than that count, so old files can be given again. A journal erases for ever.
     """
     database = build.database
     time = "time" if "time" in database.columns_of("all_rows") else "NULL::DOUBLE"
     mentioned = f"""{_listed(build, USER)} UNION ALL SELECT id FROM old_users
         UNION ALL SELECT unnest([user, friend]) FROM old_friends UNION SELECT user FROM all_rows"""
-    database.run("CREATE TABLE forgotten AS FROM old_forgotten")
+    database.run("""
+        CREATE TABLE forgotten AS FROM old_forgotten ANTI JOIN journal_erased USING (digest);
+        INSERT INTO forgotten SELECT digest, 'inf' FROM journal_erased ORDER BY digest""")
     if build.inputs.forget:
         database.run(f"CREATE TABLE found AS FROM asked_users WHERE id IN ({mentioned})")
         _check_found(build)
         database.run(f"""
-            DELETE FROM forgotten WHERE digest IN (SELECT sha256(id) FROM found);
+            DELETE FROM forgotten
+            WHERE digest IN (SELECT sha256(id) FROM found) AND until IS DISTINCT FROM 'inf';
             INSERT INTO forgotten SELECT sha256(id), (SELECT max({time}) FROM all_rows) FROM asked_users
             WHERE sha256(id) NOT IN (SELECT digest FROM forgotten)""")
     if database.has_rows("forgotten"):
+        spellings = "unnest([sha256(id), sha256(regexp_replace(id, '^([0-9]+)[.]0$', '\\1'))]) AS digest"
         erased_rows = f"erased ON id = user AND ({time} > until) IS NOT TRUE"
         database.run(f"""
-            CREATE TABLE erased AS SELECT id, until FROM ({mentioned}) JOIN forgotten ON digest = sha256(id);
+            CREATE TABLE erased AS SELECT id, until
+            FROM (SELECT id, {spellings} FROM ({mentioned})) JOIN forgotten USING (digest);
             CREATE VIEW taken_rows AS FROM all_rows ANTI JOIN {erased_rows};
             CREATE TABLE gone AS SELECT id FROM erased ANTI JOIN taken_rows ON id = user""")
         refused = database.count(f"all_rows SEMI JOIN {erased_rows} WHERE row >= {NEW_ROWS}")

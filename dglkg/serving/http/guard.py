@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dglkg.serving.http import limits
-from dglkg.serving.http.metrics import Metrics
+from dglkg.serving.http.metrics import WRITE_ROUTES, Metrics
 
 # These hold no data about users or items. A load balancer or a browser asks for them without a token.
 OPEN_PATHS = {"/", "/page.css", "/page.js", "/health", "/openapi.json"}
@@ -34,6 +34,11 @@ class Access(NamedTuple):
     is_local: bool = True  # whether the server listens on loopback only
 
     def check(self, path: str, headers: Headers) -> None:
+        # A browser sends another site's form even though that site cannot read the answer.
+        if path in WRITE_ROUTES and _is_from_another_site(headers):
+            raise HTTPException(
+                403, "another site's page cannot write here; call this from your own back end"
+            )
         if self.token is None:
             # A web page can point its own name at this machine, and may then read our answers.
             if not self._is_own(host_in(headers.get("host", "localhost"))):
@@ -54,6 +59,15 @@ class Access(NamedTuple):
             return ipaddress.ip_address(host).is_loopback or not self.is_local
         except ValueError:
             return False
+
+
+def _is_from_another_site(headers: Headers) -> bool:
+    if "sec-fetch-site" in headers and headers["sec-fetch-site"] not in ("same-origin", "none"):
+        return True
+    return (
+        "origin" in headers
+        and headers["origin"].partition("://")[2].lower() != headers.get("host", "?").lower()
+    )
 
 
 def host_in(authority: str) -> str:

@@ -13,7 +13,7 @@ K = 1_000
 K_WITH_REASONS = 100
 PATHS = 10
 LIKED = 1_000
-LISTED_ITEMS = 10_000  # in `exclude`, and in `candidates`
+LISTED_ITEMS = 10_000  # in `exclude`, in `candidates`, and to hide
 RULE_RELATIONS = 10  # in `where`, and in `max_per`
 RULE_VALUES = 100  # for one relation in `where`
 HIDDEN_RELATIONS = 100
@@ -22,6 +22,9 @@ SIMILAR_ITEMS = 100
 PAIRS = 1_000
 SEARCH_CHARACTERS = 100
 SEARCH_RESULTS = 50
+EVENTS = 1_000
+FORGOTTEN_USERS = 1_000
+ID_CHARACTERS = 500  # in what is written to the journal
 
 HEADER_SECONDS = 10  # for the headers to arrive, from connecting or from the last answer
 BODY_SECONDS = 10  # for the body to arrive, once the headers have
@@ -35,7 +38,7 @@ QUEUE_SECONDS = 5
 
 
 class WorkQueue:
-    """One thread computes, so the event loop stays free to accept and to refuse."""
+    """One thread does the work, so the event loop stays free to accept and to refuse."""
 
     def __init__(self) -> None:
         # The thread starts with the first request, which is after the fork.

@@ -1,8 +1,11 @@
 """The bodies of requests and answers. FastAPI checks requests against them, and writes /openapi.json."""
 
-from typing import Annotated, Any, Self
+import math
+import re
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -27,6 +30,18 @@ def ids(most: int, description: str) -> Any:
     return Field(max_length=most, fail_fast=True, description=description)
 
 
+def _storable(value: str | float) -> str | float:
+    """Refuse what an update could not read as it was served."""
+    text = str(value).strip()
+    if not 0 < len(text) <= limits.ID_CHARACTERS or re.search("[\0\ud800-\udfff]", text):
+        raise ValueError(f"it needs 1 to {limits.ID_CHARACTERS} characters of text, with no NUL")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("it is not a finite number")
+    return value
+
+
+Key = Annotated[Id, AfterValidator(_storable)]
+Amount = Annotated[float, Field(ge=-1e12, le=1e12, allow_inf_nan=False)]
 Candidates = Annotated[list[Id], ids(limits.LISTED_ITEMS, "The only items to choose from.")]
 Wanted = Id | StrictBool | Annotated[list[Id], ids(limits.RULE_VALUES, "An item needs one of these values.")]
 Condition = Annotated[StrictStr, Field(max_length=2 * limits.RELATION_CHARACTERS)]
@@ -87,6 +102,44 @@ class ExplainRequest(WithReasons):
     item: Id
 
 
+class Event(RequestBody):
+    user: Key
+    item: Key
+    event: Literal[""] | Annotated[StrictStr, AfterValidator(_storable)] | None = None
+    rating: Amount | None = None
+    quantity: Amount | None = None
+    time: Annotated[Key, Field(description="ISO 8601, or seconds since 1970. The default is now.")] | None = (
+        None
+    )
+    id: Annotated[Key, Field(description="An event with an id that was sent before is ignored.")] | None = (
+        None
+    )
+
+
+class EventsRequest(RequestBody):
+    events: Annotated[list[Event], ids(limits.EVENTS, "Rows of the log. All are stored, or none.")]
+
+
+class ItemsRequest(RequestBody):
+    items: Annotated[list[Key], ids(limits.LISTED_ITEMS, "They need not be in the run yet.")]
+
+
+class ForgetRequest(RequestBody):
+    users: Annotated[list[Key], ids(limits.FORGOTTEN_USERS, "Users to erase for ever.")]
+
+
+class Taken(BaseModel):
+    accepted: int
+    ignored: Annotated[int, Field(description="Events that were sent before, or are of erased users.")] = 0
+    unknown: Annotated[list[str], Field(description="Ids that the run lacks. They are stored all the same.")]
+
+
+class Listing(BaseModel):
+    unknown: list[str]
+    request: Annotated[str, Field(description="This answer's own id.")]
+    run: Annotated[str, Field(description="The id of the run that gave it, as in /health.")]
+
+
 class Item(BaseModel):
     item: str
     name: str
@@ -113,14 +166,12 @@ class ScoredPair(BaseModel):
     score: float
 
 
-class Recommendations(BaseModel):
+class Recommendations(Listing):
     recommendations: list[Recommendation]
-    unknown: list[str]
 
 
-class SimilarItems(BaseModel):
+class SimilarItems(Listing):
     similar: list[SimilarItem]
-    unknown: list[str]
 
 
 class ScoredPairs(BaseModel):

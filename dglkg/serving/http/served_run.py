@@ -1,5 +1,7 @@
 """A run as the server holds it. Its methods give the bodies of the answers."""
 
+import secrets
+from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +12,14 @@ import pandas as pd
 
 from dglkg.arguments import MIN_PEOPLE
 from dglkg.data.dataset import Dataset
+from dglkg.data.journal import Journal
 from dglkg.data.numbering import id_text
 from dglkg.errors import DglkgError
 from dglkg.explain.options import RelationNames, phrases_for, relation_numbers
 from dglkg.scoring.pieces import is_large
 from dglkg.serving.http import schemas
 from dglkg.serving.http.search import Search
+from dglkg.serving.live import LiveLookup, News
 from dglkg.serving.loading import open_run
 from dglkg.serving.recommender import Recommender
 from dglkg.storage import PathLike
@@ -35,10 +39,22 @@ class Wording:
 
 
 class ServedRun:
-    def __init__(self, folder: Path, wording: Wording) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        wording: Wording,
+        journal: Journal | None = None,
+        forgotten: Set[str] = frozenset(),
+    ) -> None:
+        """`forgotten` is that of the run before, so that going back to an older one brings nobody back."""
         run, scorer = open_run(folder, "cpu")
         data, self.wording = scorer.data, wording
-        self.model = Recommender(run, scorer, (folder,))
+        own = set(data.tables["forgotten"]["digest"].to_pylist() if "forgotten" in data.tables else ())
+        self.forgotten, self.news = (
+            {*forgotten, *own},
+            News(data, None, ()),
+        )  # The trial requests need no news.
+        self.model = Recommender(run, scorer, (folder,), lookup=self._lookup)
         self.search = Search(self.model._item_values)
         self.phrases = phrases_for(data, wording.phrases)
         self.hidden = [data.relations[number] for number in relation_numbers(data, wording.hide_relations)]
@@ -50,6 +66,10 @@ class ServedRun:
             "items": data.n_items,
         }
         self._warm_up(data)
+        self.news = News(data, journal, forgotten - own)
+
+    def _lookup(self, skip_unknown: bool | None) -> LiveLookup:
+        return LiveLookup(self.news, skip_unknown)
 
     def _warm_up(self, data: Dataset) -> None:
         """Answer one request of each kind.
@@ -72,12 +92,15 @@ class ServedRun:
     def recommend(self, request: schemas.RecommendRequest) -> Body:
         arguments = vars(request) | self._reason_options(request)
         arguments["liked"] = request.liked or []  # In Python, neither a user nor items means all users.
-        return _body("recommendations", self.model.recommend(arguments.pop("user"), **arguments)) | {
-            "run": self.identity["id"]
-        }
+        return (
+            _body("recommendations", self.model.recommend(arguments.pop("user"), **arguments)) | self._ids()
+        )
 
     def similar(self, request: schemas.SimilarRequest) -> Body:
-        return _body("similar", self.model.similar(**vars(request)))
+        return _body("similar", self.model.similar(**vars(request))) | self._ids()
+
+    def _ids(self) -> Body:
+        return {"request": secrets.token_hex(16), "run": self.identity["id"]}
 
     def score(self, request: schemas.ScoreRequest) -> Body:
         return _body("scores", self.model.score(**vars(request)))
@@ -87,7 +110,10 @@ class ServedRun:
         return self.model.explain(user, item, **self._reason_options(request)).to_dict()
 
     def items(self, text: str, k: int) -> Body:
-        return self.search.items(text, k, self.search.data.is_retired).model_dump()
+        unlisted = self.news.unlisted()
+        return self.search.items(
+            text, k, self.news.data.is_retired if unlisted is None else unlisted
+        ).model_dump()
 
     def relations(self) -> Body:
         return self.search.relations(self.hidden).model_dump()

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from dglkg.data.journal import Journal
 from dglkg.progress import log
 from dglkg.resources import release_free_memory
 from dglkg.serving.http.app import create_app
@@ -29,6 +30,8 @@ from dglkg.serving.http.guard import Access
 from dglkg.serving.http.metrics import Metrics
 from dglkg.serving.http.served_run import ServedRun, Wording
 from dglkg.serving.http.worker import FINISHING_SECONDS, WorkerServer
+from dglkg.storage import MANIFEST
+from dglkg.storage.manifest import unchecked_manifest
 
 POLL_SECONDS = 0.1
 # The workers of at most this many runs are alive at once. A further switch waits for the oldest to end.
@@ -42,21 +45,35 @@ class Worker(NamedTuple):
     lifeline: Connection
 
 
+class Target(NamedTuple):
+    folder: Path
+    version: tuple[int, int] | None  # of its manifest, which each commit replaces
+
+
 class Supervisor:
-    def __init__(self, path: Path, wording: Wording, size: int, listener: socket.socket) -> None:
+    def __init__(
+        self, path: Path, wording: Wording, journal: Journal | None, size: int, listener: socket.socket
+    ) -> None:
         self.path, self.wording, self.size, self.listener = path.absolute(), wording, size, listener
-        self.metrics = Metrics(GENERATIONS * size)
+        self.journal, self.metrics = journal, Metrics(GENERATIONS * size)
         self.workers: list[Worker] = []
         self.should_reload = self.should_stop = False
 
-    def serve(self, access: Access, on_ready: Callable[[dict[str, Any]], None]) -> None:
+    def serve(
+        self, access: Access, answer_log: Path | None, on_ready: Callable[[dict[str, Any]], None]
+    ) -> None:
         """Serve until SIGTERM or SIGINT. `on_ready` is given the first run's identity."""
         # Workers compute on one thread each. That is also what makes a fork safe: OpenMP's threads are not
         # copied into a child, which would wait for them for ever.
         torch.set_num_threads(1)
         with _handling(self._ask_to_reload, signal.SIGHUP):
             self.last_tried = self._target()
-            self.app = create_app(ServedRun(self.last_tried, self.wording), self.metrics, access)
+            self.app = create_app(
+                ServedRun(self.last_tried.folder, self.wording, self.journal),
+                self.metrics,
+                access,
+                answer_log,
+            )
             self.listener.listen()
             with _handling(self._ask_to_stop, signal.SIGTERM, signal.SIGINT):
                 try:
@@ -72,25 +89,44 @@ class Supervisor:
     def _ask_to_stop(self, *_: object) -> None:
         self.should_stop = True
 
-    def _target(self) -> Path:
-        return Path(os.path.realpath(self.path))
+    def _target(self) -> Target:
+        folder = Path(os.path.realpath(self.path))
+        try:
+            manifest = (folder / MANIFEST).stat()
+        except OSError:
+            return Target(folder, None)
+        return Target(folder, (manifest.st_ino, manifest.st_mtime_ns))
+
+    def _is_replaced(self) -> bool:
+        """Whether the link leads elsewhere, or the folder holds another run that has finished training."""
+        target = self._target()
+        if target.folder != self.last_tried.folder:
+            return True
+        if target != self.last_tried:
+            self.last_tried = target
+            return bool(
+                unchecked_manifest(target.folder).get("details", {}).get("progress", {}).get("result")
+            )
+        return False
 
     def _watch(self) -> None:
         while not self.should_stop:
             self._forget_ended_workers()
             self._start_workers()
             has_room = len(self.workers) <= (GENERATIONS - 1) * self.size
-            if has_room and (self.should_reload or self._target() != self.last_tried):
+            if has_room and (self.should_reload or self._is_replaced()):
                 self._switch()
             time.sleep(POLL_SECONDS)
 
     def _switch(self) -> None:
         self.should_reload, self.last_tried = False, self._target()
         try:
-            self.app.state.run = ServedRun(self.last_tried, self.wording)
+            self.app.state.run = ServedRun(
+                self.last_tried.folder, self.wording, self.journal, self.app.state.run.forgotten
+            )
         except Exception as error:  # Whatever is wrong with the new run, the old one must keep serving.
             log.error(f"still serving {self.app.state.run.identity['run']}, because: {error}")
-            self.metrics.events["failed_switches"] += 1
+            self.metrics.count("failed_switches")
             return
         finally:
             release_free_memory()  # One of the two runs has been dropped, and a run is large.
@@ -98,8 +134,8 @@ class Supervisor:
         for worker in self.workers:
             worker.lifeline.close()
         self._start_workers()
-        self.metrics.events["switches"] += 1
-        log.info(f"now serving {self.last_tried}")
+        self.metrics.count("switches")
+        log.info(f"now serving {self.last_tried.folder}")
 
     def _start_workers(self) -> None:
         """Fork workers until there are `size` that are not retiring."""
@@ -121,6 +157,8 @@ class Supervisor:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # uvicorn handles this and SIGTERM while it serves.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self.metrics.slot = slot
+        if self.journal:
+            self.journal.connect()
         asyncio.run(WorkerServer(self.app, self.metrics, self.listener, lifeline).serve([self.listener]))
 
     def _forget_ended_workers(self) -> None:
@@ -128,7 +166,7 @@ class Supervisor:
             # Ctrl-C reaches the workers too, and they may end before we have seen it.
             if not (worker.lifeline.closed or self.should_stop):
                 log.warning(f"a worker ended with status {worker.process.exitcode}; starting another")
-                self.metrics.events["worker_restarts"] += 1
+                self.metrics.count("worker_restarts")
             self.workers.remove(worker)
             worker.lifeline.close()
             worker.process.close()
