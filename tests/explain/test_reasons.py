@@ -175,6 +175,16 @@ def test_values_are_judged_from_the_data(books):
     assert values.strength[place("author 7")] > values.strength[place("genre 1")]
 
 
+def test_a_value_of_users_is_judged_whichever_way_its_facts_point():
+    liked = pd.DataFrame({"user": np.arange(20).repeat(3), "item": np.arange(60) % 30})
+    users = pd.DataFrame({"user": range(20), "country": ["Peru"] * 18 + ["Chile"] * 2})
+    data = dglkg.Dataset.from_tables(liked, users=users, user_attributes="country", split="100/0/0")
+    turned = replace(data, triples=np.unique(data.triples[:, ::-1], axis=0))
+    forward, backward = (rate_values(Routes(each)) for each in (data, turned))
+    assert backward.verdict[data.ids.to_pylist().index("Peru")] == COMMON
+    assert np.array_equal(forward.strength, backward.strength) and forward.strength.any()
+
+
 def test_the_most_telling_fact_leads_although_others_weigh_more(books):
     labels = books.labels(np.arange(books.n_nodes))
     explainer = AllPaths(books, weigh=lambda nodes: 0.1 if "author" in labels[nodes[2]] else 1.0)

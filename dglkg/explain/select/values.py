@@ -7,17 +7,19 @@ way, with users and items changing places.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from dglkg.data.dataset import Dataset
 from dglkg.data.graph.numbers import RANGE
 from dglkg.data.graph.words import WORD, is_readable
 from dglkg.paths.count.counts import SparseRows, follow
 from dglkg.paths.count.matrices import Cells, column_lengths, from_cells, row_slices, stacked
 from dglkg.paths.count.routes import Routes
 from dglkg.scoring.lists import batches
-from dglkg.scoring.pieces import triple_pieces
+from dglkg.scoring.pieces import facts_of, triple_pieces
 
 # What a reason may do with a value.
 TELLING = 0  # offer it
@@ -59,21 +61,10 @@ def rate_values(routes: Routes) -> ValueRatings:
     # A hub that only other entities point at, such as the type "person", says little too.
     verdict[degrees > max(data.n_items, RARE_HOLDERS)] = COMMON
 
-    def facts_of(holders: range, ends: list[tuple[int, int]]) -> SparseRows:
-        """Holders × entities, from the triples that have a holder and an entity at these ends."""
-
-        def cells() -> Iterator[Cells]:
-            for piece in triple_pieces(data):
-                for owners, values in ((piece[:, one], piece[:, other]) for one, other in ends):
-                    is_tie = (owners >= holders.start) & (owners < holders.stop) & (values >= first_entity)
-                    yield owners[is_tie] - holders.start, values[is_tie], None
-
-        return from_cells(cells, len(holders), data.n_nodes)
-
     # Items come last, so a value that users and items share is judged by its items.
     for is_item in (False, True):
         holders = data.catalogue.node_range if is_item else range(data.n_users)
-        facts = facts_of(holders, [(0, 2), (2, 0)] if is_item else [(0, 2)])
+        facts = from_cells(partial(_values_held, data, holders), len(holders), data.n_nodes)
         if len(facts.columns):
             histories = _sample(routes.users.onward) if is_item else _sampled_audiences(routes)
             values, strength[values], verdict[values] = _judge(facts, histories, relation_of)
@@ -86,6 +77,13 @@ def rate_values(routes: Routes) -> ValueRatings:
     verdict[:first_entity] = TELLING
     is_band = np.array([name.endswith(f" {RANGE}") for name in data.type_names])[data.types]
     return ValueRatings(strength, verdict, is_word | is_band, first_entity)
+
+
+def _values_held(data: Dataset, holders: range) -> Iterator[Cells]:
+    """The cells of holders × nodes, for the facts that tie a holder to an entity."""
+    for facts in facts_of(data, lambda nodes: (nodes >= holders.start) & (nodes < holders.stop)):
+        owners, _, values = facts[facts[:, 2] >= data.catalogue.node_range.stop].T
+        yield owners - holders.start, values, None
 
 
 def _judge(facts: SparseRows, histories: SparseRows, relation_of: np.ndarray) -> tuple[np.ndarray, ...]:
