@@ -3,6 +3,7 @@
 import csv
 import io
 import shlex
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -39,10 +40,10 @@ def read_workbook(file: Path, path: Path, sheet: str | None, request: ReadReques
         if sheet is not None and sheet not in names:
             raise DglkgError(f"{path} has no sheet {sheet!r}; give one of {', '.join(names)}")
         chosen = [sheet] if sheet else [name for name in names if name.casefold() == request.kind.name]
-        chosen = chosen or [name for name in names if workbook.get_sheet_by_name(name).height]
+        chosen = chosen or [name for name in names if _sheet(workbook, name).height]
         refusals = []
         for name in chosen:
-            rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = _sheet(workbook, name).to_python(skip_empty_area=False)
             try:
                 part = _read_sheet(rows, path, request)
             except NoSuchColumn as refusal:
@@ -57,6 +58,12 @@ def read_workbook(file: Path, path: Path, sheet: str | None, request: ReadReques
     except CalamineError as error:
         raise DglkgError(f"{path} cannot be read as a workbook ({error}); check that it is whole") from None
     raise refusals[0] if refusals else DglkgError(f"{path} is empty; give a workbook with a table in it")
+
+
+def _sheet(workbook: Any, name: str) -> Any:
+    # New versions ask for `load_merged_cells`, which older ones do not take. We use no merged cells.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return workbook.get_sheet_by_name(name)
 
 
 def _read_sheet(rows: list[list[Any]], path: Path, request: ReadRequest) -> TablePart:
