@@ -36,16 +36,14 @@ def relation_numbers(data: Dataset, names: RelationNames | None) -> tuple[int, .
         # A relation's own name may hold a comma.
         names = [names] if names in data.relations else filter(None, map(str.strip, names.split(",")))
     names = [str(name) for name in (() if names is None else names)]
-    if names:
-        _check_names(names, data.relations, f"{option('hide_relations')} names the relation")
+    _check_names(names, data.relations, f"{option('hide_relations')} names the relation")
     return tuple(data.relations.index(name) for name in names)
 
 
 def phrases_for(data: Dataset, source: PhrasesSource | None) -> Phrases:
     """Read phrases, and check that the data has each relation and event that they name."""
     phrases = Phrases.of(source)
-    if phrases.relations:
-        _check_names(phrases.relations, data.relations[INTERACT + 1 :], "the phrases name the relation")
+    _check_names(phrases.relations, data.relations[INTERACT + 1 :], "the phrases name the relation")
     _check_names(phrases.events, [data.relations[INTERACT], *data.event_names], "the phrases name the event")
     return phrases
 

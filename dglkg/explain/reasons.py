@@ -11,7 +11,7 @@ from dglkg.data.numbering import INTERACT, LIKED_BY, LIKES, decode_relation
 from dglkg.explain.options import ReasonOptions
 from dglkg.explain.records import Reason
 from dglkg.explain.select.choosing import choose
-from dglkg.explain.select.count_paths import WALK_COUNTS, CountExplainer
+from dglkg.explain.select.count_paths import CountExplainer
 from dglkg.explain.select.people import NO_EVENT, SMALLEST_WEIGHT, CountedPath, People
 from dglkg.explain.select.timing import Timing, is_log_of_purchases
 from dglkg.explain.select.values import rate_values
@@ -26,6 +26,7 @@ from dglkg.scoring.scorer import Explainer
 # When none of an item's heaviest paths may be shown, we search as if this many more reasons were wanted.
 WIDER = 30
 PURCHASE = "buy"
+WALK_COUNTS = ("users", "facts, by loyalty")
 FIVE_HOP_COUNTS = ("users, then users", "users, then facts", "facts, then users", "facts, then facts")
 
 

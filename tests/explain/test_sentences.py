@@ -230,7 +230,7 @@ def test_names_and_phrases_are_never_interpreted():
         ("[events]\nbuy = 3", "events.buy must be text"),
         ("[relations]\nfilm.genre = 'x'", "relations.film has an unknown entry 'genre'.*in quotes"),
         ("events = 'x'", "events must be a table"),
-        ("buy = ", "is not TOML"),
+        ("buy = ", "is not valid TOML"),
     ],
 )
 def test_a_mistake_in_a_phrases_file_is_named(text, message, tmp_path):

@@ -80,7 +80,8 @@ class AttentionPaths:
 
     def _finish(self, frontier: _Frontier, item: int) -> Paths:
         """Extend to the item each path that is one hop from it."""
-        into = self._into(item)
+        # Every edge has its inverse, so a node has as many edges in as out.
+        into = self.by_tail[self.offsets[item] : self.offsets[item + 1]]
         sources, first, counts = np.unique(self.edges.heads[into], return_index=True, return_counts=True)
         places = np.zeros(len(self.offsets), np.int32)  # among the sources, from 1
         places[sources] = np.arange(1, len(sources) + 1)
@@ -94,11 +95,6 @@ class AttentionPaths:
         relations[:depth], relations[depth] = frontier.relations.take(rows, 1), self.edges.relations[last]
         weights = frontier.log_weights[rows] + self.log_attention[last]
         return Paths(np.zeros(len(rows), np.int64), nodes.T, relations.T, weights)
-
-    def _into(self, item: int) -> np.ndarray:
-        """The edges whose tail is `item`, in order."""
-        # Every edge has its inverse, so a node has as many edges in as out.
-        return self.by_tail[self.offsets[item] : self.offsets[item + 1]]
 
 
 def _logarithm(attention: np.ndarray) -> np.ndarray:

@@ -21,7 +21,6 @@ from dglkg.scoring.scorer import Explainer
 
 OFFERED_PER_SHOWN = 8  # how many families are offered for each reason that is shown
 ITEMS_AT_ONCE = 16  # A family has a number for each of the items that are explained together.
-WALK_COUNTS = ("users", "facts, by loyalty")
 
 
 class Shape(NamedTuple):
@@ -61,9 +60,7 @@ class CountExplainer(Explainer):
     weights_are_shares = True
 
     @classmethod
-    def of(
-        cls, data: Dataset, names: Sequence[str] = WALK_COUNTS, arrays: Mapping[str, np.ndarray] | None = None
-    ) -> Self:
+    def of(cls, data: Dataset, names: Sequence[str], arrays: Mapping[str, np.ndarray] | None = None) -> Self:
         """An explainer that needs no model. `arrays` are those of routes that exist already."""
         needed = {"users", "facts", *names}
         return cls(PathCounts(data, ("relations", "time", "repeats"), names=needed, arrays=arrays), names)
@@ -206,11 +203,8 @@ class CountExplainer(Explainer):
 
 
 def _shape(count: PathCount, counts: Mapping[str, PathCount]) -> Shape:
-    into_start = FACT if count.start == PROFILE else LIKES
-    if count.route.kind == "facts":
-        hops = into_start, FACT, FACT
-    else:
-        hops = into_start, FACT if count.start == PROFILE else LIKED_BY, LIKES
+    into_start, into_user = (FACT, FACT) if count.start == PROFILE else (LIKES, LIKED_BY)
+    hops = (into_start, FACT, FACT) if count.route.kind == "facts" else (into_start, into_user, LIKES)
     return Shape(count.start if count.start in counts else None, hops)
 
 

@@ -186,11 +186,8 @@ def _in_both(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     while left < len(one) and right < len(other):
         # Write every user, and advance only past a common one. A branch here is often mispredicted.
         both[size] = user = one[left]
-        size, left, right = (
-            size + (user == other[right]),
-            left + (user <= other[right]),
-            right + (user >= other[right]),
-        )
+        size += user == other[right]
+        left, right = left + (user <= other[right]), right + (user >= other[right])
     return both[:size]
 
 

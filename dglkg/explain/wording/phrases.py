@@ -5,12 +5,11 @@ so neither a phrase nor a name from the data is ever interpreted.
 """
 
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+from dglkg.config import read_toml
 from dglkg.errors import DglkgError, option
 from dglkg.storage import PathLike
 
@@ -72,12 +71,9 @@ class Phrases:
         if isinstance(source, Mapping):
             return _parse(source, option("phrases"))
         try:
-            tables = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
+            return _parse(read_toml(source), str(source))
         except OSError as error:
             raise DglkgError(f"cannot read the phrases in {source}: {error.strerror}") from None
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise DglkgError(f"{source} is not TOML in UTF-8: {error}") from None
-        return _parse(tables, str(source))
 
     def can_say(self, *sentences: str) -> bool:
         """Whether these entries of `PLAINER` are in the language of the others."""
