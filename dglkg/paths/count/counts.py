@@ -58,7 +58,7 @@ class SparseRows(NamedTuple):
     @property
     def rows(self) -> np.ndarray:
         """The row of each entry."""
-        return np.repeat(np.arange(len(self.offsets) - 1), self.lengths)
+        return np.repeat(np.arange(self.height), self.lengths)
 
     @property
     def places(self) -> np.ndarray:
@@ -83,7 +83,7 @@ class SparseRows(NamedTuple):
         return self.with_values(self.values * by_column.take(self.columns))
 
     def to_scipy(self) -> sp.csr_array:
-        shape = (len(self.offsets) - 1, self.width)
+        shape = (self.height, self.width)
         return sp.csr_array((self.values, self.columns.astype(np.int64), self.offsets), shape)
 
 
@@ -99,7 +99,7 @@ def follow(rows: SparseRows, hop: SparseRows, limit: int = NO_LIMIT) -> SparseRo
     Returns:
         Queries × next nodes.
     """
-    if rows.width != len(hop.offsets) - 1:
+    if rows.width != hop.height:
         raise ValueError("the hop does not start from the rows' columns")
     return _follow(rows, hop, limit)
 
@@ -115,8 +115,7 @@ def meet(rows: SparseRows, back: SparseRows, ends: np.ndarray) -> np.ndarray:
     Returns:
         (queries, n) counts, with 0 for padding.
     """
-    fits = rows.width == back.width and len(ends) == len(rows.offsets) - 1
-    if not fits or ends.max(initial=-1) >= len(back.offsets) - 1:
+    if rows.width != back.width or len(ends) != rows.height or ends.max(initial=-1) >= back.height:
         raise ValueError("the rows, the hop and the ends do not fit together")
     return _meet(rows, back, np.ascontiguousarray(ends, np.int64))
 

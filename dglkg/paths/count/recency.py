@@ -50,9 +50,8 @@ class Recency:
 
         def cells() -> Iterator[Cells]:
             for events in self._likes():
-                faded = events["strength"] * 0.5 ** (
-                    self.ages(events["time"]) / HALF_LIVES["recent popularity"]
-                )
+                half_lives = self.ages(events["time"]) / HALF_LIVES["recent popularity"]
+                faded = events["strength"] * 0.5**half_lives
                 yield events["user"], self.data.catalogue.columns(events["item"]), faded
 
         return self.routes.users_by("users-lately", cells)

@@ -185,10 +185,8 @@ def loyalty(routes: Routes) -> np.ndarray:
     histories = histories.take(users[:: len(users) // LOYALTY_USERS + 1])
     for piece in map(histories.take, row_slices(histories, EDGE_LIMIT)):
         # Users × nodes: how many of their items are tied to it.
-        tied, others = (
-            follow(piece.with_values(np.ones(len(piece.values))), ties, EDGE_LIMIT),
-            piece.lengths - 1,
-        )
+        tied = follow(piece.with_values(np.ones(len(piece.values))), ties, EDGE_LIMIT)
+        others = piece.lengths - 1
         trials += np.bincount(tied.columns, tied.values, ties.width)
         repeats += np.bincount(tied.columns, tied.values * (tied.values - 1) / others[tied.rows], ties.width)
     excess = np.maximum(repeats - trials * chance / popularity.sum(), 0)

@@ -106,11 +106,8 @@ def _neighbours(
 def _moments_near(own: SparseRows, moments: Groups, window: int) -> SparseRows:
     """In each row, replace every moment with those near it in its user's order, weighted by the gap."""
     step, room, size = (1 if window > 0 else -1), len(own.columns) * abs(window), 0
-    offsets, columns, values = (
-        np.zeros_like(own.offsets),
-        np.empty(room, np.uint32),
-        np.empty(room, np.float32),
-    )
+    offsets = np.zeros_like(own.offsets)
+    columns, values = np.empty(room, np.uint32), np.empty(room, np.float32)
     for row in range(len(offsets) - 1):
         for moment in own.columns[own.offsets[row] : own.offsets[row + 1]]:
             other, gap = np.int64(moment) + step, 1

@@ -1,6 +1,6 @@
 """Find paths for pairs of node numbers. This file puts the stages of the search together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -53,9 +53,7 @@ class PathFinder:
 
     def __call__(self, users: np.ndarray, items: np.ndarray) -> Paths:
         """The paths from `users[n]` to `items[n]` for each n. Both are node numbers."""
-        chunks = self.chunks(len(users)) or [slice(0, 0)]
-        found = [self._search(self._ends(users[chunk]), self._ends(items[chunk])) for chunk in chunks]
-        return Paths.merged(found, [np.arange(len(users))[chunk] for chunk in chunks])
+        return self._in_chunks(lambda chunk: self._ends(users[chunk]), items)
 
     def for_visits(self, visits: Sequence[Visit], rows: np.ndarray, items: np.ndarray) -> Paths:
         """The paths from `visits[rows[n]]` to the node `items[n]` for each n.
@@ -87,12 +85,7 @@ class PathFinder:
         """The paths from `users[rows[n]]` to `items[n]` that begin with one of that row's `first_hops`."""
         users, rows = users.astype(np.int64), rows.astype(np.int64)
         walks = self._walker.walk_on(users, first_hops, hops_from_user(self.settings.max_hops))
-        chunks = self.chunks(len(rows)) or [slice(0, 0)]
-        starts = (Ends(users[rows[chunk]], walks, rows[chunk], first_hops, rows[chunk]) for chunk in chunks)
-        found = [
-            self._search(own, self._ends(items[chunk])) for own, chunk in zip(starts, chunks, strict=True)
-        ]
-        return Paths.merged(found, [np.arange(len(rows))[chunk] for chunk in chunks])
+        return self._in_chunks(lambda at: Ends(users[rows[at]], walks, rows[at], first_hops, rows[at]), items)
 
     def chunks(self, pairs: int) -> list[slice]:
         """Divide this many pairs into runs that are searched at once, and whose walks fit the cache."""
@@ -111,6 +104,12 @@ class PathFinder:
         nodes = nodes.astype(np.int64)
         walks, rows = self._cache.walks(nodes)
         return Ends(nodes, walks, rows, self.graph.neighbours, nodes)
+
+    def _in_chunks(self, users_of: Callable[[slice], Ends], items: np.ndarray) -> Paths:
+        """The paths to these items. `users_of` gives the other ends of a chunk of the pairs."""
+        chunks = self.chunks(len(items)) or [slice(0, 0)]
+        found = [self._search(users_of(chunk), self._ends(items[chunk])) for chunk in chunks]
+        return Paths.merged(found, [np.arange(len(items))[chunk] for chunk in chunks])
 
     def _search(self, users: Ends, items: Ends) -> Paths:
         slots = PathSlots.empty(len(items.nodes), self.settings.per_pair, self.settings.max_hops)

@@ -1,6 +1,5 @@
 """The public sampler: ids in, a table of paths out."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -144,7 +143,7 @@ class PathSampler:
     def _chunks(self, pairs: int, group: Group) -> list[slice]:
         """The ranks take turns at the chunks. Empty ones are added, so that each rank has as many turns."""
         chunks = self._finder.chunks(pairs)
-        return chunks + [slice(0)] * (math.ceil(len(chunks) / group.size) * group.size - len(chunks))
+        return chunks + [slice(0)] * (-len(chunks) % group.size)
 
     def _find(self, users: np.ndarray, items: np.ndarray, group: Group) -> Iterator[SampledChunk]:
         """Every chunk's paths, on every rank, in the order of the pairs."""

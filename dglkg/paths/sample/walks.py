@@ -98,10 +98,8 @@ class Walker:
         table.steps["node"], rows = DEAD_END, np.flatnonzero(counts)
         taken = first_hops.offsets[rows, None] + np.arange(self.walks) * counts[rows, None] // self.walks
         tails = first_hops.tails[taken]
-        table.steps["node"][rows, :, 0], table.steps["relation"][rows, :, 0] = (
-            tails,
-            first_hops.relations[taken],
-        )
+        table.steps["node"][rows, :, 0] = tails
+        table.steps["relation"][rows, :, 0] = first_hops.relations[taken]
         if hops > 1:
             for row, starts in zip(rows, tails, strict=True):
                 seed = derive_seed(self.seed, starts.tobytes().hex())
