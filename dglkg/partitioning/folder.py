@@ -79,12 +79,11 @@ def write_parts(
     data: Dataset | PathLike,
     parts: int,
     folder: Path,
-    method: str = "auto",
-    seed: int = 0,
-    *,
-    memory: str | int | None = None,
-    format: str = "dglkg",
-    threads: int | None = None,
+    method: str,
+    seed: int,
+    memory: str | int | None,
+    format: str,
+    threads: int | None,
 ) -> dict[str, Any]:
     """Write the parts, the owners and a manifest into an existing folder. See `partition` for the rest."""
     check_choice("method", method, ["auto", *METHODS])
@@ -119,9 +118,7 @@ def write_parts(
         "edge_imbalance": found.edge_imbalance,
         "node_imbalance": found.node_imbalance,
         "halo_share": sum(share["halo"] for share in shares) / parts / n_nodes,
-        "memory_per_rank_mb": round(
-            max(rank_bytes(share["nodes"], share["halo"]) for share in shares) / 2**20
-        ),
+        "memory_per_rank_mb": max(map(_rank_mb, shares)),
         "shares": shares,
     }
     Manifest(folder, "parts", source.fingerprint(), report, checksums(folder)).write()
@@ -134,9 +131,9 @@ def assign_owners(data: Dataset, parts: int, scratch: Path) -> np.ndarray:
         return assign(DiskGraph.of(InputGraph.in_memory(data), workspace), parts, "auto", 0).owners
 
 
-def rank_bytes(nodes: int, halo: int) -> int:
+def _rank_mb(share: dict[str, int]) -> int:
     """Roughly a KGAT rank's peak memory above an idle process. docs/distributed.md gives its limits."""
-    return 1_000 * nodes + 12 * halo + 600 * 2**20
+    return round(600 + (1_000 * share["nodes"] + 12 * share["halo"]) / 2**20)
 
 
 def _disk_bytes(writer: type[PartWriter], n_nodes: int, n_edges: int, parts: int) -> int:

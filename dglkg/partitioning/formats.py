@@ -20,10 +20,6 @@ DISTDGL_FILES = {"node_feats": "node_feat.dgl", "edge_feats": "edge_feat.dgl", "
 SHARED_NODE_MEMORY = 16  # bytes for each node while parts are written, however many are written at a time
 
 
-def part_file(index: int) -> str:
-    return f"part-{index}.dgl"
-
-
 class PartWriter:
     """Writes parts in dglkg's format. Another format is a subclass.
 
@@ -81,7 +77,7 @@ class PartWriter:
 
     def write(self, index: int, part: Part) -> None:
         """Write one part. Several threads may call this at once."""
-        part.save(self.folder / part_file(index))
+        part.save(self.folder / f"part-{index}.dgl")
 
     def finish(self, method: str) -> None:
         """Write whatever describes all the parts together."""

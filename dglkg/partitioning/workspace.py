@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -72,9 +72,7 @@ class Workspace(ExitStack):
         self._pool = self.enter_context(ThreadPoolExecutor(self.threads))
 
     def array(self, dtype: DTypeLike) -> DiskArray:
-        array = DiskArray(self.folder, dtype)
-        self._arrays.callback(array.close)
-        return array
+        return self._arrays.enter_context(closing(DiskArray(self.folder, dtype)))
 
     def map(
         self, function: Callable[[Item], Result], items: Iterable[Item], at_once: int | None = None

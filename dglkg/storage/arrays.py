@@ -94,9 +94,8 @@ def joined_table(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Tab
             for batch in chain(held, batches):
                 writer.write_batch(batch)
         file.flush()
-        return pa.ipc.open_stream(
-            pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        ).read_all()
+        contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return pa.ipc.open_stream(pa.py_buffer(contents)).read_all()
 
 
 def mapped(path: Path) -> np.ndarray:

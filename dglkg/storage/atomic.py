@@ -18,11 +18,8 @@ PathLike = str | os.PathLike[str]
 
 def sync(path: Path) -> None:
     """Wait until the file is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    with path.open("rb") as file:
+        os.fsync(file)
 
 
 def remove(path: Path) -> None:
