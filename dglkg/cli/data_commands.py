@@ -97,8 +97,7 @@ def prepare(
         int, _keeping("Keep users and items with K interactions or more (k-core).", "K")
     ] = 0,
     memory: Annotated[
-        Text,
-        Option(help="Work in this much memory, such as 2GB, with the rest on disk.", metavar="SIZE"),
+        Text, Option(help="Work in this much memory, such as 2GB, with the rest on disk.", metavar="SIZE")
     ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,

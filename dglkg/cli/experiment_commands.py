@@ -32,8 +32,7 @@ GivenDevice = Annotated[str | None, Option(help="auto, cpu or cuda.")]
 def evaluate(
     run: Annotated[Path, Argument(help="A RUN folder, or with --lists a DATA folder.")],
     lists: Annotated[
-        Path | None,
-        Option(help="Judge another tool's table of user, item, and rank or score."),
+        Path | None, Option(help="Judge another tool's table of user, item, and rank or score.")
     ] = None,
     split: Split = "test",
     k: ListLengths = "10,20",

@@ -91,20 +91,16 @@ def read_graph(
     triples = np.concatenate(blocks)
     if mirrors:
         fields["warnings"].append(f"edge types that only reverse another, left out: {', '.join(mirrors)}")
-    sizes = [len(ids[node_type]) for node_type in others]
+    types = np.repeat(ITEM + 1 + np.arange(len(others)), [len(ids[node_type]) for node_type in others])
+    reading = {name: each for name, each in fields["reading"].items() if name not in ("missing", FIRST_VALUE)}
     return fields | {
         "ids": pa.concat_arrays([fields["ids"], *(pa.array(ids[node_type], TEXT) for node_type in others)]),
         "names": pa.array(node_names[:-1], TEXT),
-        "types": np.append(fields["types"], np.repeat(ITEM + 1 + np.arange(len(others)), sizes)).astype(
-            np.int32
-        ),
+        "types": np.append(fields["types"], types).astype(np.int32),
         "type_names": after_reserved(["user", "item"], others, " (entity)"),
         "relations": after_reserved(["interact"], relations, " (fact)"),
         "triples": _sorted_rows(triples[(triples >= 0).all(axis=1)]),
-        "reading": {
-            name: value for name, value in fields["reading"].items() if name not in ("missing", FIRST_VALUE)
-        }
-        | {"from_dgl": True},
+        "reading": reading | {"from_dgl": True},
         "preview": "",
     }
 

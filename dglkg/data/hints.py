@@ -69,14 +69,12 @@ def check_unused_columns(table: Table, options: Options, report: Report) -> None
         report.warnings.append(f"{part.origin}: column {name!r} is not used, so every row counts; {remedy}")
 
 
-def check_lists(
-    database: Database, report: Report, table: Table, name: str, cells: str, separators: str = ";|, "
-) -> None:
+def check_lists(database: Database, report: Report, table: Table, name: str, cells: str) -> None:
     """Point out a column whose values, given by a query, look like lists that were not split."""
     values = database.column(
         f"SELECT DISTINCT * FROM (FROM ({cells}) LIMIT {10 * SAMPLE}) ORDER BY ALL LIMIT {SAMPLE}"
     )
-    if found := unsplit_separator(values, separators):
+    if found := unsplit_separator(values):
         separator, example = found
         report.warnings.append(
             f"{table.origin}: cells of {name!r} such as {example[:60]!r} look like lists, and each was read "

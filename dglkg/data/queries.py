@@ -32,10 +32,8 @@ def read_pairs(
         pairs = list(source)
         if any(isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2 for pair in pairs):
             raise DglkgError("give pairs as a data frame, a path or a list of (user, item) tuples")
-        users, items = (
-            _texts([pair[0] for pair in pairs], "user"),
-            _texts([pair[1] for pair in pairs], "item"),
-        )
+        users = _texts([pair[0] for pair in pairs], "user")
+        items = _texts([pair[1] for pair in pairs], "item")
     return pd.DataFrame({"user": users, "item": items}, dtype=object)
 
 
@@ -79,12 +77,8 @@ def _read(source: pd.DataFrame | PathLike, roles: tuple[str, ...], encoding: str
         table = read_table(source, request)
         columns = [database.column(f'SELECT "{role}" FROM {table.view}') for role in roles]
     heading = table.parts[0].heading(roles[0])
-    if (
-        len(roles) == 1
-        and table.parts[0].is_text
-        and not plain(heading).endswith("id")
-        and plain(heading) not in ("", *roles)
-    ):
+    is_surely_header = plain(heading).endswith("id") or plain(heading) in ("", *roles)
+    if len(roles) == 1 and table.parts[0].is_text and not is_surely_header:
         log.warning(
             f"{table.origin}: {heading!r} was taken as the header; if it is an id, put {roles[0]!r} above it"
         )

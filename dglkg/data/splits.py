@@ -18,6 +18,7 @@ _BLOCK = 1 << 20
 # It gives a split for each of the next events, which are all in training so far.
 Divide = Callable[[Events], np.ndarray]
 NewArray = Callable[[int], np.ndarray]  # It makes room for so many integers.
+IN_MEMORY: NewArray = partial(np.empty, dtype=np.int64)
 
 
 class Shares(NamedTuple):
@@ -51,7 +52,7 @@ class Census(NamedTuple):
 
 
 def by_census(
-    method: str, census: Census, shares: Shares, seed: int, new_array: NewArray | None = None
+    method: str, census: Census, shares: Shares, seed: int, new_array: NewArray = IN_MEMORY
 ) -> Divide:
     """The way to divide by any of `METHODS` but date."""
     if method == "item":
@@ -122,10 +123,8 @@ def moved_forward(events: Events, splits: np.ndarray, earlier: np.ndarray) -> np
 def _by_pair(choose: Callable[[np.ndarray], np.ndarray], events: Events) -> np.ndarray:
     """All the events of a liked pair go where `choose` puts its key. The others stay in training."""
     keys, pairs = np.unique(events.keys, return_inverse=True)
-    is_liked, of_pair = (
-        np.bincount(pairs[events.stands], minlength=len(keys)) > 0,
-        np.zeros(len(keys), np.int8),
-    )
+    is_liked = np.bincount(pairs[events.stands], minlength=len(keys)) > 0
+    of_pair = np.zeros(len(keys), np.int8)
     of_pair[is_liked] = choose(keys[is_liked])
     return of_pair[pairs]
 
@@ -161,11 +160,10 @@ class _Shuffle:
     """Holds out random rows of each user. `counts` has each user's number of rows."""
 
     def __init__(
-        self, counts: np.ndarray, shares: Shares, seed: int, new_array: NewArray | None = None
+        self, counts: np.ndarray, shares: Shares, seed: int, new_array: NewArray = IN_MEMORY
     ) -> None:
         random = np.random.default_rng(seed)
         self._sizes = _sizes(counts, shares, random)
-        new_array = new_array or partial(np.empty, dtype=np.int64)
         self._places = _shuffled_places(int(counts.sum()), random, new_array)
 
     def next_rows(self, users: np.ndarray) -> np.ndarray:

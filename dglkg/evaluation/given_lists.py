@@ -87,10 +87,9 @@ def _scorer_of(table: pd.DataFrame, data: Dataset) -> tuple[TableScorer, list[st
     users, items, warnings = data.find(USER, table["user"]), data.find(ITEM, table["item"]), []
     if not (users.known & items.known).any():
         raise DglkgError("no row of the lists has a user and an item of this data; use the data's own ids")
-    if users.unknown:
-        warnings.append(f"unknown users, left out: {len(users.unknown):,}, such as {users.unknown[0]!r}")
-    if items.unknown:
-        warnings.append(f"unknown items, left out: {len(items.unknown):,}, such as {items.unknown[0]!r}")
+    for what, unknown in (("users", users.unknown), ("items", items.unknown)):
+        if unknown:
+            warnings.append(f"unknown {what}, left out: {len(unknown):,}, such as {unknown[0]!r}")
     rows = pd.DataFrame(
         {
             "user": users.numbers[items.known[users.known]],

@@ -66,9 +66,8 @@ class Task:
         def pieces(users: np.ndarray) -> Iterator[np.ndarray]:
             return (held_out(users[batch]) for batch in user_batches(data, len(users)))
 
-        if not next and not any(
-            map(len, pieces(everyone))
-        ):  # Training must be able to validate on any split.
+        # Training must be able to validate on any split.
+        if not next and not any(map(len, pieces(everyone))):
             held_out = partial(held_out, strict=False)
         is_new = item_totals(data).users == 0
         is_held, has_any, has_new = _survey(
@@ -108,10 +107,6 @@ class Task:
         return (
             sp.csr_array((len(askers), self.data.n_items)) if self.include_seen else self.history.seen(askers)
         )
-
-    def nodes(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The node numbers of the users and of the items of these cells."""
-        return self.users[rows], self.data.catalogue.nodes(columns)
 
     @cached_property
     def has_history(self) -> np.ndarray:
@@ -235,7 +230,7 @@ class SampledNegatives:
         self.rows, columns = cells(task.held)
         # The task's rows and the item columns to score: the held-out pairs, then the negative ones.
         self.cells = np.append(self.rows, self.drawn.nonzero()[0]), np.append(columns, negatives[self.drawn])
-        self.pairs = task.nodes(*self.cells)
+        self.pairs = task.users[self.cells[0]], data.catalogue.nodes(self.cells[1])
 
     def ranks(self, scores: np.ndarray) -> Ranks:
         own, negatives = scores[: len(self.rows)], np.full(self.drawn.shape, -np.inf)

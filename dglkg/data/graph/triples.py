@@ -44,11 +44,8 @@ def add_triples(facts: Facts) -> str:
     facts.connect(SAME_AS, f"SELECT shared.number, {entities}.number FROM shared JOIN {entities} USING (id)")
 
     is_item = f"BETWEEN {facts.catalogue.first_node} AND {facts.catalogue.node_range.stop - 1}"
-    if (
-        facts.catalogue.size
-        and "triples" in build.tables
-        and not database.rows(f"FROM facts WHERE head {is_item} OR tail {is_item} LIMIT 1")
-    ):
+    about_items = f"facts WHERE head {is_item} OR tail {is_item}"
+    if facts.catalogue.size and "triples" in build.tables and not database.has_rows(about_items):
         mentioned, item = (
             database.value(f"SELECT arg_min(id, number) FROM {name}") for name in (entities, "items")
         )

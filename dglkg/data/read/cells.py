@@ -57,10 +57,10 @@ def comparable(value: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", value.translate(_INVISIBLE)).split())
 
 
-def unsplit_separator(values: Sequence[str], separators: str = ";|, ") -> tuple[str, str] | None:
+def unsplit_separator(values: Sequence[str]) -> tuple[str, str] | None:
     """If many of a column's distinct values look like lists, their separator and an example."""
     whole = set(values)
-    for separator in separators:
+    for separator in ";|, ":
         lists = {
             value: [piece.strip() for piece in value.split(separator)]
             for value in values

@@ -151,7 +151,7 @@ class Table:
     parts: Sequence[TablePart]
     first_rows: Sequence[int]  # where each part starts
     size: int
-    line_of: Callable[[int], int] = lambda row: row + 1  # a row's line or row in its own file
+    line_of: Callable[[int], int]  # a row's line or row in its own file
 
     @property
     def origin(self) -> str:
