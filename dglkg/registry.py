@@ -7,7 +7,7 @@ import pkgutil
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -62,11 +62,7 @@ class ModelSpec:
 
 def lazy(target: str) -> Callable[..., Any]:
     """The function or class "module:name", imported at its first call, which keeps `--help` fast."""
-    return partial(_import_and_call, target)
-
-
-def _import_and_call(target: str, *arguments: Any) -> Any:
-    return pkgutil.resolve_name(target)(*arguments)
+    return lambda *arguments: pkgutil.resolve_name(target)(*arguments)
 
 
 def closed_form(solve: Callable[[Any, "Dataset"], Mapping[str, Any]]) -> Callable[[Any], None]:

@@ -47,12 +47,6 @@ class Exchange:
         """Plan a fetch of these nodes, which may repeat. Every rank must call this, even for no nodes."""
         return Route(self, numbers.long())
 
-    def distinct(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        """The distinct numbers in the order in which a fetch delivers them, and each number's place there."""
-        n_nodes = len(self.owners)
-        keys, places = (self.owners[numbers].long() * n_nodes + numbers).unique(return_inverse=True)
-        return keys % n_nodes, places
-
 
 class Route:
     """A planned fetch. A rank supplies vectors for its `rows`, and gets those of the nodes that it asked for.
@@ -67,8 +61,10 @@ class Route:
     def __init__(self, exchange: Exchange, numbers: Tensor) -> None:
         self.group = group = exchange.group
         if group.connected:
-            # A rank asks for each node once.
-            distinct, places = exchange.distinct(numbers)
+            # A rank asks for each node once, in the order in which they arrive: by owner, then by number.
+            n_nodes = len(exchange.owners)
+            keys, places = (exchange.owners[numbers].long() * n_nodes + numbers).unique(return_inverse=True)
+            distinct = keys % n_nodes
             if not torch.equal(distinct, numbers):
                 self.result_order = places.to(group.device, non_blocking=True)
             requested, self.sent, self.received = exchange.ask(distinct)

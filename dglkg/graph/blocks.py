@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,13 +17,6 @@ from dglkg.graph.loops import renumber
 NO_LIMIT = 0  # in place of a fan-out
 # Takes edges by their nodes' numbers, and gives a mask of those to keep.
 EdgeFilter = Callable[[Edges], np.ndarray]
-
-
-class Drawn(NamedTuple):
-    """Edges on the host, whose ends are places in `numbers`."""
-
-    numbers: np.ndarray  # The heads come first.
-    edges: Edges
 
 
 @dataclass(frozen=True)
@@ -51,8 +44,11 @@ class Adjacency:
 
     def draw(
         self, nodes: np.ndarray, n_heads: int, fanout: int, seed: int = 0, keep: EdgeFilter | None = None
-    ) -> Drawn:
-        """Up to `fanout` random edges of each of the first `n_heads` of these distinct nodes."""
+    ) -> tuple[np.ndarray, Edges]:
+        """Up to `fanout` random edges of each of the first `n_heads` of these distinct nodes.
+
+        Returns the nodes, followed by any other tails, and the edges, whose ends are places among those.
+        """
         heads = nodes[:n_heads]
         seeds, counts = torch.from_numpy(heads.astype(self.tails.dtype)), self.degrees(heads)
         if fanout:
@@ -66,7 +62,7 @@ class Adjacency:
         if keep:
             edges = edges.where(keep(edges._replace(heads=heads[places])))
         numbers, tails = renumber(nodes, edges.tails, len(self.offsets) - 1)
-        return Drawn(numbers, edges._replace(tails=tails))
+        return numbers, edges._replace(tails=tails)
 
 
 def pieces_of(sizes: np.ndarray, count: int) -> Iterator[slice]:
@@ -100,13 +96,8 @@ class Block:
         }
 
     @property
-    def offsets(self) -> Tensor:
-        """Where each head's edges begin, and where the last one's end."""
-        return self.kernel.offsets
-
-    @property
     def degrees(self) -> Tensor:
-        return self.offsets.diff()
+        return self.kernel.offsets.diff()
 
     def inputs(self, vectors: Tensor) -> Tensor:
         """A vector for each tail, from those of the nodes that this rank has computed."""

@@ -83,7 +83,15 @@ class TorchKernel(_Edges):
         return row_offsets(tails, self.n_tails), self.heads[order], order.int()
 
     def weighted(self, weights: Tensor) -> WeightedSum:
-        return _WeightedRows(self, weights)
+        matrix = Rows(self.offsets, self.tails, weights).without_zeros()
+
+        def total(vectors: Tensor, rows: Tensor | None) -> Tensor:
+            if rows is not None and not rows.is_cuda and 16 * len(rows) < self.n_heads:
+                return matrix.pick(rows).times(vectors)  # So few rows are not worth a pass over all edges.
+            sums = _Product.apply(vectors, weights, matrix, self)
+            return sums if rows is None else sums.index_select(0, rows)
+
+        return total
 
     def dots(self, tail_vectors: Tensor, head_vectors: Tensor) -> Tensor:
         return _Dots.apply(tail_vectors, head_vectors, self)
@@ -123,8 +131,7 @@ class TorchKernel(_Edges):
         return shares_by_head((logits - largest[self.heads]).exp(), self.heads, self.offsets)
 
 
-Kernel = DglKernel | TorchKernel
-KERNELS: dict[str, type[DglKernel] | type[TorchKernel]] = {"dgl": DglKernel, "torch": TorchKernel}
+KERNELS: dict[str, type[DglKernel | TorchKernel]] = {"dgl": DglKernel, "torch": TorchKernel}
 
 
 def row_offsets(sorted_rows: Tensor, n_rows: int) -> Tensor:
@@ -200,35 +207,21 @@ class Rows(NamedTuple):
         return Rows(offsets, self.columns.index_select(0, entries), self.weights.index_select(0, entries))
 
 
-class _WeightedRows:
-    """`TorchKernel`'s weighted sum. The backward pass multiplies by the transposed matrix."""
-
-    def __init__(self, edges: TorchKernel, weights: Tensor) -> None:
-        self.edges, self.weights = edges, weights
-        self.matrix = Rows(edges.offsets, edges.tails, weights).without_zeros()
-
-    def __call__(self, vectors: Tensor, rows: Tensor | None) -> Tensor:
-        if rows is not None and not rows.is_cuda and 16 * len(rows) < self.edges.n_heads:
-            return self.matrix.pick(rows).times(vectors)  # So few rows are not worth a pass over all edges.
-        sums = _Product.apply(vectors, self.weights, self)
-        return sums if rows is None else sums.index_select(0, rows)
-
-
 class _Product(torch.autograd.Function):
     """`embedding_bag` in both passes. Its own backward pass would sort the edges again in every step."""
 
     @staticmethod
-    def forward(ctx: Any, vectors: Tensor, weights: Tensor, rows: _WeightedRows) -> Tensor:
-        ctx.rows = rows
+    def forward(ctx: Any, vectors: Tensor, weights: Tensor, matrix: Rows, edges: TorchKernel) -> Tensor:
+        ctx.edges, ctx.weights = edges, weights.detach()
         ctx.save_for_backward(vectors if ctx.needs_input_grad[1] else None)
         # With detached inputs, `embedding_bag` skips the indexes that only its backward pass needs.
-        return rows.matrix._replace(weights=rows.matrix.weights.detach()).times(vectors.detach())
+        return matrix._replace(weights=matrix.weights.detach()).times(vectors.detach())
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        edges, (vectors,), gradient = ctx.rows.edges, ctx.saved_tensors, gradient.contiguous()
-        by_vector = edges.to_tails(ctx.rows.weights.detach(), gradient) if ctx.needs_input_grad[0] else None
-        return by_vector, None if vectors is None else edges.plain_dots(vectors, gradient), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        edges, (vectors,), gradient = ctx.edges, ctx.saved_tensors, gradient.contiguous()
+        by_vector = edges.to_tails(ctx.weights, gradient) if ctx.needs_input_grad[0] else None
+        return by_vector, None if vectors is None else edges.plain_dots(vectors, gradient), None, None
 
 
 class _Dots(torch.autograd.Function):

@@ -263,7 +263,7 @@ class KGAT(nn.Module):
         visible = ~self.hidden(block, block.n_tails, noise)
         both_visible = visible.index_select(0, block.heads) & visible.index_select(0, block.tails)
         keep *= both_visible | (block.data["relations"] > LIKED_BY)
-        return shares_by_head(keep * attention, block.heads, block.offsets)
+        return shares_by_head(keep * attention, block.heads, block.kernel.offsets)
 
     def later_layer(
         self,
