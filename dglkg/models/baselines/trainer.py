@@ -25,7 +25,7 @@ from dglkg.training.job import Job
 from dglkg.training.loop import run_epochs
 from dglkg.training.staging import Staging
 from dglkg.training.starting_weights import write_start, xavier
-from dglkg.training.trainer import Phase
+from dglkg.training.trainer import Phase, Trainer
 
 
 def prepare(staging: Staging) -> dict[str, Any]:
@@ -104,13 +104,13 @@ def paired_losses(network: Towers, batch: TowerBatch, random: torch.Generator | 
     return losses + network.config.l2 / 2 * (users.square().sum(1) + items.square().sum((1, 2)))
 
 
-class TowerTrainer:
+class TowerTrainer(Trainer):
     goal = f"ndcg@{VALIDATED_K}"
 
     def __init__(self, job: Job) -> None:
         config, data, device = job.config, job.data, job.group.device
         self.config, self.job, self.device = config, job, device
-        self.model = new_network(config, data).to(device)
+        self.model: Towers = new_network(config, data).to(device)
         self.owned = torch.arange(len(self.model.entities))
         self.adam = Adam(dict(self.model.named_parameters()), config.lr, config.rate_of_layers, job.group)
 
@@ -127,12 +127,6 @@ class TowerTrainer:
 
     def optimiser_state(self) -> dict[str, Tensor]:
         return self.adam.state("adam")
-
-    def warm_up(self) -> list[Phase]:
-        return []
-
-    def refresh(self) -> None:
-        """Nothing is derived from the weights between steps."""
 
     def epoch(self, epoch: int) -> list[Phase]:
         count, random = len(self.users), generator(self.config.seed, epoch, device=self.device)

@@ -28,7 +28,7 @@ from dglkg.training.adam import Adam, RowAdagrad
 from dglkg.training.job import Job
 from dglkg.training.loop import run_epochs
 from dglkg.training.starting_weights import START
-from dglkg.training.trainer import Phase
+from dglkg.training.trainer import Phase, Trainer
 
 HUGE_GRAPH = 250_000  # From this many nodes, memory matters more than speed in steps on the whole graph.
 STEPS_AHEAD = 2  # that the host draws while a GPU computes
@@ -58,7 +58,8 @@ def fit(job: Job) -> None:
         run_epochs(trainer, job, with_vectors if is_large else None)
 
 
-class KGATTrainer:
+class KGATTrainer(Trainer):
+    model: KGAT
     goal = "ndcg@20"
 
     def __init__(self, config: KGATConfig, graph: Graph, group: Group) -> None:

@@ -27,7 +27,7 @@ from dglkg.models.kprn.settings import KPRNConfig
 from dglkg.training.adam import Adam
 from dglkg.training.job import Job
 from dglkg.training.loop import run_epochs
-from dglkg.training.trainer import Phase
+from dglkg.training.trainer import Phase, Trainer
 
 WIDE_LSTM = 128  # the size of state from which bfloat16 is faster
 
@@ -37,14 +37,12 @@ def fit(job: Job) -> None:
     run_epochs(KPRNTrainer(job.config, job.data, job.group), job)
 
 
-class KPRNTrainer:
-    """Implements `Trainer`."""
-
+class KPRNTrainer(Trainer):
     def __init__(self, config: KPRNConfig, data: Dataset, group: Group) -> None:
         self.config, self.data, self.group = config, data, group
         self.exchange = Exchange(group, torch.arange(data.n_nodes) % group.size)
         self.owned = self.exchange.owned
-        self.model = KPRN(config, data, len(self.owned)).to(group.device)
+        self.model: KPRN = KPRN(config, data, len(self.owned)).to(group.device)
         self.model.precision = choose_precision(config.precision, group.device, config.hidden >= WIDE_LSTM)
         self.adam = Adam(dict(self.model.named_parameters()), config.entity_lr, config.lr, group)
         self.negatives = Negatives(config, data)
@@ -61,12 +59,6 @@ class KPRNTrainer:
 
     def optimiser_state(self) -> dict[str, Tensor]:
         return self.adam.state("interaction")
-
-    def warm_up(self) -> list[Phase]:
-        return []
-
-    def refresh(self) -> None:
-        """Nothing is derived from the weights."""
 
     def validate(self) -> dict[str, float]:
         return self.validation.metrics(self.model) if self.validation else {}
