@@ -2,6 +2,7 @@
 
 import hashlib
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,6 +41,14 @@ def draw_unseen(
         below = (low < high) & (known[middle.clamp_max(len(known) - 1)] - (middle - starts) <= wanted)
         low, high = torch.where(below, middle + 1, low), torch.where(below, high, middle)
     return wanted + low - starts, free > 0
+
+
+def draw_unseen_on_host(
+    known: np.ndarray, starts: np.ndarray, ends: np.ndarray, allowed: range, uniform: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    tensor = torch.from_numpy
+    drawn, exists = draw_unseen(tensor(known), tensor(starts), tensor(ends), allowed, tensor(uniform))
+    return drawn.numpy(), exists.numpy()
 
 
 def uniform_of(numbers: Tensor, seed: int) -> Tensor:

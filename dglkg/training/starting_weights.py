@@ -4,46 +4,13 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from dglkg.data.dataset import Dataset
 from dglkg.graph.devices import using_threads
-from dglkg.graph.kernels import Rows
 from dglkg.runs.shards import TABLE, write_shard
 
 START = "start.safetensors"  # in the run's work folder
-SCALE = 0.1  # of one coordinate of a starting embedding
-SVD_ROUNDS = 12
-
-
-def svd_embeddings(data: Dataset, dim: int, random: torch.Generator) -> Tensor:
-    """Users and items from a truncated SVD of the degree-normalised interactions; the rest at random.
-
-    This is a randomised SVD. KGAT has one of its own, which also takes the facts.
-    """
-    matrix = data.history
-    users, items = (np.maximum(matrix.sum(axis), 1) ** -0.5 for axis in (1, 0))
-    matrix = (matrix * users[:, None] * items).astype(np.float32)
-    forward, backward = (
-        Rows(*(torch.from_numpy(array) for array in (side.indptr, side.indices, side.data)))
-        for side in (matrix.tocsr(), matrix.T.tocsr())
-    )
-    basis = torch.randn(data.n_items, min(dim + 16, data.n_users, data.n_items), generator=random)
-    for _ in range(SVD_ROUNDS):
-        basis = torch.linalg.qr(backward.times(forward.times(basis))).Q.contiguous()
-    projected = forward.times(basis)
-    squares, rotation = torch.linalg.eigh(projected.double().T @ projected.double())
-    values, rotation = squares.flip(0)[:dim].clamp_min(0).sqrt().float(), rotation.flip(1)[:, :dim].float()
-    found = torch.cat([projected @ rotation, basis @ rotation * values])
-
-    embeddings = SCALE * torch.randn(data.n_nodes, dim, generator=random)
-    warm = torch.from_numpy(np.unique(data.train)).long()
-    embeddings[warm] *= 0.1
-    embeddings[warm, : found.shape[1]] += SCALE * math.sqrt(dim) * normalize(found[warm])
-    return embeddings
 
 
 def xavier(weight: Tensor, random: torch.Generator) -> None:

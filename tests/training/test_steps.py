@@ -10,8 +10,8 @@ import torch
 import dglkg
 from dglkg.distributed.exchange import Exchange
 from dglkg.distributed.group import connect
+from dglkg.models.kprn.starting_weights import svd_embeddings
 from dglkg.training.adam import Adam, RowAdagrad
-from dglkg.training.starting_weights import svd_embeddings
 from tests.models.kgat_data import social, trainer_for
 from tests.support import generated, history, hops, small, stored
 

@@ -15,7 +15,7 @@ from dglkg.graph.blocks import EdgeFilter
 from dglkg.graph.edges import Edges
 from dglkg.graph.kernels import Rows
 from dglkg.graph.loops import first_at_least, renumber
-from dglkg.graph.randomness import derive_seed, draw_unseen
+from dglkg.graph.randomness import derive_seed, draw_unseen_on_host
 from dglkg.models.kgat.graph import HAS_FACTS, INTERACTIONS
 from dglkg.models.kgat.losses import Panels
 from dglkg.models.kgat.sampling import Histories, Sampler, Subgraph
@@ -130,9 +130,8 @@ class Batches:
         # Events in order may repeat an item, so there any item can be a negative.
         likes = self.graph.likes
         starts, stops = likes.offsets[users], likes.offsets[users + (not config.ordered)]
-        drawn, exists = _draw_unseen(
-            likes.columns, starts, stops, range(self.catalogue.size), random.random(len(users))
-        )
+        allowed, uniform = range(self.catalogue.size), random.random(len(users))
+        drawn, exists = draw_unseen_on_host(likes.columns, starts, stops, allowed, uniform)
         return targets.where(is_kept & exists), drawn[is_kept & exists]
 
     def _panels(
@@ -196,7 +195,7 @@ class Batches:
             bounds = edges.offsets[heads], edges.offsets[heads + 1]
             starts, stops = (first_at_least(edges.relations, *bounds, relations + end) for end in (0, 1))
             allowed, uniform = range(sizes.first_row, sizes.nodes), random.random(len(chosen))
-            others, exists = _draw_unseen(edges.tails, starts, stops, allowed, uniform)
+            others, exists = draw_unseen_on_host(edges.tails, starts, stops, allowed, uniform)
             own = np.flatnonzero(exists & self.planner.is_own[heads])
             own = own[relations[own].argsort(kind="stable")]
             nodes, places = renumber(
@@ -235,14 +234,6 @@ def _mark_own(
             for like in range(starts[head], stops[head] if head >= 0 else 0):
                 if 0 <= slots[like] - panel * size < size:
                     is_own[panel, seat, slots[like] - panel * size] = 1
-
-
-def _draw_unseen(
-    known: np.ndarray, starts: np.ndarray, stops: np.ndarray, allowed: range, uniform: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    on_host = torch.from_numpy
-    drawn, exists = draw_unseen(on_host(known), on_host(starts), on_host(stops), allowed, on_host(uniform))
-    return drawn.numpy(), exists.numpy()
 
 
 def _without(users: np.ndarray, items: np.ndarray) -> EdgeFilter:

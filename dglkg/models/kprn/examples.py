@@ -23,7 +23,7 @@ from dglkg.data.dataset import Dataset
 from dglkg.data.store import TIMELINE
 from dglkg.data.timeline import LEAST_DATE, TRAIN, Pairs
 from dglkg.distributed.group import Group
-from dglkg.graph.randomness import derive_seed, draw_unseen, generator
+from dglkg.graph.randomness import derive_seed, draw_unseen_on_host, generator
 from dglkg.models.kprn.inputs import Graph
 from dglkg.models.kprn.settings import KPRNConfig
 from dglkg.models.kprn.timing import Recent, standing_before
@@ -119,13 +119,6 @@ class KPRNExamples(NamedTuple):
         return KPRNExamples(*(array[keep] for array in self))
 
 
-class History(NamedTuple):
-    """What the model may know of some targets' users, as [rows, items]."""
-
-    starts: SparseRows  # the weights from which paths are counted
-    known: SparseRows  # the items that are no candidates
-
-
 class Negatives:
     """Draws negatives for training interactions. None of a user's training items is ever a negative,
     except that an ordered model must not know which of them came after the target.
@@ -160,14 +153,14 @@ class Negatives:
     def _draw(self, targets: np.ndarray, graph: Graph, uniform: np.ndarray) -> KPRNExamples:
         """`uniform` is [targets, 2, negatives]: whether each negative is hard, and which item it is."""
         data, hard_share = self.data, self.config.hard_share or 0.0
-        rows, liked, history = self._askers(targets, graph)
+        rows, liked, starts, known = self._askers(targets, graph)
         negatives = _draw_uniformly(liked, rows, uniform[:, 1])
         columns = np.column_stack([data.catalogue.columns(data.train[targets, 1]), negatives])
         unseen = (data.n_items - np.diff(liked.indptr))[rows, None]
         chances = np.broadcast_to(unseen > 0, columns.shape).astype(float)
 
         if hard_share and len(targets):
-            candidates = self._candidates(graph, *history)
+            candidates = self._candidates(graph, starts, known)
             drawable = without_cells(candidates, liked)
             totals = drawable.sum(1)[rows, None]
             is_hard = (uniform[:, 0] < hard_share) & (totals > 0)
@@ -179,18 +172,24 @@ class Negatives:
         with np.errstate(divide="ignore"):
             return KPRNExamples(targets, columns, np.log(chances, dtype=np.float32))
 
-    def _askers(self, targets: np.ndarray, graph: Graph) -> tuple[np.ndarray, sp.csr_array, History]:
-        """Each target's row in the others: the items that are no negatives, and what the model may know."""
+    def _askers(
+        self, targets: np.ndarray, graph: Graph
+    ) -> tuple[np.ndarray, sp.csr_array, SparseRows, SparseRows]:
+        """Each target's row in three matrices of [rows, items], and those.
+
+        They hold the items that are no negatives, the weights from which paths are counted, and the items
+        that are no candidates. The last two have only what the model may know.
+        """
         data, users, times = self.data, self.data.train[targets, 0], self.data.times()
         if not graph.clock or times is None:
             users, rows = np.unique(users, return_inverse=True)
             visible = graph.history.take(users)
-            return rows, training_rows(data, users), History(visible, visible)
+            return rows, training_rows(data, users), visible, visible
         pairs = pairs_of(data, users, TRAIN)
         lead = times[targets][pairs.rows[:, 0]] - pairs.extras["time"]
         liked, earlier = (matrix_of(data, pairs.where(kept), len(users)) for kept in (lead >= 0, lead > 0))
         recent = Recent.before(data, users, times[targets], self.config.history)
-        return np.arange(len(users)), liked, History(recent.likes, SparseRows.of(earlier))
+        return np.arange(len(users)), liked, recent.likes, SparseRows.of(earlier)
 
     def _candidates(self, graph: Graph, starts: SparseRows, known: SparseRows) -> sp.csr_array:
         """[rows, items]: the weight of each candidate."""
@@ -204,11 +203,10 @@ class Negatives:
 
 def _draw_uniformly(liked: sp.csr_array, rows: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     """For each number in the [rows, n] `uniform`, a column that its row of `liked` lacks, or else 0."""
-    offsets, each = torch.from_numpy(liked.indptr).long(), torch.from_numpy(rows.repeat(uniform.shape[1]))
-    known, allowed = torch.from_numpy(liked.sorted_indices().indices), range(liked.shape[1])
-    numbers = torch.tensor(uniform.ravel())
-    drawn, exists = draw_unseen(known, offsets[each], offsets[each + 1], allowed, numbers)
-    return torch.where(exists, drawn, 0).numpy().reshape(uniform.shape)
+    offsets, each = liked.indptr.astype(np.int64), rows.repeat(uniform.shape[1])
+    known, allowed = liked.sorted_indices().indices, range(liked.shape[1])
+    drawn, exists = draw_unseen_on_host(known, offsets[each], offsets[each + 1], allowed, uniform.ravel())
+    return np.where(exists, drawn, 0).reshape(uniform.shape)
 
 
 def _draw_by_weight(weights: sp.csr_array, rows: np.ndarray, uniform: np.ndarray) -> np.ndarray:

@@ -81,10 +81,8 @@ class Graph(NamedTuple):
         offsets = data.train[:, 0].searchsorted(np.arange(data.n_users + 1, dtype=data.train.dtype))
         history = through_users.ties._replace(offsets=offsets)
         interactions = np.zeros(data.n_nodes, np.float32)
-        interactions[: data.n_users], interactions[data.catalogue.rows] = (
-            history.lengths,
-            item_totals(data).users,
-        )
+        interactions[: data.n_users] = history.lengths
+        interactions[data.catalogue.rows] = item_totals(data).users
         return cls(
             edges=WalkGraph.of(data, config.max_degree),
             history=history,

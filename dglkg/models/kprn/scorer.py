@@ -63,7 +63,8 @@ class KPRNScorer(Scorer):
 
     def score_pairs(self, queries: Queries, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         counts = self.graph.counts(self.config, self._starts(queries), rows, columns)
-        self.finder.prepare(queries.users[self._is_in_graph(queries)], self.data.catalogue.nodes(columns))
+        has_own_walks = queries.is_stored & (self.graph.clock is None)
+        self.finder.prepare(queries.users[has_own_walks], self.data.catalogue.nodes(columns))
         scores = np.empty(len(rows), np.float32)
         for pairs in batches(len(rows), pairs_at_once(self.config, self.device)):
             used, used_rows = np.unique(rows[pairs], return_inverse=True)
@@ -118,10 +119,6 @@ class KPRNScorer(Scorer):
         likes = SparseRows.of(queries.history).take(np.flatnonzero(is_guest))
         return self.graph.batch(users[rows], items, paths, counts, Guests(likes, likes.lengths))
 
-    def _is_in_graph(self, queries: Queries) -> np.ndarray:
-        """Which queries' paths begin with their user's own walks."""
-        return queries.is_stored & (self.graph.clock is None)
-
     def _recent(self, queries: Queries) -> Recent:
         return Recent.of(queries, self.config.history)
 
@@ -150,9 +147,8 @@ class KPRNCandidates:
         profiles = routes.profiles.take(users)
         for route in (routes.friends, routes.peers, routes.interests):
             shared = follow(profiles.scaled(1 / route.start_degrees), route.first, EDGE_LIMIT)
-            scores += (
-                follow(shared.scaled(1 / route.shared_degrees), route.onward, EDGE_LIMIT).to_scipy().toarray()
-            )
+            reached = follow(shared.scaled(1 / route.shared_degrees), route.onward, EDGE_LIMIT)
+            scores += reached.to_scipy().toarray()
         return scores
 
 

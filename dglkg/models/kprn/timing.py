@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dglkg.compiled import compiled
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import LIKED_BY, LIKES
 from dglkg.data.timeline import LEAST_DATE, TRAIN, Events, pair_keys
+from dglkg.graph.loops import first_at_least
 from dglkg.graph.paths import Paths
 from dglkg.paths.count.counts import SparseRows
 from dglkg.paths.count.recency import TimedLikes
@@ -109,10 +109,6 @@ def _octaves(values: np.ndarray) -> np.ndarray:
     return (np.sign(values) * np.ceil(np.log2(1 + np.abs(values))).clip(max=OCTAVES)).astype(np.int64)
 
 
-@compiled()
 def _entries(matrix: SparseRows, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The places of these cells, which the matrix must have."""
-    places = matrix.offsets[rows]
-    for cell, row in enumerate(rows):
-        places[cell] += np.searchsorted(matrix.columns[places[cell] : matrix.offsets[row + 1]], columns[cell])
-    return places
+    return first_at_least(matrix.columns, matrix.offsets[rows], matrix.offsets[rows + 1], columns)
