@@ -93,8 +93,8 @@ def test_a_large_run_is_built_on_disk_and_served_from_its_stored_vectors(data, r
     for module in ("storage.arrays", "models.kgat.trainer"):
         monkeypatch.setattr(f"dglkg.{module}.LARGE_BYTES", 100)
     monkeypatch.setattr(disk_graph, "TRIPLES_IN_MEMORY", 0)
-    for name in ("graph", "windows"):
-        monkeypatch.setattr(f"dglkg.models.kgat.{name}.ROWS_AT_ONCE", 37)
+    for name in ("scoring.pieces", "models.kgat.windows"):
+        monkeypatch.setattr(f"dglkg.{name}.ROWS_AT_ONCE", 37)
     dglkg.train(config, data(), run)
     assert_same_weights(run, small_run, 1e-5)
     found = dglkg.load(run).recommend(k=3, explain=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,11 +16,10 @@ from dglkg.graph.edges import Edges
 from dglkg.models.kgat.settings import KGATConfig
 from dglkg.partitioning import sorted_edges
 from dglkg.scoring.lists import batches
-from dglkg.scoring.pieces import training_likes
+from dglkg.scoring.pieces import training_likes, training_pieces, triple_pieces
 from dglkg.scoring.queries import Likes
 from dglkg.storage.arrays import Spool, mapped
 
-ROWS_AT_ONCE = 2**21
 SHRINKAGE = 2.0  # An entity's mean popularity is taken as if it had this many more items, all average.
 # The columns of `Graph.traits`.
 INTERACTIONS, LOG_FACT_DEGREE, HAS_FACTS = range(3)
@@ -53,9 +52,8 @@ class Sizes(NamedTuple):
 
 def first_row_for(data: Dataset, config: KGATConfig) -> int:
     """Users need no rows if they are computed from their histories, unless triples are about them."""
-    pieces = (data.triples[rows, ::2] for rows in batches(len(data.triples), ROWS_AT_ONCE))
-    needs_rows = not config.history or config.warm_start or any(ends.min() < data.n_users for ends in pieces)
-    return 0 if needs_rows else data.n_users
+    about_users = ((triples[:, ::2] < data.n_users).any() for triples in triple_pieces(data))
+    return 0 if not config.history or config.warm_start or any(about_users) else data.n_users
 
 
 @dataclass(frozen=True)
@@ -75,10 +73,8 @@ class Graph:
         traits[: sizes.scored, HAS_FACTS] = np.diff(arrays["fact_offsets"][: sizes.scored + 1]) > 0
         if sizes.features:
             traits[sizes.catalogue.rows, HAS_FACTS] += arrays["features"].any(1)
-        graph = cls(sizes, arrays | {"traits": traits})
-        writer.add(
-            traits=traits, log_popularity=_log_popularity(data, graph, config.new_item_popularity or 0)
-        )
+        graph, trust = cls(sizes, arrays | {"traits": traits}), config.new_item_popularity or 0
+        writer.add(traits=traits, log_popularity=_log_popularity(data, graph, trust))
         if folder:
             _write_likes(writer, data, bool(config.ordered))
         return cls(sizes, arrays | writer.finish())
@@ -109,12 +105,8 @@ class Graph:
     def likes(self) -> Likes:
         """Each user's likes in the training split: events in order, or else distinct pairs."""
         arrays, count = self.arrays, len(self.arrays["like_columns"])
-        usual: dict[str, Any] = {
-            "like_times": np.float64(0),
-            "like_kinds": np.int32(-1),
-            "like_weights": np.float32(1),
-        }
-        details = (arrays.get(name, np.broadcast_to(value, count)) for name, value in usual.items())
+        usual = {"times": np.float64(0), "kinds": np.int32(-1), "weights": np.float32(1)}
+        details = (arrays.get(f"like_{name}", np.broadcast_to(value, count)) for name, value in usual.items())
         return Likes(arrays["like_offsets"], arrays["like_columns"], *details)
 
     def fact_matrix(self) -> sp.csr_array:
@@ -142,10 +134,11 @@ class _Writer:
 
 def _traits(data: Dataset, config: KGATConfig) -> np.ndarray:
     interactions, degrees = np.zeros((2, data.n_nodes), np.int64)
-    for rows in batches(len(data.train), ROWS_AT_ONCE):
-        np.add.at(interactions, data.train[rows].ravel(), 1)
-    for rows in batches(len(data.triples) if config.fact_weight else 0, ROWS_AT_ONCE):
-        ends = data.triples[rows, ::2]
+    for users, columns, _ in training_pieces(data):
+        np.add.at(interactions, users, 1)
+        np.add.at(interactions[data.catalogue.rows], columns, 1)
+    for triples in triple_pieces(data) if config.fact_weight else ():
+        ends = triples[:, ::2]
         np.add.at(degrees, ends[ends[:, ::-1] < data.n_users + data.n_items], 1)
     traits = np.zeros((data.n_nodes, 3), np.float32)
     traits[:, INTERACTIONS], traits[:, LOG_FACT_DEGREE] = interactions, np.log(degrees.clip(1))
@@ -189,34 +182,23 @@ def _centred(vectors: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _write_likes(writer: _Writer, data: Dataset, ordered: bool) -> None:
+    """Times, kinds and weights are written only if the data has them."""
     counts = np.zeros(data.n_users + 1, np.int64)
-    for users, items, details in _ordered_likes(data) if ordered else _liked_pairs(data):
-        np.add.at(counts[1:], users, 1)
-        writer.add(like_columns=data.catalogue.columns(items).astype(np.int32), **details)
+    if ordered:
+        for events in training_likes(data):
+            np.add.at(counts[1:], events["user"], 1)
+            likes = Likes.of_events(data, events, 0)
+            writer.add(like_columns=likes.columns)
+            for column, name in {"time": "times", "kind": "kinds", "strength": "weights"}.items():
+                if column in events:
+                    writer.add(**{f"like_{name}": getattr(likes, name)})
+    else:
+        for users, columns, weights in training_pieces(data):
+            np.add.at(counts[1:], users, 1)
+            writer.add(like_columns=columns.astype(np.int32))
+            if weights is not None:
+                writer.add(like_weights=weights)
     writer.add(like_offsets=counts.cumsum())
-
-
-def _liked_pairs(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]]:
-    weights = data.extras.get("train", {}).get("weight")
-    for rows in batches(len(data.train), ROWS_AT_ONCE):
-        yield (
-            data.train[rows, 0],
-            data.train[rows, 1],
-            {} if weights is None else {"like_weights": weights[rows]},
-        )
-
-
-def _ordered_likes(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]]:
-    columns = {
-        "time": ("times", np.float64),
-        "kind": ("kinds", np.int32),
-        "strength": ("weights", np.float32),
-    }
-    for events in training_likes(data):
-        details = {
-            f"like_{to}": events[name].astype(kind) for name, (to, kind) in columns.items() if name in events
-        }
-        yield events["user"], events["item"], details
 
 
 def _log_popularity(data: Dataset, graph: Graph, trust: float) -> np.ndarray:
@@ -227,8 +209,8 @@ def _log_popularity(data: Dataset, graph: Graph, trust: float) -> np.ndarray:
     group above the items that people chose.
     """
     totals = np.zeros(data.n_items)
-    for _, items, details in _liked_pairs(data):
-        totals += np.bincount(data.catalogue.columns(items), details.get("like_weights"), data.n_items)
+    for _, columns, weights in training_pieces(data):
+        totals += np.bincount(columns, weights, data.n_items)
     popularity, is_known = np.log1p(totals * len(data.train) / totals.sum()), totals > 0
     if trust and len(graph.facts.tails) and not is_known.all():
         popularity = np.where(is_known, popularity, trust * _predict_from_facts(graph, popularity, is_known))

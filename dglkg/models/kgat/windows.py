@@ -14,11 +14,11 @@ from dglkg.data.timeline import starts_of_runs
 from dglkg.graph.blocks import pieces_of
 from dglkg.graph.loops import first_at_least
 from dglkg.graph.randomness import derive_seed
-from dglkg.models.kgat.graph import ROWS_AT_ONCE, Graph
+from dglkg.models.kgat.graph import Graph
 from dglkg.models.kgat.sampling import MOST_EXTRA_LIKES, Spans
 from dglkg.models.kgat.settings import KGATConfig
 from dglkg.scoring.lists import batches
-from dglkg.scoring.pieces import expanded
+from dglkg.scoring.pieces import ROWS_AT_ONCE, expanded
 from dglkg.scoring.queries import Likes
 
 # An epoch of an update takes so many old likes for each new one, and at least this share of them.
