@@ -140,7 +140,7 @@ class Fitter:
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
             batch = rows[torch.randint(len(rows), (LISTS_PER_STEP,), generator=generator).numpy()]
-            loss = self._losses(batch, places, prior + change, hidden, bias, output).mean()
+            loss = self._losses(batch, places, (prior + change, hidden, bias, output)).mean()
             penalty = PENALTY / hits * sum(each.square().sum() for each in (change, hidden, output))
             optimiser.zero_grad()
             (loss + penalty).backward()
@@ -154,17 +154,10 @@ class Fitter:
             torch.from_numpy(each) for each in (ranker.linear, ranker.hidden, ranker.bias, ranker.output)
         ]
         pieces = batches(max(len(rows), 1), LISTS_AT_ONCE)
-        return torch.cat([self._losses(rows[piece], places, *learned) for piece in pieces]).numpy()
+        return torch.cat([self._losses(rows[piece], places, learned) for piece in pieces]).numpy()
 
-    def _losses(
-        self,
-        rows: np.ndarray,
-        places: Sequence[int],
-        linear: Tensor,
-        hidden: Tensor,
-        bias: Tensor,
-        output: Tensor,
-    ) -> Tensor:
+    def _losses(self, rows: np.ndarray, places: Sequence[int], learned: Sequence[Tensor]) -> Tensor:
+        linear, hidden, bias, output = learned
         lists = torch.from_numpy(rows)
         # The other inputs get weights of 0, which costs less than leaving out their values.
         spread = torch.eye(len(self.inputs))[:, places]

@@ -11,15 +11,18 @@ from torch.nn.functional import pad
 
 from dglkg.data.dataset import Dataset
 from dglkg.distributed.exchange import Exchange, Fetch
+from dglkg.distributed.group import Group
 from dglkg.evaluation.evaluating import TIE_MARGIN, VALIDATED_K
 from dglkg.evaluation.metrics import ranking_metrics
 from dglkg.evaluation.protocols import Task, ranks_in_lists
 from dglkg.graph.blocks import Adjacency, pieces_of
 from dglkg.graph.loops import renumber
-from dglkg.models.kgat.graph import HAS_FACTS
+from dglkg.models.kgat.graph import HAS_FACTS, Sizes
 from dglkg.models.kgat.network import KGAT
 from dglkg.models.kgat.sampling import Histories, Sampler, Spans
 from dglkg.models.kgat.settings import KGATConfig
+from dglkg.registry import Weights
+from dglkg.runs.shards import TABLE, load_into
 from dglkg.scoring.lists import Lists, batches, stack_lists
 from dglkg.scoring.queries import VISITOR, Likes, Queries
 from dglkg.scoring.vectors import LEAST_BATCH, nearest
@@ -31,14 +34,22 @@ NODES_AT_ONCE = 2**15
 VectorsOf = Callable[[np.ndarray], Tensor]
 
 
+def load_model(config: KGATConfig, sizes: Sizes, weights: Weights, device: torch.device) -> KGAT:
+    """The network with every node's row. The table stays on the host."""
+    return load_into(KGAT(config, sizes, sizes.nodes - sizes.first_row), weights, device, TABLE)
+
+
 @torch.no_grad()
-def node_vectors(model: KGAT, sampler: Sampler, exchange: Exchange) -> np.ndarray:
+def node_vectors(model: KGAT, sampler: Sampler, exchange: Exchange | None = None) -> np.ndarray:
     """The vectors of this rank's users and items that have rows. Every rank must call this.
 
     It computes one layer for all nodes before the next, a piece at a time, and with every edge. A last
     column holds an item's popularity term, and 1 for a user. A user who is computed from their history has
-    here only what their facts say.
+    here only what their facts say. With no `exchange`, this process has all the rows.
     """
+    if exchange is None:
+        owners = torch.zeros(model.sizes.nodes, dtype=torch.int16)
+        exchange = Exchange(Group(sampler.device), owners, model.sizes.first_row)
     graph, config, table, owned = sampler.graph, model.config, model.entities.detach(), exchange.owned.numpy()
     scored = owned[: owned.searchsorted(graph.sizes.scored)]
 
@@ -119,10 +130,8 @@ def user_vectors(
 def validation_sample(data: Dataset, config: KGATConfig) -> dict[str, np.ndarray]:
     """What `validate` needs of the data, for a fixed sample of users."""
     task = Task.of(data, "valid", limit=config.valid_size)
-    sample = {
-        "users": task.users,
-        "allowed": np.ones(data.n_items, bool) if task.allowed is None else task.allowed,
-    }
+    allowed = np.ones(data.n_items, bool) if task.allowed is None else task.allowed
+    sample = {"users": task.users, "allowed": allowed}
     for name, matrix in {"held": task.held, "seen": task.excluded(slice(None))}.items():
         sample |= {f"{name}_offsets": matrix.indptr, f"{name}_columns": matrix.indices}
     return sample | likes_of(task.queries(slice(None)), config)._asdict()

@@ -9,8 +9,9 @@ import torch
 
 from dglkg.compiled import compiled
 from dglkg.distributed.exchange import Exchange
-from dglkg.graph.blocks import NO_LIMIT, Adjacency, Block, EdgeFilter
+from dglkg.graph.blocks import NO_LIMIT, Block, EdgeFilter
 from dglkg.graph.devices import choose_kernel
+from dglkg.graph.edges import Edges
 from dglkg.models.kgat.graph import Graph
 from dglkg.models.kgat.settings import KGATConfig
 from dglkg.scoring.queries import Likes
@@ -95,7 +96,8 @@ class Sampler:
         if graph.sizes.features:
             items = np.flatnonzero(catalogue.holds(nodes))
             data |= {"items": items, "features": graph.arrays["features"][catalogue.columns(nodes[items])]}
-        return self._block(graph.facts, nodes, len(nodes), fanout, seed, keep, data)
+        numbers, edges = graph.facts.draw(nodes, len(nodes), fanout, seed, keep)
+        return numbers, self._block(numbers, edges, len(nodes), **data)
 
     def neighbours(
         self,
@@ -106,21 +108,13 @@ class Sampler:
         keep: EdgeFilter | None = None,
     ) -> tuple[np.ndarray, Block]:
         """The same for a later layer, whose heads are the first `n_heads` of the nodes."""
-        return self._block(self.graph.edges, nodes, n_heads, fanout, seed, keep, {})
+        numbers, edges = self.graph.edges.draw(nodes, n_heads, fanout, seed, keep)
+        return numbers, self._block(numbers, edges, n_heads)
 
-    def _block(
-        self,
-        adjacency: Adjacency,
-        nodes: np.ndarray,
-        n_heads: int,
-        fanout: int,
-        seed: int,
-        keep: EdgeFilter | None,
-        data: dict[str, np.ndarray],
-    ) -> tuple[np.ndarray, Block]:
-        numbers, (heads, relations, tails) = adjacency.draw(nodes, n_heads, fanout, seed, keep)
+    def _block(self, numbers: np.ndarray, edges: Edges, n_heads: int, **data: np.ndarray) -> Block:
+        heads, relations, tails = edges
         data |= {"numbers": numbers, "relations": relations, "traits": self.graph.traits.take(numbers, 0)}
-        return numbers, Block(tails, heads, (len(numbers), n_heads), self.kernel, self.device, **data)
+        return Block(tails, heads, (len(numbers), n_heads), self.kernel, self.device, **data)
 
     def histories(
         self, likes: Likes, spans: Spans, n_items: int, visible: np.ndarray | None = None

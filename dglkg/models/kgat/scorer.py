@@ -13,18 +13,15 @@ from torch import Tensor
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import decode_relation
 from dglkg.data.output import write_parquet
-from dglkg.distributed.exchange import Exchange
-from dglkg.distributed.group import Group
 from dglkg.errors import DglkgError
 from dglkg.graph.devices import choose_device
 from dglkg.models.kgat.explainer import KGATExplainer, edges_with_attention
 from dglkg.models.kgat.graph import HAS_FACTS, Graph, Sizes
-from dglkg.models.kgat.inference import likes_of, node_vectors, user_vectors
-from dglkg.models.kgat.network import KGAT
+from dglkg.models.kgat.inference import likes_of, load_model, node_vectors, user_vectors
 from dglkg.models.kgat.sampling import Sampler
 from dglkg.models.kgat.settings import KGATConfig
 from dglkg.registry import Weights
-from dglkg.runs.shards import TABLE, VECTORS, load_into
+from dglkg.runs.shards import TABLE, VECTORS
 from dglkg.scoring.lists import batches
 from dglkg.scoring.queries import VISITOR, Queries
 from dglkg.scoring.vectors import VectorScorer
@@ -42,17 +39,10 @@ class KGATScorer(VectorScorer):
         has_user_rows = not config.history or len(weights.get(TABLE, ())) == data.n_nodes
         self.sizes = sizes = Sizes.of(data, 0 if has_user_rows else data.n_users)
         learned = {name: each for name, each in weights.items() if name != VECTORS}
-        self.model = load_into(
-            KGAT(self.config, sizes, sizes.nodes - sizes.first_row), learned, self.device, TABLE
-        )
-        self.exchange = Exchange(
-            Group(self.device), torch.zeros(sizes.nodes, dtype=torch.int16), sizes.first_row
-        )
+        self.model = load_model(self.config, sizes, learned, self.device)
         self.sampler = Sampler(lambda: Graph.of(data, self.config, sizes.first_row), self.config, self.device)
 
-        vectors = (
-            weights[VECTORS] if VECTORS in weights else node_vectors(self.model, self.sampler, self.exchange)
-        )
+        vectors = weights[VECTORS] if VECTORS in weights else node_vectors(self.model, self.sampler)
         if vectors.shape != (sizes.scored - sizes.first_row, self.width + config.popularity):
             raise DglkgError("the stored vectors do not fit this run's settings and data")
         self.vectors = torch.from_numpy(vectors).to(self.device)
@@ -61,9 +51,8 @@ class KGATScorer(VectorScorer):
         )
         self.visitors = None
         if not config.history:
-            self.visitors = VisitorMap(
-                self, self.sampler.graph.traits[: sizes.users, HAS_FACTS] > 0, self.width
-            )
+            has_facts = self.sampler.graph.traits[: sizes.users, HAS_FACTS] > 0
+            self.visitors = VisitorMap(self, has_facts, self.width)
 
     def vectors_of(self, nodes: np.ndarray) -> Tensor:
         return self.vectors.index_select(0, torch.from_numpy(nodes - self.sizes.first_row).to(self.device))

@@ -77,12 +77,9 @@ def _owners(staging: Staging) -> np.ndarray:
             f"{staging.parts} has {count} parts and this job has {ranks} ranks; start {count} "
             f"ranks, or partition again with {option('parts', ranks)}"
         )
-    return _checked_owners(manifest.file(OWNERS), data.n_nodes, ranks)
-
-
-def _checked_owners(path: Path, n_nodes: int, ranks: int) -> np.ndarray:
+    path = manifest.file(OWNERS)
     owners = load(path.read_bytes())["owners"]
-    if owners.shape != (n_nodes,) or not 0 <= owners.min() <= owners.max() < ranks:
+    if owners.shape != (data.n_nodes,) or not 0 <= owners.min() <= owners.max() < ranks:
         raise DglkgError(f"{path} is damaged; partition the data again")
     return owners
 
@@ -103,14 +100,14 @@ def set_random_weights(model: KGAT, owned: Tensor | None) -> None:
     if model.sizes.features:  # An orthogonal map keeps the angles between the items' own vectors, roughly.
         rotation = torch.nn.init.orthogonal_(torch.empty(model.from_features.shape), generator=random)
         model.from_features.copy_(rotation * LENGTH * math.sqrt(max(1, len(rotation) / config.dim)))
-    for start in range(0, model.sizes.nodes if owned is not None else 0, NODES_AT_ONCE):
-        assert owned is not None
+    if owned is None:
+        return
+    for start in range(0, model.sizes.nodes, NODES_AT_ONCE):
         first, end = torch.searchsorted(owned, torch.tensor([start, start + NODES_AT_ONCE])).tolist()
         if first < end:
             piece = torch.rand(NODES_AT_ONCE, config.dim, generator=generator(config.seed, "start", start))
-            model.entities[first:end].copy_(
-                _xavier(piece[owned[first:end] - start], model.sizes.nodes, config.dim)
-            )
+            rows = _xavier(piece[owned[first:end] - start], model.sizes.nodes, config.dim)
+            model.entities[first:end].copy_(rows)
 
 
 def _weights_for_update(config: KGATConfig, sizes: Sizes) -> dict[str, Tensor]:

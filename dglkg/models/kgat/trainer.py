@@ -13,7 +13,7 @@ from dglkg.graph.devices import choose_precision, fits_on
 from dglkg.graph.randomness import derive_seed, generator
 from dglkg.models.kgat.batches import Batch, Batches
 from dglkg.models.kgat.graph import Graph, Sizes
-from dglkg.models.kgat.inference import node_vectors, validate
+from dglkg.models.kgat.inference import load_model, node_vectors, validate
 from dglkg.models.kgat.losses import Panels, bpr_loss, graph_loss, softmax_loss
 from dglkg.models.kgat.network import KGAT, Noise
 from dglkg.models.kgat.sampling import Sampler
@@ -22,7 +22,7 @@ from dglkg.models.kgat.start import set_random_weights
 from dglkg.models.kgat.windows import Step
 from dglkg.registry import Weights
 from dglkg.resources import map_ahead, tuned_allocator
-from dglkg.runs.shards import TABLE, VECTORS, load_into
+from dglkg.runs.shards import TABLE, VECTORS
 from dglkg.storage.arrays import LARGE_BYTES
 from dglkg.training.adam import Adam, RowAdagrad
 from dglkg.training.job import Job
@@ -42,13 +42,8 @@ def fit(job: Job) -> None:
 
     def with_vectors(weights: Weights) -> Weights:
         """A large run stores its vectors, so that a server maps them and computes nothing."""
-        model = load_into(
-            KGAT(config, sizes, sizes.nodes - sizes.first_row), weights, job.group.device, TABLE
-        )
-        alone = Exchange(
-            Group(job.group.device), torch.zeros(sizes.nodes, dtype=torch.int16), sizes.first_row
-        )
-        return weights | {VECTORS: node_vectors(model, Sampler(graph, config, job.group.device), alone)}
+        model = load_model(config, sizes, weights, job.group.device)
+        return weights | {VECTORS: node_vectors(model, Sampler(graph, config, job.group.device))}
 
     is_large = 4 * config.dim * (sizes.nodes - sizes.first_row) > LARGE_BYTES
     with tuned_allocator(save_memory=config.is_whole_graph and sizes.nodes >= HUGE_GRAPH):
@@ -92,9 +87,8 @@ class KGATTrainer(Trainer):
 
     def _optimiser(self, weights: dict[str, Tensor], table_lr: float, shared_lr: float) -> Adam:
         if self.config.history:
-            return RowAdagrad(
-                weights, self.model.get_buffer(f"adagrad.{TABLE}"), table_lr, shared_lr, self.group
-            )
+            totals = self.model.get_buffer(f"adagrad.{TABLE}")
+            return RowAdagrad(weights, totals, table_lr, shared_lr, self.group)
         return Adam(weights, table_lr, shared_lr, self.group)
 
     def optimiser_state(self) -> dict[str, Tensor]:
@@ -116,10 +110,8 @@ class KGATTrainer(Trainer):
             return []
         pairs = {"history": 0, "fanout": 0, "loss": "bpr", "batches": WARM_BATCHES, "batch_size": None}
         sampler = Sampler(self.graph, self.config.model_copy(update=pairs), self.group.device)
-        batches, adam = (
-            Batches(sampler, self.group.rank),
-            Adam({TABLE: self.model.entities}, WARM_LR, 0, self.group),
-        )
+        batches = Batches(sampler, self.group.rank)
+        adam = Adam({TABLE: self.model.entities}, WARM_LR, 0, self.group)
         epochs = range(-self.config.warm_epochs, 0)
 
         def steps() -> Iterator[Tensor]:
@@ -127,9 +119,8 @@ class KGATTrainer(Trainer):
                 assert isinstance(batch.negatives, Tensor)
                 rows, taken = adam.fetch(self.exchange, torch.from_numpy(batch.nodes))
                 users, no_terms = rows.index_select(0, batch.users), 0 * batch.log_popularity
-                yield adam.descend(
-                    bpr_loss(users, rows, no_terms, batch.liked, batch.negatives, WARM_L2), 1, taken
-                )
+                loss = bpr_loss(users, rows, no_terms, batch.liked, batch.negatives, WARM_L2)
+                yield adam.descend(loss, 1, taken)
 
         return [Phase("warm start", len(epochs) * len(batches.planner.plan(-1)), steps())]
 
@@ -140,9 +131,8 @@ class KGATTrainer(Trainer):
             self._step(step, batch, decay) for step, batch in zip(steps, self._drawn(steps), strict=True)
         )
         phases = [Phase("interaction", len(steps), losses)]
-        if config.graph_loss and (
-            for_all := math.ceil(len(self.graph.edges.tails) / config.graph_batch_size)
-        ):
+        if config.graph_loss and (n_edges := len(self.graph.edges.tails)):
+            for_all = math.ceil(n_edges / config.graph_batch_size)
             count = min(config.graph_batches or for_all, for_all)
             phases.append(Phase("graph", count, self._graph_steps(epoch, count, decay), "graph_lr"))
         return phases
