@@ -113,9 +113,8 @@ def _examples(job: Job, cut: Cut, sources: dict[str, float], runs: dict[str, Run
         if learned < FRESH_SHARE * len(data.train):
             twins = {name: job.train_part(f"{name}, cut {number}", configs[name], data) for name in configs}
             learned, models = len(data.train), _scorers(job, data, twins)
-        yield from _cut(job, data, models, cut.evidence).examples(
-            sources, (config.lists - found) // len(pasts)
-        )
+        earlier = _cut(job, data, models, cut.evidence)
+        yield from earlier.examples(sources, (config.lists - found) // len(pasts))
 
 
 def _select_on_held_out(job: Job, given: dict[str, Run]) -> Run | None:
@@ -151,9 +150,8 @@ def _select_on_latest(job: Job, selection: Run) -> Run | None:
     if not len((data := job.data.one_cut_earlier("date", share)).valid):
         return None
     log.info("the hybrid fits its ranker again, on the newest events")
-    return job.train_part(
-        "newest", _with_twins(job, {name: design.config(name) for name in design.models}), data
-    )
+    config = _with_twins(job, {name: design.config(name) for name in design.models})
+    return job.train_part("newest", config, data)
 
 
 def _with_twins(job: Job, models: dict[str, ModelConfig]) -> ModelConfig:

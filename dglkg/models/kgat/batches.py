@@ -89,11 +89,10 @@ class Batches:
         subgraph = histories = None
         offsets = heads.searchsorted(np.arange(len(users) + 1)).astype(np.int32)
         own = [(liked, offsets[:-1], offsets[1:]), *([(tails, spans.starts, spans.stops)] if spans else [])]
-        negatives = (
-            self._moved(drawn)
-            if config.loss == "bpr"
-            else self._panels(nodes, len(drawn), users, own, random)
-        )
+        if config.loss == "bpr":
+            negatives: Panels | Tensor = self._moved(drawn)
+        else:
+            negatives = self._panels(nodes, len(drawn), users, own, random)
         if not config.is_whole_graph:
             keep = None if spans else _without(users[heads], nodes[liked])
             subgraph = self.sampler.around(nodes, config.fanout, int(random.integers(2**30)), keep)
@@ -104,15 +103,8 @@ class Batches:
         log_popularity = graph.arrays["log_popularity"][catalogue.columns(nodes) * is_item] * is_item
         weights = (likes.weights[rows] * self.user_weights[users[heads]] / step.size).astype(np.float32)
         targets = Rows(*map(self._moved, (offsets, liked, weights)))
-        return Batch(
-            nodes,
-            subgraph,
-            self._moved(log_popularity),
-            self._moved(user_places),
-            histories,
-            targets,
-            negatives,
-        )
+        popularity, user_rows = self._moved(log_popularity), self._moved(user_places)
+        return Batch(nodes, subgraph, popularity, user_rows, histories, targets, negatives)
 
     def _targets_and_negatives(self, step: Step, random: np.random.Generator) -> tuple[Targets, np.ndarray]:
         """This rank's targets that there is something to predict from, and the columns of random items."""
@@ -121,9 +113,8 @@ class Batches:
         if spans := targets.spans:
             has_facts = self.graph.traits[targets.users, HAS_FACTS] > 0
             is_hidden = has_facts & (random.random(len(has_facts)) < (config.cold_share or 0))
-            targets = targets._replace(
-                spans=spans._replace(starts=np.where(is_hidden, spans.stops, spans.starts))
-            )
+            starts = np.where(is_hidden, spans.stops, spans.starts)
+            targets = targets._replace(spans=spans._replace(starts=starts))
             is_kept &= (has_facts | (spans.stops - spans.starts > (spans.skipped >= 0)))[targets.heads]
         if config.loss == "softmax":
             return targets.where(is_kept), random.choice(self.pool, self.n_drawn, replace=False)
@@ -155,11 +146,10 @@ class Batches:
         count, size = len(chances), min(config.negatives, len(chances))
         items = random.permutation(count)[: count - count % size].reshape(-1, size)
         # Where ranks share their draws, a user's panel must not depend on the number of ranks.
-        panels = (
-            users % len(items)
-            if config.is_whole_graph
-            else np.arange(len(users)) * len(items) // max(len(users), 1)
-        )
+        if config.is_whole_graph:
+            panels = users % len(items)
+        else:
+            panels = np.arange(len(users)) * len(items) // max(len(users), 1)
         seats, order, widths = _seating(panels, len(items))
         items, log_chances = items[order], np.log(chances[items[order]], dtype=np.float32)
         found = Panels(
@@ -180,27 +170,22 @@ class Batches:
         All ranks draw the same, and each keeps those whose heads it owns.
         """
         edges, sizes, size = self.graph.edges, self.graph.sizes, self.config.graph_batch_size
-        total, random = (
-            len(edges.tails),
-            np.random.default_rng(derive_seed(self.config.seed, epoch, "triples")),
-        )
+        total = len(edges.tails)
+        random = np.random.default_rng(derive_seed(self.config.seed, epoch, "triples"))
         drawn = (
             random.integers(total, size=count * size) if count * size < total else random.permutation(total)
         )
         for chosen in (drawn[span].astype(edges.offsets.dtype) for span in batches(len(drawn), size)):
-            heads, relations = (
-                edges.offsets.searchsorted(chosen, "right") - 1,
-                edges.relations[chosen].astype(int),
-            )
+            heads = edges.offsets.searchsorted(chosen, "right") - 1
+            relations = edges.relations[chosen].astype(int)
             bounds = edges.offsets[heads], edges.offsets[heads + 1]
             starts, stops = (first_at_least(edges.relations, *bounds, relations + end) for end in (0, 1))
             allowed, uniform = range(sizes.first_row, sizes.nodes), random.random(len(chosen))
             others, exists = draw_unseen_on_host(edges.tails, starts, stops, allowed, uniform)
             own = np.flatnonzero(exists & self.planner.is_own[heads])
             own = own[relations[own].argsort(kind="stable")]
-            nodes, places = renumber(
-                own[:0], np.stack([heads, edges.tails[chosen], others], 1)[own].ravel(), sizes.nodes
-            )
+            ends = np.stack([heads, edges.tails[chosen], others], 1)[own]
+            nodes, places = renumber(own[:0], ends.ravel(), sizes.nodes)
             present, counts = np.unique(relations[own], return_counts=True)
             yield TripleBatch(
                 nodes, self._moved(places).view(-1, 3), len(chosen), self._moved(present), counts.tolist()

@@ -49,15 +49,11 @@ def attention_on_likes(trained: Trained, queries: Queries) -> tuple[sp.csr_array
     """[queries, items]: the attention that made each query's vector. Also the weight of its facts."""
     model, config = trained.model, trained.model.config
     items, histories = whole_histories(model, trained.sampler, likes_of(queries, config))
-    attention, _ = model.history.attention(
-        histories, trained.vectors_of(items)[:, : config.width].contiguous()
-    )
-    heads, tails, weights = (
-        each.cpu().numpy() for each in (histories.likes.heads, histories.likes.tails, attention)
-    )
-    matrix = sp.csr_array(
-        (weights, (heads, trained.data.catalogue.columns(items[tails]))), queries.history.shape
-    )
+    vectors, block = trained.vectors_of(items)[:, : config.width].contiguous(), histories.likes
+    attention, _ = model.history.attention(histories, vectors)
+    heads, tails, weights = (each.cpu().numpy() for each in (block.heads, block.tails, attention))
+    columns = trained.data.catalogue.columns(items[tails])
+    matrix = sp.csr_array((weights, (heads, columns)), queries.history.shape)
     return matrix, model.fading(histories).cpu().numpy()
 
 
@@ -137,11 +133,8 @@ class KGATExplainer(Explainer):
             added, weights = nodes(query.visit.indices), weights * len(weights)
             added_weights = np.ones(len(added))
         weights = np.append(weights, added_weights)
-        return (
-            np.append(relations, np.full(len(added), LIKES)),
-            np.append(tails, added),
-            weights / weights.sum(),
-        )
+        relations, tails = np.append(relations, np.full(len(added), LIKES)), np.append(tails, added)
+        return relations, tails, weights / weights.sum()
 
     def support(self, query: Queries, paths: Paths) -> np.ndarray:
         """Attention does not depend on the item that is asked about, so this adds what does.
@@ -152,10 +145,8 @@ class KGATExplainer(Explainer):
         if not len(paths.pairs):
             return np.zeros(0)
         rows, hops = np.arange(len(paths.pairs)), paths.hops
-        item, user = (
-            self.directions[paths.nodes[0, hops[0]]],
-            self._directions(self.trained.query_vectors(query))[0],
-        )
+        item = self.directions[paths.nodes[0, hops[0]]]
+        user = self._directions(self.trained.query_vectors(query))[0]
         likeness = np.zeros(len(rows))
         for steps, end in ((paths.nodes[:, 1], item), (paths.nodes[rows, hops - 1], user)):
             places, distinct = pd.factorize(steps)  # np.unique would sort, which takes longer.
@@ -183,7 +174,5 @@ class KGATExplainer(Explainer):
         elif query.is_stored[0]:
             user = vectors_without(query.users)
         width = self.config.width  # The item's popularity stays as it is.
-        return float(
-            before[0, :width] @ trained.item_vectors[column, :width]
-            - user[0, :width] @ vectors_without(item)[0]
-        )
+        after = user[0, :width] @ vectors_without(item)[0]
+        return float(before[0, :width] @ trained.item_vectors[column, :width] - after)

@@ -42,11 +42,8 @@ def bpr_loss(
 ) -> Tensor:
     """Σ w · −ln σ(s(u, i) − s(u, j)), with a negative j for each target. `softmax_loss` has the rest."""
     (users, targets), others = _with_targets(users, items, liked), items.index_select(0, negatives)
-    gaps = (
-        (users * (others - targets)).sum(1)
-        + terms.index_select(0, negatives)
-        - terms.index_select(0, liked.columns)
-    )
+    gaps = (users * (others - targets)).sum(1)
+    gaps = gaps + terms.index_select(0, negatives) - terms.index_select(0, liked.columns)
     return softplus(gaps) @ liked.weights + l2 / 2 * _squares(liked, users, targets, others)
 
 
@@ -95,10 +92,8 @@ class _SoftmaxLoss(torch.autograd.Function):
         # The liked items' term is bilinear, so two sparse products give it and both of its gradients.
         heads = torch.repeat_interleave(liked.offsets.diff(), output_size=len(liked.columns))
         edges, negated = TorchKernel(liked.columns, heads.int(), len(items), len(users)), -liked.weights
-        user_gradient, item_gradient = (
-            liked._replace(weights=negated).times(items),
-            edges.to_tails(negated, users),
-        )
+        user_gradient = liked._replace(weights=negated).times(items)
+        item_gradient = edges.to_tails(negated, users)
         total = user_gradient.flatten() @ users.flatten()
 
         # The other term is the same for all of a user's targets, so it is computed once for each user.
@@ -151,9 +146,8 @@ def graph_loss(model: KGAT, heads: Tensor, tails: Tensor, relations: Tensor, cou
         return gaps.sum()
     groups = gaps.flatten(0, 1).split([2 * count for count in counts])
     each_group = zip(shifts.unbind(), groups, model.projections[relations].unbind(), strict=True)
-    true, corrupted = (
-        torch.cat([torch.addmm(*each) for each in each_group]).square().sum(1).view(-1, 2).unbind(1)
-    )
+    energies = torch.cat([torch.addmm(*each) for each in each_group]).square().sum(1)
+    true, corrupted = energies.view(-1, 2).unbind(1)
     repeats = torch.tensor(counts).to(heads.device, non_blocking=True)
     squares = heads.square().sum() + tails.square().sum() + (shifts.square().sum(1) * repeats).sum()
     return softplus(true - corrupted).sum() + model.config.graph_l2 / 2 * squares

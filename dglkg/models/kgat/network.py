@@ -6,6 +6,7 @@ A user who is computed from their history then comes from `users`, given the vec
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -122,9 +123,8 @@ class HistoryAttention(nn.Module):
             logits = logits + (SCALAR_GAIN * scalars["kinds"].roll(1)).index_select(0, data["kinds"])
         if histories.latest:
             kernel = histories.latest.kernel
-            latest = kernel.weighted(kernel.softmax(items.new_zeros(len(histories.latest.tails))))(
-                items, None
-            )
+            equal_shares = kernel.softmax(items.new_zeros(len(kernel.tails)))
+            latest = kernel.weighted(equal_shares)(items, None)
             priors = SCALAR_GAIN * (scalars["places"][:, None] + scalars["ages"]).flatten()
             matches = block.kernel.dots(items @ self.key, latest @ self.query)
             logits = logits + priors.index_select(0, data["whens"]) + matches
@@ -159,9 +159,7 @@ class KGAT(nn.Module):
             self.projections = nn.Parameter(torch.empty(sizes.relations, config.dim, config.relation_dim))
         if sizes.features:
             self.from_features = nn.Parameter(torch.empty(sizes.features, config.dim))
-        self.layers = make_aggregators(
-            config, list(zip((config.dim, *config.layers), config.layers, strict=False))
-        )
+        self.layers = make_aggregators(config, list(pairwise((config.dim, *config.layers))))
         self.scalars = nn.ParameterDict()
         if config.fact_weight:
             self.scalars["relation_priors"] = torch.zeros(sizes.relations)
@@ -254,9 +252,8 @@ class KGAT(nn.Module):
     def later_attention(self, block: Block, transr: Tensor | None, noise: Noise | None = None) -> Tensor:
         """π for each edge. In training some edges are left out, and each head's others add up to 1 again."""
         config = self.config
-        attention = block.kernel.softmax(
-            torch.zeros_like(block.tails, dtype=torch.float32) if transr is None else transr
-        )
+        logits = torch.zeros_like(block.tails, dtype=torch.float32) if transr is None else transr
+        attention = block.kernel.softmax(logits)
         if noise is None or not (config.edge_dropout or config.cold_share):
             return attention
         keep = torch.empty_like(attention).bernoulli_(1 - config.edge_dropout, generator=noise.dropout)

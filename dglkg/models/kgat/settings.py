@@ -241,10 +241,8 @@ class KGATConfig(TrainConfig):
         """The defaults were chosen on validation. Each runs from a value for sparse data to one for dense."""
         is_liked = np.zeros(data.n_nodes, bool)
         is_liked[data.train[:, 1]] = True
-        density, new_items = (
-            len(data.train) / data.n_users / is_liked.sum(),
-            1 - is_liked.sum() / data.n_items,
-        )
+        density = len(data.train) / data.n_users / is_liked.sum()
+        new_items = 1 - is_liked.sum() / data.n_items
 
         def by_density(sparse: float, dense: float, digits: int | None = None) -> float:
             return round(float(np.interp(math.log10(density), [-3, -1.5], [sparse, dense])), digits)
