@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,6 +23,8 @@ from dglkg.storage.arrays import Spool, mapped
 SHRINKAGE = 2.0  # An entity's mean popularity is taken as if it had this many more items, all average.
 # The columns of `Graph.traits`.
 INTERACTIONS, LOG_FACT_DEGREE, HAS_FACTS = range(3)
+# For these columns of events, the name and the type that they have in `Likes`.
+DETAILS = {"time": ("times", np.float64), "kind": ("kinds", np.int32), "strength": ("weights", np.float32)}
 
 
 class Sizes(NamedTuple):
@@ -105,7 +107,7 @@ class Graph:
     def likes(self) -> Likes:
         """Each user's likes in the training split: events in order, or else distinct pairs."""
         arrays, count = self.arrays, len(self.arrays["like_columns"])
-        usual = {"times": np.float64(0), "kinds": np.int32(-1), "weights": np.float32(1)}
+        usual: dict[str, Any] = {"times": np.float64(0), "kinds": np.int32(-1), "weights": np.float32(1)}
         details = (arrays.get(f"like_{name}", np.broadcast_to(value, count)) for name, value in usual.items())
         return Likes(arrays["like_offsets"], arrays["like_columns"], *details)
 
@@ -187,11 +189,10 @@ def _write_likes(writer: _Writer, data: Dataset, ordered: bool) -> None:
     if ordered:
         for events in training_likes(data):
             np.add.at(counts[1:], events["user"], 1)
-            likes = Likes.of_events(data, events, 0)
-            writer.add(like_columns=likes.columns)
-            for column, name in {"time": "times", "kind": "kinds", "strength": "weights"}.items():
+            writer.add(like_columns=data.catalogue.columns(events["item"]).astype(np.int32))
+            for column, (name, dtype) in DETAILS.items():
                 if column in events:
-                    writer.add(**{f"like_{name}": getattr(likes, name)})
+                    writer.add(**{f"like_{name}": events[column].astype(dtype)})
     else:
         for users, columns, weights in training_pieces(data):
             np.add.at(counts[1:], users, 1)
