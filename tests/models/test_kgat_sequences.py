@@ -93,11 +93,13 @@ def test_a_large_run_is_built_on_disk_and_served_from_its_stored_vectors(data, r
     for module in ("storage.arrays", "models.kgat.trainer"):
         monkeypatch.setattr(f"dglkg.{module}.LARGE_BYTES", 100)
     monkeypatch.setattr(disk_graph, "TRIPLES_IN_MEMORY", 0)
-    for name in ("graph", "windows"):
-        monkeypatch.setattr(f"dglkg.models.kgat.{name}.ROWS_AT_ONCE", 37)
+    for name in ("scoring.pieces", "models.kgat.windows"):
+        monkeypatch.setattr(f"dglkg.{name}.ROWS_AT_ONCE", 37)
     dglkg.train(config, data(), run)
     assert_same_weights(run, small_run, 1e-5)
-    found = dglkg.load(run).recommend(k=3, explain=True)
+    with monkeypatch.context() as patched:  # The ratings of values depend on the size of the pieces.
+        patched.setattr("dglkg.scoring.pieces.ROWS_AT_ONCE", 2**20)
+        found = dglkg.load(run).recommend(k=3, explain=True)
     pd.testing.assert_frame_equal(found.drop(columns="paths"), wanted.drop(columns="paths"), atol=1e-4)
 
     with monkeypatch.context() as patched:
