@@ -97,9 +97,7 @@ def test_a_large_run_is_built_on_disk_and_served_from_its_stored_vectors(data, r
         monkeypatch.setattr(f"dglkg.{name}.ROWS_AT_ONCE", 37)
     dglkg.train(config, data(), run)
     assert_same_weights(run, small_run, 1e-5)
-    with monkeypatch.context() as patched:  # The ratings of values depend on the size of the pieces.
-        patched.setattr("dglkg.scoring.pieces.ROWS_AT_ONCE", 2**20)
-        found = dglkg.load(run).recommend(k=3, explain=True)
+    found = dglkg.load(run).recommend(k=3, explain=True)
     pd.testing.assert_frame_equal(found.drop(columns="paths"), wanted.drop(columns="paths"), atol=1e-4)
 
     with monkeypatch.context() as patched:

@@ -53,10 +53,10 @@ def rate_values(routes: Routes) -> ValueRatings:
     data = routes.data
     first_entity, degrees = data.n_users + data.n_items, np.zeros(data.n_nodes, np.int64)
     strength, verdict = np.zeros(data.n_nodes, np.float32), np.zeros(data.n_nodes, np.int8)
-    relation_of = np.zeros(data.n_nodes, np.int32)  # One of its relations, where a value has several.
+    relation_of = np.zeros(data.n_nodes, np.int32)  # The last of its relations, where a value has several.
     for heads, relations, tails in (piece.T for piece in triple_pieces(data)):
         for ends in (heads, tails):
-            relation_of[ends] = relations
+            np.maximum.at(relation_of, ends, relations)
             np.add.at(degrees, ends, 1)
     # A hub that only other entities point at, such as the type "person", says little too.
     verdict[degrees > max(data.n_items, RARE_HOLDERS)] = COMMON
