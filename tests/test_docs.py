@@ -1,8 +1,11 @@
 """The commands and examples in the docs run, on generated tables with the names that they use."""
 
+import json
 import re
 import shlex
 import shutil
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +13,10 @@ import pandas as pd
 import pytest
 
 import dglkg
+from dglkg.data.numbering import USER
 from dglkg.registry import BUILT_IN, model_spec
 from tests import reference
-from tests.support import ROOT, small
+from tests.support import ROOT, finish, free_port, small, start, wait_for
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # These need the network, or what it brings.
@@ -98,6 +102,55 @@ def test_examples_run(page, home, cli, tmp_path):
             exec(text, {"dglkg": dglkg, "ratings": ratings, "films": pd.read_csv("films.csv")})
         for words in commands(text):
             assert cli(*words)
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="the manual's commands need curl")
+def test_going_live(home, tmp_path):
+    """Its commands run as they are written. The test starts the units' commands in place of systemd."""
+    text = (ROOT / "docs/serving.md").read_text().partition("## Going live")[2].partition("\n## ")[0]
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    text = text.replace("/srv/shop", str(tmp_path)).replace("8000", str(port))
+    shutil.copy(home / "ratings.csv", tmp_path / "orders.csv")
+    (tmp_path / ".venv").symlink_to(Path(sys.executable).parents[1])
+    units = {
+        name: dict(re.findall(r"^(\w+)=(.*)", lines, re.MULTILINE))
+        for name, lines in re.findall(r"```ini\n# (\S+)\n(.*?)```", text, re.DOTALL)
+    }
+
+    def start_unit(name):
+        unit = units[name]
+        variables = [
+            Path(unit[key]).read_text().strip().split("=") for key in unit.keys() & {"EnvironmentFile"}
+        ]
+        words = shlex.split(unit["ExecStart"].replace("$$", "$").replace("%%", "%"))
+        return start(*words, cwd=unit["WorkingDirectory"], **dict(variables))
+
+    def shell(script):
+        return finish(start("bash", "-ec", script, cwd=tmp_path))[0]
+
+    def served():
+        return shell(f"curl -s {url}/health || true")
+
+    train, enable, tell, night = re.findall(r"```shell\n(.*?)```", text, re.DOTALL)
+    shell(train)
+    assert enable.split()[-2:] == ["dglkg.service", "dglkg-update.timer"] and "dglkg-update.timer" in units
+    server = start_unit("dglkg.service")
+    try:
+        wait_for(lambda: '"run":"first"' in served(), server)
+        answer = json.loads(shell(tell).split("}", 3)[3])
+        items = {row["item"] for row in answer["recommendations"] if not row["fallback"]}
+        assert len(items) == 10 and not items & {"alien", "blade-runner"}
+        update, roll_back = night.splitlines()
+        finish(start_unit(update.split()[-1]))
+        wait_for(lambda: f'"run":"{time.strftime("%Y")}' in served(), server)
+        assert dglkg.Dataset.load(tmp_path / "runs/live").find(USER, ["ada", "bo"]).unknown == ["ada"]
+        shell(roll_back)
+        wait_for(lambda: '"run":"first"' in served(), server)
+        assert json.loads(shell(tell).split("}", 3)[3])["recommendations"] == answer["recommendations"]
+    finally:
+        server.terminate()
+    finish(server)
+    assert answer["request"] in (tmp_path / "answers.jsonl").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
