@@ -3,12 +3,14 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 import torch
 
 import dglkg
 from dglkg.cli import main
+from dglkg.data.journal import Journal
 from dglkg.progress import log
 from dglkg.registry import load_plugins
 from tests.support import ROOT, generated, small
@@ -53,6 +55,12 @@ def example_plugin(tmp_path_factory):
         patch.syspath_prepend(site)
         load_plugins.cache_clear()
         yield site
+
+
+@pytest.fixture
+def journal(tmp_path):
+    with closing(Journal(tmp_path / "journal.db", create=True)) as opened:
+        yield opened
 
 
 @pytest.fixture(params=["kgat", "kprn"])

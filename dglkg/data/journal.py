@@ -110,14 +110,15 @@ class Journal:
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
         try:
-            yield getattr(self._local, "connection", None) or self.connect()
+            yield getattr(self._local, "connection", None) or self._connect()
         except sqlite3.DatabaseError as error:
             kind = JournalBusy if "BUSY" in error.sqlite_errorname else JournalUnavailable
             raise kind(f"the journal {self.path.name} cannot be used: {error}") from None
 
-    def connect(self) -> sqlite3.Connection:
-        """Open this thread's connection. While any is open, reading needs no room on the disk."""
-        connection = sqlite3.connect(self.path, WAIT_SECONDS, isolation_level=None)
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            f"{self.path.as_uri()}?mode=rw", WAIT_SECONDS, isolation_level=None, uri=True
+        )
         # A commit waits for the disk, and what is deleted is overwritten.
         connection.executescript("""
             PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;

@@ -18,7 +18,7 @@ from dglkg.scoring.lists import batches
 
 ROWS_AT_ONCE = 2**20
 LARGE_ROWS = 2**23  # With more interactions or triples than this, nothing is computed ahead for all of them.
-GAP_USERS = 2_000
+SAMPLED_USERS = 2_000
 
 T = TypeVar("T")
 
@@ -67,13 +67,17 @@ def has_order(data: Dataset, asked: bool | None) -> bool:
 
 
 def keeps_order(data: Dataset) -> bool:
-    """The same, judged from the first piece of the events alone."""
-    if data.times() is None or not (events := next(data.timeline_pieces())).is_split_in_time:
+    """The same, judged from a sample of the users alone."""
+    if data.times() is None or not (events := _sampled_events(data, TEST)) or not events.is_split_in_time:
         return False
     events = events.where(events.stands & (events["split"] == TRAIN))
     is_first = starts_of_runs(events["user"])
     first_times = events["time"][is_first][is_first.cumsum() - 1]
     return 2 * int((events["time"] > first_times).sum()) > int((~is_first).sum())
+
+
+def _sampled_events(data: Dataset, split: int) -> Events:
+    return events_of(data, np.arange(0, data.n_users, -(-data.n_users // SAMPLED_USERS)), split)
 
 
 def whole_rows(offsets: np.ndarray, entries: int) -> Iterator[slice]:
@@ -161,7 +165,7 @@ def usual_gap(data: Dataset) -> float:
     """The median time between a user's consecutive training moments, in a fixed sample. It is 1 if none."""
     if data.times() is None:
         return 1.0
-    events = events_of(data, np.arange(0, data.n_users, -(-data.n_users // GAP_USERS)), TRAIN)
+    events = _sampled_events(data, TRAIN)
     gaps = np.diff(events["time"])[np.diff(events["user"]) == 0]
     return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
 

@@ -10,8 +10,8 @@ from dglkg.data.dataset import Dataset, data_manifest
 from dglkg.data.journal import KEPT_DAYS, Backlog, Journal, JournalUnavailable, plain_id
 from dglkg.data.preparing import changes_to, prepare_in_memory
 from dglkg.data.read.reader import Source
-from dglkg.data.splits import IN_TIME, Shares, latest_by_date
-from dglkg.data.timeline import TRAIN, VALID, is_among, pair_keys
+from dglkg.data.splits import IN_TIME
+from dglkg.data.timeline import TRAIN, is_among, pair_keys
 from dglkg.errors import DglkgError, option
 from dglkg.evaluation.evaluating import Evaluation
 from dglkg.evaluation.metrics import metrics_by_case
@@ -25,7 +25,7 @@ from dglkg.training.job import train_in
 from dglkg.training.publishing import Benchmark, Link
 from dglkg.training.train import snapshot, training_folder
 
-CHECKED_SHARE = 0.1  # of the new interactions, held out where the data has no validation split
+CHECKED_SHARE = 0.1  # of the new pairs, held out where the data has no validation split and no order
 UPDATED = f"{WORK}/updated"  # the data to train on
 
 
@@ -163,13 +163,20 @@ def _publish(link: Link | None, journal: PathLike | None) -> bool:
 
 
 def _with_new_rows_held_out(data: Dataset, old: Dataset, numbers: np.ndarray) -> Dataset:
-    """Hold out a share of what the old run has not learned: the latest events, or else random pairs."""
+    """Hold out some of what the old run has not learned: half the users' latest events, or else random pairs.
+
+    A cut by date would not do. One flood of junk could fill the held-out part, and be learned unchecked.
+    """
     if data.reading["split_by"] in IN_TIME and "time" in old.timeline:
         events, learned = data.timeline, old.timeline["time"][old.timeline["split"] == TRAIN].max()
-        is_new = (events["split"] == TRAIN) & (events["time"] > learned)
-        marked = np.zeros(len(events), bool)
-        marked[is_new] = latest_by_date(events.where(is_new), Shares(CHECKED_SHARE, 0.0)) == VALID
-        return data.holding_out_events(marked)
+        latest, is_chosen = (
+            np.full(data.n_users, learned),
+            np.random.default_rng(0).random(data.n_users) < 0.5,
+        )
+        np.maximum.at(latest, events["user"][events.stands], events["time"][events.stands])
+        return data.holding_out_events(
+            events["time"] >= np.where(is_chosen & (latest > learned), latest, np.inf)[events["user"]]
+        )
     pairs = numbers[data.train]
     candidates = (pairs != NEW).all(1) & ~is_among(pair_keys(*pairs.T), pair_keys(*old.train.T))
     return data.holding_out(candidates & (np.random.default_rng(0).random(len(pairs)) < CHECKED_SHARE))

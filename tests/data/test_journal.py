@@ -26,12 +26,6 @@ CELLS = {
 }
 
 
-@pytest.fixture
-def journal(tmp_path):
-    with closing(Journal(tmp_path / "journal.db", create=True)) as opened:
-        yield opened
-
-
 def add(journal, *events, ids=None):
     return journal.add([Event(*each) for each in events], ids or [None] * len(events), 10)
 

@@ -48,7 +48,7 @@ def test_pieces_give_the_same_answers(rows, timed, tmp_path, monkeypatch, kind):
         protocols = {}, {"sample": 7}, {"negatives": 3}, {"next": True}, {"next": True, "sample": 7}
         figures = pd.json_normalize([served.model.evaluate(k=(3, 5), **each) for each in protocols])
         lists = [served.model.recommend(who, 4, **rules) for who in (None, "u3")]
-        return figures, *lists, served.model.recommend(only_seen=True), pd.DataFrame(served.search("i", 9))
+        return figures, *lists, served.model.recommend(only_seen=True), pd.DataFrame(served.items("i", 9))
 
     wanted = answers()
     as_if_large(monkeypatch)

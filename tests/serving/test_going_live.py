@@ -3,7 +3,6 @@
 import json
 import resource
 import shutil
-from contextlib import closing
 
 import httpx
 import numpy as np
@@ -12,18 +11,12 @@ import pytest
 
 import dglkg
 from dglkg.data.demo import demo_catalogue
-from dglkg.data.journal import Event, Journal
+from dglkg.data.journal import Event
 from dglkg.registry import BUILT_IN
 from dglkg.training import update as updating
 from tests.serving.nights import survive
 from tests.serving.servers import eventually, metric, repoint, running
 from tests.support import small, tables
-
-
-@pytest.fixture
-def journal(tmp_path):
-    with closing(Journal(tmp_path / "journal.db", create=True)) as opened:
-        yield opened
 
 
 def add(journal, pairs):
@@ -104,6 +97,21 @@ def test_a_refused_night_loses_no_row_and_counts_none_twice(cli, journal, tmp_pa
     journal.forget(bots)
     assert cli(*night, "wednesday", "--json")["published"] and link.readlink().name == "wednesday"
     assert count_events("wednesday") == (data.timeline["user"] % 2).sum() + 4
+
+
+def test_a_flood_at_the_end_of_the_day_is_checked_too(journal, tmp_path):
+    """After `--fold-in`, only new events can validate. Customers like the first items, and bots the last."""
+    random = np.random.default_rng(0)
+    log = pd.DataFrame({"user": np.arange(2_000) % 200, "item": random.geometric(0.1, 2_000) % 60})
+    data = dglkg.Dataset.from_tables(
+        log.assign(time=1.6e9 + log.index), items=pd.DataFrame({"item": range(100)})
+    )
+    dglkg.train(dglkg.PopularityConfig(), data, tmp_path / "first", fold_in=True)
+    add(journal, [(str(user), str(random.geometric(0.1))) for user in range(200)])
+    changes = {"journal": journal.path, "publish": tmp_path / "live"}
+    assert dglkg.update(tmp_path / "first", tmp_path / "calm", **changes)["published"]
+    add(journal, [(f"bot {bot}", str(item)) for bot in range(20) for item in [*range(70, 100)] * 50])
+    assert not dglkg.update(tmp_path / "first", tmp_path / "flooded", **changes)["published"]
 
 
 @pytest.mark.parametrize("model", BUILT_IN)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import threading
+from unittest.mock import ANY
 
 import httpx
 import pytest
@@ -19,6 +20,8 @@ from dglkg.serving.http.metrics import Metrics
 from dglkg.serving.http.served_run import ServedRun, Wording
 from tests.serving.servers import metric
 from tests.support import ROOT
+
+IDS = {"request": ANY, "run": ANY}
 
 
 def client_of(run, token=None):
@@ -43,7 +46,7 @@ def test_answers_equal_pythons_and_name_no_other_user(runs, name):
     for user, body in ((None, {"liked": ["i1", "i5", "i1"]}), *(("u3", body) for body in bodies)):
         wanted = model.recommend(user, **body).to_dict("records")
         answer = client.post("/recommend", json={"user": user, **body}).json()
-        assert wanted and answer == {"recommendations": wanted, "unknown": []}
+        assert wanted and answer == {"recommendations": wanted, "unknown": [], **IDS}
     wanted = model.similar("i1", 3).to_dict("records")
     assert client.post("/similar", json={"items": "i1", "k": 3}).json()["similar"] == wanted
     for where in ("r0!=e1", ["r0!=e1"], {"r0!=": "e1"}):
@@ -71,8 +74,8 @@ def test_unknown_ids_are_listed_and_no_history_gets_popular_items(client, served
         ({"user": 7, "liked": ["x", "\ud800"]}, ["7", "x", "\ud800"]),
     ):
         answer = client.post("/recommend", content=body if body is None else json.dumps(body))
-        assert answer.json() == {"recommendations": popular, "unknown": unknown}
-    assert client.post("/similar", json={"items": ["x"]}).json() == {"similar": [], "unknown": ["x"]}
+        assert answer.json() == {"recommendations": popular, "unknown": unknown, **IDS}
+    assert client.post("/similar", json={"items": ["x"]}).json() == {"similar": [], "unknown": ["x"], **IDS}
     assert client.post("/score", json={"pairs": [["x", "i1"]]}).json() == {"scores": [], "unknown": ["x"]}
 
 
@@ -172,7 +175,9 @@ def test_the_manual_lists_the_metrics_with_their_labels():
 
 def test_a_full_queue_answers_503_at_once_and_a_late_turn_does_too(served, monkeypatch):
     begun, released = threading.Event(), threading.Event()
-    monkeypatch.setattr(served, "recommend", lambda request: begun.set() or released.wait(60) and {})
+    monkeypatch.setattr(
+        served, "recommend", lambda request: begun.set() or released.wait(60) and {"recommendations": []}
+    )
     monkeypatch.setattr(limits, "QUEUE_LENGTH", 2)
     transport = httpx.ASGITransport(create_app(served, Metrics(1), Access()))
 

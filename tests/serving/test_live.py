@@ -1,7 +1,6 @@
 """The routes that write, and what they change in the next list."""
 
 import json
-from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,6 @@ import pytest
 from fastapi.testclient import TestClient
 
 import dglkg
-from dglkg.data.journal import Journal
 from dglkg.registry import BUILT_IN
 from dglkg.serving.http import limits
 from dglkg.serving.http.app import create_app
@@ -25,12 +23,6 @@ WRITES = {
     "/unhide": {"items": ["i1"]},
     "/forget": {"users": ["u1"]},
 }
-
-
-@pytest.fixture
-def journal(tmp_path):
-    with closing(Journal(tmp_path / "journal.db", create=True)) as opened:
-        yield opened
 
 
 def client_of(run, journal, token=None, answer_log=None):

@@ -14,7 +14,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.context import ForkProcess
 from pathlib import Path
@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dglkg.data.journal import Journal
+from dglkg.data.journal import Journal, JournalUnavailable
 from dglkg.progress import log
 from dglkg.resources import release_free_memory
 from dglkg.serving.http.app import create_app
@@ -157,8 +157,9 @@ class Supervisor:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # uvicorn handles this and SIGTERM while it serves.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self.metrics.slot = slot
-        if self.journal:
-            self.journal.connect()
+        with suppress(JournalUnavailable):
+            # This opens the journal. While any connection is open, reading needs no room on the disk.
+            self.app.state.run.news.unlisted()
         asyncio.run(WorkerServer(self.app, self.metrics, self.listener, lifeline).serve([self.listener]))
 
     def _forget_ended_workers(self) -> None:
