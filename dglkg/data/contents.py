@@ -185,6 +185,13 @@ class Contents:
             raise DglkgError(self.not_found(node_type, unknown))
         return numbers
 
+    def numbers_or(self, node_type: int, ids: Iterable[Any], otherwise: int) -> np.ndarray:
+        """The same, with this number for an unknown id."""
+        found = self.find(node_type, ids)
+        numbers = np.full(len(found.known), otherwise)
+        numbers[found.known] = found.numbers
+        return numbers
+
     def not_found(self, node_type: int, unknown: list[str]) -> str:
         """The message for ids that are not in the data."""
         more = f" (and {len(unknown) - 1:,} more)" if len(unknown) > 1 else ""

@@ -140,7 +140,7 @@ class Journal:
             connection.execute(f"BEGIN {mode}")
             yield connection
 
-    def add(self, events: Sequence[Event], ids: Sequence[str | None], most_names: int) -> int:
+    def add(self, events: Sequence[Event], ids: Sequence[str | None], most_names: float) -> int:
         """Store all of these events or none, and count those that are neither repeats nor of erased users."""
         with self._transaction() as connection:
             names = {(each.event.lower(),) for each in events if each.event}
@@ -187,6 +187,10 @@ class Journal:
 
     def is_erased(self, user: str) -> bool:
         return bool(self._rows("SELECT 1 FROM erased WHERE digest = ?", digest_of(user)))
+
+    def last_of(self, user: str) -> int:
+        """The number of the user's latest event, or 0."""
+        return self._rows("SELECT max(number) FROM events WHERE user_hash = ?", _hash(user))[0][0] or 0
 
     def events_of(self, user: str, after: int, most: int) -> list[Event]:
         """The user's latest events with a number above `after`, in the order of their arrival."""

@@ -19,6 +19,7 @@ _DEFAULTS = {
     "strength": np.float32(1),
     "undone_in": np.int8(NEVER),
     "undone_at": np.float64("inf"),
+    "is_new": np.False_,
 }
 
 
@@ -43,6 +44,7 @@ class Events:
         liked: False for an item that was only seen, as when it was rated low or returned.
         strength: The event's weight.
         undone_in, undone_at: The split and the time in which a later event takes this like back.
+        is_new: True for one that a server has from its journal.
     """
 
     columns: Mapping[str, np.ndarray]

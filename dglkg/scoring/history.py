@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from dglkg.data.dataset import Dataset
-from dglkg.data.timeline import TRAIN, Events, Pairs, is_among, pair_keys, starts_of_runs
+from dglkg.data.timeline import TEST, TRAIN, Events, Pairs, is_among, pair_keys, starts_of_runs
 from dglkg.scoring.pieces import (
     events_of,
     is_large,
@@ -32,6 +32,11 @@ class History:
 
     def __init__(self, data: Dataset, split: int, train_only: bool = False) -> None:
         self.data, self.split, self.last_liked = data, split, TRAIN if train_only else split
+
+    @classmethod
+    def served(cls, data: Dataset, all_events: bool) -> "History":
+        """The one that lists go by. `all_events` is the run's `serves_all_events`."""
+        return cls(data, TEST, train_only=not all_events or data.times() is None)
 
     def queries(self, users: np.ndarray) -> Queries:
         return self._all_queries[users] if self._is_computed_ahead(users) else self._queries(users)

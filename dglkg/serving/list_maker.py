@@ -1,8 +1,7 @@
 """From whom a request is for to their lists of items, a batch at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,31 +11,21 @@ from dglkg.data.timeline import TEST
 from dglkg.distributed.group import Group
 from dglkg.errors import DglkgError, option
 from dglkg.scoring.fallback import WithFallback
-from dglkg.scoring.history import History, items_of, queries_of
+from dglkg.scoring.history import History
 from dglkg.scoring.lists import Lists, batches, stack_lists, tracked_batches
 from dglkg.scoring.pieces import keeps_order
 from dglkg.scoring.queries import VISITOR_ID, Queries, one_item_each
 from dglkg.scoring.scorer import Scorer
-from dglkg.serving.lookup import Lookup, Person
+from dglkg.serving.lookup import Askers, Lookup
 from dglkg.serving.rules import Rules
-
-
-class Askers(NamedTuple):
-    """A batch of people to make lists for. A request needs at most one of the two matrices."""
-
-    ids: list[str]
-    queries: Queries
-    seen: Callable[[], sp.csr_array]  # in any split, or in the visit
-    liked: Callable[[], sp.csr_array]  # the same for what they like, which may be more than the queries hold
 
 
 class ListMaker:
     def __init__(self, scorer: Scorer, all_events: bool, group: Group) -> None:
         """`all_events` is the run's `serves_all_events`."""
         self.scorer, self.data, self.served = scorer, scorer.data, WithFallback(scorer, group)
-        self.history = self._whole_history = History(self.data, TEST)
-        if not all_events or self.data.times() is None:
-            self.history = History(self.data, TEST, train_only=True)
+        self.history = History.served(self.data, all_events)
+        self._whole_history = self.history if self.history.last_liked == TEST else History(self.data, TEST)
         # A model that has learned from order knows by itself that the latest likes count most.
         self._leans = all_events and not keeps_order(self.data)
 
@@ -46,7 +35,7 @@ class ListMaker:
         scores[is_stored] = self.served.score_pairs(
             self.history.queries, users[is_stored], columns[is_stored]
         )
-        for number in lookup.people:
+        for number in lookup.changed:
             if (theirs := users == number).any():
                 query = self.one(lookup, number).queries
                 scores[theirs] = self.served.score_pairs(
@@ -73,57 +62,27 @@ class ListMaker:
 
     def one(self, lookup: Lookup, number: int, visit: np.ndarray | None = None) -> Askers:
         """A user that the lookup has found, after they have also liked the items in these columns."""
-        if person := lookup.people.get(number):
-            askers, is_new = (
-                self._changed(person),
-                person.events["is_new"] & person.events.liked_through(TEST),
-            )
-            latest = self.data.catalogue.columns(person.events["item"][is_new])
-        else:
-            askers, latest = self._stored(np.array([number])), np.zeros(0, int)
+        asker = lookup.changed.get(number) or self._stored(np.array([number]))
         if visit is not None and len(visit):
-            query, before, latest = askers.queries.adding(visit), askers, np.append(latest, visit)
-            askers = Askers(
-                before.ids, query, lambda: before.seen() + query.visit, lambda: before.liked() + query.visit
-            )
-        return (
-            askers._replace(queries=askers.queries.leaning_on(latest))
-            if self._leans and len(latest)
-            else askers
-        )
+            asker = asker.adding(visit)
+        if self._leans and len(asker.latest):
+            asker = asker._replace(queries=asker.queries.leaning_on(asker.latest))
+        return asker
 
     def _stored(self, users: np.ndarray) -> Askers:
         queries, seen = self.history.queries(users), partial(self.history.seen, users)
         ids = [self.data.ids[user].as_py() for user in users.tolist()]
         return Askers(ids, queries, seen, lambda: self._whole_history.queries(users).history)
 
-    def _changed(self, person: Person) -> Askers:
-        data, events = self.data, person.events
-        stands = events.liked_through(TEST)
-        query = queries_of(
-            data,
-            np.array([person.number]),
-            events.where(stands & (events["split"] <= self.history.last_liked)),
-        )
-        return Askers(
-            [person.id],
-            query,
-            partial(items_of, data, events, 1),
-            lambda: items_of(data, events.where(stands), 1),
-        )
-
     def best(self, askers: Askers, rules: Rules, k: int, include_seen: bool, only_seen: bool) -> Lists:
         """Each asker's k best items that obey the rules, in order."""
         if not len(queries := askers.queries):
             return Lists.empty(0, 0)
-        matrix = (
-            askers.liked()
-            if only_seen
-            else sp.csr_array(queries.history.shape)
-            if include_seen
-            else askers.seen()
-        )
         choose = self._best_among if only_seen else self.served.top
+        if only_seen:
+            matrix = askers.liked()
+        else:
+            matrix = sp.csr_array(queries.history.shape) if include_seen else askers.seen()
 
         def top(rows: slice | None, allowed: np.ndarray | None, depth: int) -> Lists:
             if rows is None:

@@ -1,33 +1,36 @@
 """A run with what has happened since it was trained: new events, hidden items and erased users."""
 
 from collections.abc import Collection
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from dglkg.arguments import Ids, id_list
-from dglkg.data.dataset import Dataset
 from dglkg.data.events.live import Meaning
 from dglkg.data.journal import Journal, digest_of, plain_id
 from dglkg.data.numbering import ITEM, USER, id_text
+from dglkg.data.timeline import TEST, TRAIN, Events
+from dglkg.scoring.history import History, items_of, queries_of
 from dglkg.scoring.pieces import events_of, first_event
 from dglkg.scoring.queries import VISITOR
-from dglkg.serving.lookup import Lookup, Person
+from dglkg.serving.lookup import Askers, Lookup
 
 EVENTS_OF_A_USER = 10_000  # Only so many of a user's latest count before the next update.
+REMEMBERED_USERS = 1_000  # One page often asks for several lists.
 RATINGS_FOR_A_SCALE = 1_000
 
 
 class News:
     """What one run does not know. Threads may share it."""
 
-    def __init__(self, data: Dataset, journal: Journal | None, forgotten: Collection[str]) -> None:
-        """`forgotten` has the digests of users whom other runs have erased."""
-        self.data, self.journal, self.forgotten = data, journal, forgotten
-        self._unlisted: tuple[int, np.ndarray | None] = 0, Lookup(data, False).unlisted()
+    def __init__(self, history: History, journal: Journal | None, forgotten: Collection[str]) -> None:
+        """`history` is the run's own. `forgotten` has the digests of users whom other runs have erased."""
+        self.data, self.history, self.journal, self.forgotten = history.data, history, journal, forgotten
+        self._unlisted: tuple[int, np.ndarray | None] = 0, Lookup(self.data, False).unlisted()
+        self._remembered = lru_cache(REMEMBERED_USERS)(self._asker)
         if journal:
-            self.mark = journal.mark_of(data.reading)
-            self.meaning = Meaning(data, partial(journal.latest_ratings, RATINGS_FOR_A_SCALE))
+            self.mark = journal.mark_of(self.data.reading)
+            self.meaning = Meaning(self.data, partial(journal.latest_ratings, RATINGS_FOR_A_SCALE))
 
     def unlisted(self) -> np.ndarray | None:
         if self.journal and (version := self.journal.hidings()) != self._unlisted[0]:
@@ -40,13 +43,25 @@ class News:
             return True
         return self.journal is not None and self.journal.is_erased(user)
 
-    def person(self, user: str, number: int) -> Person | None:
+    def asker(self, user: str, number: int) -> Askers | None:
         """A user with their new events, if they have any. One who is not in the data is a `VISITOR`."""
-        events = self.journal.events_of(plain_id(user), self.mark, EVENTS_OF_A_USER) if self.journal else ()
-        if not events:
-            return None
+        if self.journal and (last := self.journal.last_of(plain_id(user))) > self.mark:
+            return self._remembered(user, number, last)
+        return None
+
+    def events(self, user: str, number: int) -> Events:
         stored = events_of(self.data, np.array([number]))
-        return Person(user, number, self.meaning.over(stored, first_event(self.data, number), events))
+        new = self.journal.events_of(plain_id(user), self.mark, EVENTS_OF_A_USER) if self.journal else []
+        return self.meaning.over(stored, first_event(self.data, number), new) if new else stored
+
+    def _asker(self, user: str, number: int, last: int) -> Askers:
+        """It is remembered until the number of the user's `last` event changes."""
+        data, events = self.data, self.events(user, number)
+        likes = events.where(events.liked_through(TEST))
+        known = likes if self.history.last_liked == TEST else likes.where(likes["split"] == TRAIN)
+        seen, liked = items_of(data, events, 1), partial(items_of, data, likes, 1)
+        latest = data.catalogue.columns(likes["item"][likes["is_new"]])
+        return Askers([user], queries_of(data, np.array([number]), known), lambda: seen, liked, latest)
 
 
 class LiveLookup(Lookup):
@@ -61,21 +76,21 @@ class LiveLookup(Lookup):
         if node_type == ITEM:
             return super().find(node_type, ids)
         texts = list(map(id_text, id_list(ids)))
-        stored = self.data.find(USER, texts)
-        numbers = np.full(len(texts), VISITOR)
-        numbers[stored.known] = stored.numbers
-        askers = {
-            each: self._asker(*each) for each in dict.fromkeys(zip(texts, numbers.tolist(), strict=True))
+        numbers = self.data.numbers_or(USER, texts, VISITOR).tolist()
+        found = {
+            text: self._number(text, number)
+            for text, number in dict(zip(texts, numbers, strict=True)).items()
         }
-        found = np.array([askers[each] for each in zip(texts, numbers.tolist(), strict=True)], np.int64)
-        if unknown := [text for (text, _), asker in askers.items() if asker == VISITOR]:
+        if unknown := [text for text, number in found.items() if number == VISITOR]:
             self.skip(unknown, self.data.not_found(USER, unknown))
-        return found[found != VISITOR], found != VISITOR
+        askers = np.array([found[text] for text in texts], np.int64)
+        return askers[askers != VISITOR], askers != VISITOR
 
-    def _asker(self, user: str, number: int) -> int:
+    def _number(self, user: str, stored: int) -> int:
         if self.news.is_erased(plain_id(user)):
             return VISITOR
-        if person := self.news.person(user, number):
-            number = self.data.n_users + len(self.people)
-            self.people[number] = person
+        if not (asker := self.news.asker(user, stored)):
+            return stored
+        number = self.data.n_users + len(self.changed)
+        self.changed[number] = asker
         return number

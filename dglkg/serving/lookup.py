@@ -1,28 +1,39 @@
 """Between the user's own ids and the numbers that a model works with."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from dglkg.arguments import Ids, id_list
 from dglkg.data.dataset import Dataset
 from dglkg.data.numbering import ITEM, USER
-from dglkg.data.timeline import Events
 from dglkg.errors import DglkgError, option
 from dglkg.scoring.lists import Lists
+from dglkg.scoring.queries import Queries
 
 # The type that this version of pandas gives to a column of text.
 _TEXT = pd.Series([], dtype=str).dtype
 
 
-class Person(NamedTuple):
-    """A user with events that the run has not learned."""
+class Askers(NamedTuple):
+    """A batch of people to make lists for. A request needs at most one of the two matrices."""
 
-    id: str
-    number: int  # in the data, or `VISITOR`
-    events: Events  # all of theirs, as `Meaning.over` gives them
+    ids: list[str]
+    queries: Queries
+    seen: Callable[[], sp.csr_array]  # in any split, or since
+    liked: Callable[[], sp.csr_array]  # the same for what they like, which may be more than the queries hold
+    latest: np.ndarray = np.zeros(0, int)  # for one person, the columns of their likes since training
+
+    def adding(self, columns: np.ndarray) -> "Askers":
+        """This one person, after they have also liked these items, in this order."""
+        query, latest = self.queries.adding(columns), np.append(self.latest, columns)
+        return Askers(
+            self.ids, query, lambda: self.seen() + query.visit, lambda: self.liked() + query.visit, latest
+        )
 
 
 class Lookup:
@@ -32,7 +43,8 @@ class Lookup:
         """`skip_unknown` is None for a request that has no such option."""
         self.data, self.skip_unknown = data, skip_unknown
         self.unknown: dict[str, None] = {}  # each once, in the order in which they were met
-        self.people: dict[int, Person] = {}  # by the number that `find` gave them, which no stored user has
+        # Users with events that the run has not learned. `find` gives them numbers that no stored user has.
+        self.changed: dict[int, Askers] = {}
 
     def unlisted(self) -> np.ndarray | None:
         """A mask of the items that no list may hold, if there are any."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,7 @@ class Job:
     selection: Run | None = None  # in a refit, the finished run that chose the settings on validation
     previous: Previous | None = None  # in an update, the run to start from
     began: float = 0.0  # by `time.perf_counter`, less the time that the run had trained before
+    verdict: dict[str, Any] = field(default_factory=dict)  # on the selection, for the result
 
     @property
     def config(self) -> Any:
@@ -141,7 +142,11 @@ class Job:
 
     def end(self, result: dict[str, Any], files: dict[str, str] | None = None) -> None:
         """Store the result, with what every result holds, and mark the run as finished."""
-        result = result | {"seconds": time.perf_counter() - self.began, "device": self.group.device.type}
+        result = (
+            result
+            | self.verdict
+            | {"seconds": time.perf_counter() - self.began, "device": self.group.device.type}
+        )
         if self.group.connected:
             result |= {"ranks": self.group.size, "backend": self.group.backend}
         if self.selection and (chosen := self.selection.progress.result):
@@ -167,11 +172,13 @@ def train_in(
     on_epoch: OnEpoch | None = None,
     previous: Previous | None = None,
     parts: Path | None = None,
+    judge: Callable[[Run], dict[str, Any]] | None = None,
 ) -> Run:
     """Train into a folder that has been claimed already, and return the finished run.
 
     `source` must not change meanwhile, so a folder that the user gave goes through `snapshot` first.
-    `parts` is a PARTS folder of the same data.
+    `parts` is a PARTS folder of the same data. In a refit, `judge` is given the run that chose the settings,
+    and what it returns joins the result.
     """
     if resume and "refit" not in config.given and (begun := settings_begun_in(folder)):
         config = config.model_copy(update={"refit": begun.refit, "fold_in": begun.fold_in})
@@ -194,8 +201,9 @@ def train_in(
     earlier = group.first(lambda: seconds_trained_in(folder))
     began = time.perf_counter() - earlier - (selection.progress.seconds if selection else 0)
     with group.patiently():
+        verdict = group.first(lambda: judge(selection) if judge and selection else {})
         plan = group.first(lambda: call_in_child(stage, request) if in_child else stage(request))
-    job = Job(Run.open(folder), group, plan, on_epoch, selection, previous, began)
+    job = Job(Run.open(folder), group, plan, on_epoch, selection, previous, began, verdict)
     group.agree(lambda: None)  # No rank may commit before all have read the manifest.
     if not job.run.progress.result:
         spec.fit(job)

@@ -2,43 +2,59 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from dglkg.errors import DglkgError, option
+from dglkg.evaluation.evaluating import Evaluation
+from dglkg.evaluation.metrics import metrics_by_case
+from dglkg.evaluation.protocols import Task
 from dglkg.progress import log
+from dglkg.registry import scorer_on
+from dglkg.runs.run import Run, read_run
+from dglkg.scoring.scorer import Scorer
 from dglkg.storage.atomic import hidden_sibling, sync
 
-STANDARD_ERRORS, LEAST_CASES = 2, 10
+# A fall is noise unless it is over so many standard errors of the users' changes, and this share of the NDCG.
+STANDARD_ERRORS, LEAST_FALL = 3, 0.02
+LEAST_CASES = 10
 
 
-class Benchmark(NamedTuple):
-    """The old run on the new run's validation split."""
+def validation_by_case(scorer: Scorer) -> dict[str, list[float]]:
+    """The metrics that this scorer's training reports, for each case."""
+    if not len(scorer.data.valid):
+        return {}
+    k, negatives, users = scorer.config.validation_protocol
+    evaluation = Evaluation(Task.of(scorer.data, "valid", limit=users), [k], negatives)
+    found = metrics_by_case(evaluation.ranks(scorer).where(evaluation.counts), [k])
+    return {name: each.tolist() for name, each in found.items()}
 
-    metrics: dict[str, float]
-    noise: float | None  # the fall in NDCG that chance could give, if there are cases enough to tell
 
-    @classmethod
-    def of(cls, by_case: dict[str, np.ndarray]) -> "Benchmark":
-        ndcg = next((each for name, each in by_case.items() if name.startswith("ndcg")), np.zeros(0))
-        noise = (
-            float(STANDARD_ERRORS * ndcg.std(ddof=1) / len(ndcg) ** 0.5) if len(ndcg) >= LEAST_CASES else None
+def compare(before: dict[str, list[float]], run: Run) -> dict[str, Any]:
+    """The `change` in validation NDCG from `before` to this run, and its `noise`, given cases enough."""
+    goal = next((name for name in before if name.startswith("ndcg")), "")
+    if len(before.get(goal, ())) < LEAST_CASES:
+        return {"change": None, "noise": None}
+    _, data, weights = read_run(run.folder)
+    changes = np.subtract(validation_by_case(scorer_on("cpu", run.config, data, weights))[goal], before[goal])
+    error = changes.std(ddof=1) / len(changes) ** 0.5
+    noise = max(STANDARD_ERRORS * error, LEAST_FALL * np.mean(before[goal]))
+    return {"change": float(changes.mean()), "noise": float(noise)}
+
+
+def is_no_worse(change: float | None, noise: float | None) -> bool:
+    """It also says what it finds."""
+    if change is None or noise is None:
+        log.info("this update was not validated, since it has too few interactions to hold out")
+        return True
+    if change < -noise:
+        log.warning(
+            f"validation NDCG fell by {-change:.4f}, where noise is up to {noise:.4f}; check the new data"
         )
-        return cls({name: float(each.mean()) for name, each in by_case.items()}, noise)
-
-    def is_met_by(self, after: dict[str, float]) -> bool:
-        """Whether these metrics are no worse, beyond noise. It says what it finds."""
-        goal = next((name for name in after if name.startswith("ndcg") and name in self.metrics), None)
-        if goal is None or self.noise is None:
-            log.info("this update was not validated, since it has too few interactions to hold out")
-            return True
-        change = f"from {self.metrics[goal]:.4f} to {after[goal]:.4f}, where noise is up to {self.noise:.4f}"
-        if is_met := after[goal] >= self.metrics[goal] - self.noise:
-            log.info(f"validation {goal} went {change}")
-        else:
-            log.warning(f"validation {goal} fell {change}; check the new data before you serve this run")
-        return is_met
+        return False
+    log.info(f"validation NDCG changed by {change:+.4f}, where noise is up to {noise:.4f}")
+    return True
 
 
 class Link:

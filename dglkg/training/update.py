@@ -1,6 +1,7 @@
 """`update`: bring a run up to date with new data, without training from the start."""
 
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,13 @@ from dglkg.data.read.reader import Source
 from dglkg.data.splits import IN_TIME
 from dglkg.data.timeline import TRAIN, is_among, pair_keys
 from dglkg.errors import DglkgError, option
-from dglkg.evaluation.evaluating import Evaluation
-from dglkg.evaluation.metrics import metrics_by_case
-from dglkg.evaluation.protocols import Task
 from dglkg.progress import log
 from dglkg.registry import scorer_on
 from dglkg.runs.run import WORK, Run, StoredModel, read_run, settings_begun_in
 from dglkg.storage import Manifest, PathLike, atomic_folder, kind_of, remove
 from dglkg.training.carrying import NEW, Previous, Renumbered, old_numbers
 from dglkg.training.job import train_in
-from dglkg.training.publishing import Benchmark, Link
+from dglkg.training.publishing import Link, compare, is_no_worse, validation_by_case
 from dglkg.training.train import snapshot, training_folder
 
 CHECKED_SHARE = 0.1  # of the new pairs, held out where the data has no validation split and no order
@@ -75,8 +73,8 @@ def update(
         overwrite: Replace the run in `out`.
 
     Returns:
-        The result of `train`, with the old run's validation metrics as `valid_before`, the fall in
-        NDCG that would be `noise`, whether it was `published`, and `data`.
+        The result of `train`, with the old run's validation metrics as `valid_before`, the `change`
+        in NDCG and its `noise`, whether it was `published`, and `data`.
     """
     tables = {"interactions": interactions, "items": items, "triples": triples, "users": users}
     tables |= {"friends": friends, "vectors": vectors}
@@ -105,13 +103,20 @@ def update(
         with group.patiently():
             plan = group.first(lambda: _write_new_data(read_run(old), tables, lists, journal, folder))
         config = config.changed(refit=fold_in or plan["refit"], fold_in=fold_in)
-        done = train_in(folder, config, folder / UPDATED, group, resume, previous=Previous(old))
+        judge = partial(compare, plan["before"])
+        done = train_in(folder, config, folder / UPDATED, group, resume, previous=Previous(old), judge=judge)
         group.first(lambda: remove(done.folder / WORK))
-        result, before = done.progress.result or {}, Benchmark(*plan["before"])
+        result = done.progress.result or {}
         with group.patiently():
-            is_published = group.first(lambda: before.is_met_by(result["valid"]) and _publish(link, journal))
-    verdict = {"valid_before": before.metrics, "noise": before.noise, "published": is_published}
-    return result | verdict | {"data": plan["summary"]}
+            if (
+                "change" not in result
+            ):  # A refit has been judged already, before it learned the validation split.
+                result = result | group.first(lambda: judge(done))
+            is_published = group.first(
+                lambda: is_no_worse(result["change"], result["noise"]) and _publish(link, journal)
+            )
+    before = {name: float(np.mean(each)) for name, each in plan["before"].items()}
+    return result | {"valid_before": before, "published": is_published, "data": plan["summary"]}
 
 
 def _write_new_data(
@@ -134,7 +139,10 @@ def _write_new_data(
     remove(folder / UPDATED)
     with atomic_folder(folder / UPDATED) as draft:
         data.write(draft)
-    return {"refit": refit, "summary": summary, "before": _validate(old, data, numbers)}
+    scorer = Renumbered(
+        scorer_on("cpu", old.run.config, old.data, old.weights).for_validation(), data, numbers
+    )
+    return {"refit": refit, "summary": summary, "before": validation_by_case(scorer)}
 
 
 def _backlog(path: PathLike, old: Dataset, folder: Path) -> Backlog:
@@ -180,14 +188,3 @@ def _with_new_rows_held_out(data: Dataset, old: Dataset, numbers: np.ndarray) ->
     pairs = numbers[data.train]
     candidates = (pairs != NEW).all(1) & ~is_among(pair_keys(*pairs.T), pair_keys(*old.train.T))
     return data.holding_out(candidates & (np.random.default_rng(0).random(len(pairs)) < CHECKED_SHARE))
-
-
-def _validate(old: StoredModel, data: Dataset, numbers: np.ndarray) -> Benchmark:
-    """The old run on the new data's validation split, measured as its training would."""
-    if not len(data.valid):
-        return Benchmark.of({})
-    k, negatives, users = old.run.config.validation_protocol
-    evaluation = Evaluation(Task.of(data, "valid", limit=users), [k], negatives)
-    scorer = scorer_on("cpu", old.run.config, old.data, old.weights).for_validation()
-    ranks = evaluation.ranks(Renumbered(scorer, data, numbers))
-    return Benchmark.of(metrics_by_case(ranks.where(evaluation.counts), [k]))

@@ -52,13 +52,7 @@ if __name__ == "__main__":
                     result = dglkg.update(
                         link, Path(folder, str(today)), journal=journal, publish=link, threads=1
                     )
-                    print(
-                        today,
-                        result["published"],
-                        result["valid_before"].get("ndcg@20"),
-                        result["valid"].get("ndcg@20"),
-                        result["noise"],
-                    )
+                    print(today, {name: result[name] for name in ("published", "change", "noise", "seconds")})
                     eventually(lambda: httpx.get(f"{live.url}/health").json()["run"] == link.resolve().name)
                 bought = set(order["item"][order["Quantity"] > 0])
                 for way in ("with repeats", "first purchases"):

@@ -14,6 +14,7 @@ from dglkg.data.journal import Event, Journal
 from dglkg.data.numbering import USER
 from dglkg.data.preparing import changes_to, prepare_in_memory
 from dglkg.data.timeline import TEST
+from dglkg.scoring.history import History
 from dglkg.scoring.pieces import events_of
 from dglkg.scoring.queries import VISITOR
 from dglkg.serving.live import News
@@ -45,17 +46,15 @@ def random_rows(random, size, columns, users, times):
 def described(data, events):
     """Each event's item, time and state, and a standing like's weight and kind."""
     stands, names = events.liked_through(TEST), [name.lower() for name in data.event_names]
-    kinds = [names[kind] for kind in events["kind"]] if "kind" in events else [""] * len(events)
+    kinds = [names[kind] for kind in events["kind"]] if names else [""] * len(events)
     times = events["time"] if "time" in events else np.zeros(len(events))
     columns = data.labels(events["item"]), times, events["liked"], stands, events["strength"], kinds
     return sorted(row if row[3] else row[:4] for row in zip(*columns, strict=True))
 
 
 def as_served(data, journal, user):
-    found = data.find(USER, [user])
-    number = found.numbers[0] if found.known[0] else VISITOR
-    person = News(data, journal, ()).person(user, number)
-    return described(data, person.events if person else events_of(data, np.array([number])))
+    news = News(History.served(data, True), journal, ())
+    return described(data, news.events(user, data.numbers_or(USER, [user], VISITOR)[0]))
 
 
 def as_stored(data, user):

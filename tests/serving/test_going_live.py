@@ -20,7 +20,7 @@ from tests.support import small, tables
 
 
 def add(journal, pairs):
-    journal.add([Event(*pair) for pair in pairs], [None] * len(pairs), 1)
+    journal.add([Event(*pair) for pair in pairs], [None] * len(pairs), 9)
 
 
 def count_events(run):
@@ -79,24 +79,24 @@ def test_the_server_follows_a_folder_and_a_rollback_brings_no_one_back(data, run
 
 def test_a_refused_night_loses_no_row_and_counts_none_twice(cli, journal, tmp_path):
     data, random = demo_catalogue(), np.random.default_rng(0)
-    users, items = data.ids[: data.n_users].to_pylist(), data.ids[data.catalogue.rows].to_pylist()
+    items = data.ids[data.catalogue.rows].to_pylist()
     dglkg.train(dglkg.WalkConfig(), data, "first")
     (link := tmp_path / "live").symlink_to("first")
     night = "update", link, "--journal", journal.path, "--publish", link, "--out"
 
     add(journal, [("new", items[0])] * 3)
     assert cli(*night, "monday", "--json")["published"] and link.readlink().name == "monday"
-    bots = users[::2]
+    bots = [f"bot {n}" for n in range(3_000)]
     add(
         journal,
         [("new", items[0]), *zip(random.choice(bots, 60_000), random.choice(items, 60_000), strict=True)],
     )
-    assert "fell from" in cli(*night, "tuesday", code=3) and link.readlink().name == "monday"
+    assert "fell by" in cli(*night, "tuesday", code=3) and link.readlink().name == "monday"
     assert count_events("tuesday") == count_events("first") + 60_004
 
     journal.forget(bots)
     assert cli(*night, "wednesday", "--json")["published"] and link.readlink().name == "wednesday"
-    assert count_events("wednesday") == (data.timeline["user"] % 2).sum() + 4
+    assert count_events("wednesday") == count_events("first") + 4
 
 
 def test_a_flood_at_the_end_of_the_day_is_checked_too(journal, tmp_path):
@@ -116,7 +116,7 @@ def test_a_flood_at_the_end_of_the_day_is_checked_too(journal, tmp_path):
 
 @pytest.mark.parametrize("model", BUILT_IN)
 def test_every_model_learns_from_a_journal(model, runs, journal, tmp_path):
-    add(journal, [("new", "i1"), ("new", "fresh"), ("u3", "fresh")])
+    add(journal, [("new", "i1"), ("new", "fresh", "buy", 5, 2), ("u3", "fresh", "view")])
     journal.forget(["u4"])
     dglkg.update(runs[model], tmp_path / "new", journal=journal.path, epochs=1)
     rows = dglkg.load(tmp_path / "new").recommend(
@@ -135,7 +135,7 @@ def test_odd_nights_are_published(model, journal, tmp_path):
         "empty": lambda: None,
         "newcomers": lambda: add(journal, [(f"new {n}", f"i{n % 5}") for n in range(30)]),
         "erasures": lambda: journal.forget(["u1", "never seen"]),
-        "one": lambda: add(journal, [("u2", "fresh")]),
+        "one": lambda: add(journal, [("u2", "fresh", "buy")]),
     }
     for name, happen in nights.items():
         happen()

@@ -36,6 +36,8 @@ def test_an_update_serves_new_users_and_items_and_forgets_others(model, runs, tm
     result = dglkg.update(runs[model], out, interactions=LIKED, triples=FACTS, forget_users=["u17"], epochs=1)
     assert checksums(runs[model]) == before and not (out / ".work").exists()
     assert result["valid_before"].keys() == result["valid"].keys() != set()
+    goal = next(name for name in result["valid"] if name.startswith("ndcg"))
+    assert result["change"] == pytest.approx(result["valid"][goal] - result["valid_before"][goal], abs=1e-6)
     loaded = dglkg.load(out)
     top = loaded.recommend("a0", 100, include_seen=True)
     assert "fresh" in set(top["item"]) and not top["fallback"].any() and np.isfinite(top["score"]).all()
@@ -99,7 +101,8 @@ def test_a_bad_update_is_seen(tmp_path, caplog):
     dglkg.train(dglkg.WalkConfig(), data, tmp_path / "old")
     with caplog.at_level(logging.WARNING, "dglkg"):
         result = dglkg.update(tmp_path / "old", tmp_path / "new", interactions=noise)
-    assert result["valid"]["ndcg@20"] < 0.8 * result["valid_before"]["ndcg@20"] and "fell from" in caplog.text
+    assert result["valid"]["ndcg@20"] < 0.8 * result["valid_before"]["ndcg@20"] and "fell by" in caplog.text
+    assert result["change"] == pytest.approx(result["valid"]["ndcg@20"] - result["valid_before"]["ndcg@20"])
 
 
 def test_mistakes_write_nothing(runs, tmp_path):

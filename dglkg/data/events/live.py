@@ -5,7 +5,6 @@ A property test holds the two to the same results.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,24 +19,17 @@ from dglkg.data.numbering import ITEM
 from dglkg.data.timeline import NEVER, TRAIN, Events
 from dglkg.errors import DglkgError
 
-# What an event says of its item. At one moment, a return comes after the others.
-LIKED, RATED_LOW, TAKEN_BACK = range(3)
+# What an event says of its item.
+LIKED, RATED_LOW, TAKEN_BACK, NOTHING = range(4)
+REMEMBERED_ITEMS, REMEMBERED_EFFECTS = 200_000, 10_000
+Cells = tuple[str | None, float | None, float | None]  # an event's name, rating and quantity
 
 
-class Kind(NamedTuple):
-    """What follows from an event's name."""
-
-    weight: float
-    is_measured: bool  # whether its quantity is a number of pieces that are bought or returned
-    code: int  # a place in the data's `event_names`, or -1
-
-
-class Step(NamedTuple):
-    """An event, as it bears on the balance of its pair."""
-
+class Effect(NamedTuple):
     verdict: int
-    time: float
-    amount: float | None
+    strength: float
+    kind: int  # a place in the data's `event_names`, or -1
+    amount: float  # the pieces that it buys or returns, or 0 if it does not count them
     is_rated: bool
 
 
@@ -49,20 +41,13 @@ class Meaning:
         reading, self.data, self.ratings = data.reading, data, ratings
         self.weights = {name.lower(): each for name, each in (reading.get("event_weights") or {}).items()}
         self.least, self.middle = reading.get("min_rating"), reading.get("found_middle_rating")
-        names = reading.get("found_events", len(data.event_names))
+        self.kinds = {name.lower(): kind for kind, name in enumerate(data.event_names)}
+        names = reading.get("found_events", len(self.kinds))
         self.reads_names = bool(self.weights) or names <= MAX_EVENTS
         # With more names than the most, an update would read none of them, and so take returns for likes.
-        self.most_new_names = MAX_EVENTS - 1 - names if self.reads_names and not self.weights else 10**6
-        self.kind = lru_cache(4 * MAX_EVENTS)(self._kind)
-
-    def _kind(self, name: str | None) -> Kind:
-        names, text = [each.lower() for each in self.data.event_names], (name or PLAIN_EVENT).lower()
-        code = names.index(text) if text in names else -1
-        if name is None or not self.reads_names:
-            return Kind(1.0, True, code)
-        is_left_out = not name and any(each > 0 for each in self.weights.values())
-        weight = self.weights.get(name.lower(), 0.0 if is_left_out else usual_weight(name))
-        return Kind(weight, is_measured(name), code)
+        self.most_new_names = MAX_EVENTS - 1 - names if self.reads_names and not self.weights else math.inf
+        self.effect = lru_cache(REMEMBERED_EFFECTS)(self._effect)
+        self._known_nodes: dict[str, int] = {}
 
     def check(self, name: str | None) -> None:
         """Refuse an event that an update would refuse."""
@@ -71,27 +56,39 @@ class Meaning:
                 f"the data has no weight for the event {name!r}, only for {', '.join(self.weights)}"
             )
 
-    def _lowest_like(self, events: Sequence[Event]) -> float:
-        known = self.middle if self.least is None else self.least
-        if known is not None or all(each.rating is None for each in events):
-            return known or 0
-        scale = rating_scale(*np.unique(np.minimum(self.ratings(), 101).round(2), return_counts=True))
-        return sum(scale) / 2 if scale else 0
-
-    def _verdict(self, row: Event, lowest_like: float) -> int | None:
-        """None for an event that says nothing."""
-        weight = self.kind(row.event).weight
+    def _effect(self, cells: Cells, lowest_like: float) -> Effect:
+        name, rating, quantity = cells
+        name, weight, verdict = name if self.reads_names else None, 1.0, LIKED
+        if name is not None:
+            is_left_out = not name and any(each > 0 for each in self.weights.values())
+            weight = self.weights.get(name.lower(), 0.0 if is_left_out else usual_weight(name))
         if weight == 0:
-            return None
-        if weight < 0 or (row.quantity or 0) < 0:
-            return TAKEN_BACK
-        if row.rating is not None and (row.rating < lowest_like or (self.least is None and row.rating <= 0)):
-            return RATED_LOW
-        return None if row.quantity == 0 and not (row.event and self.reads_names) else LIKED
+            verdict = NOTHING
+        elif weight < 0 or (quantity or 0) < 0:
+            verdict = TAKEN_BACK
+        elif rating is not None and (rating < lowest_like or (self.least is None and rating <= 0)):
+            verdict = RATED_LOW
+        elif quantity == 0 and not name:
+            verdict = NOTHING
+        amount = min(abs(quantity), 1e12) if quantity and is_measured(name or "") else 0
+        kind = self.kinds.get((name or PLAIN_EVENT).lower(), -1)
+        return Effect(verdict, weight, kind, amount, rating is not None and not math.isnan(rating))
 
-    def _step(self, row: Event, verdict: int) -> Step:
-        amount = min(abs(row.quantity), 1e12) if row.quantity and self.kind(row.event).is_measured else None
-        return Step(verdict, row.time or 0, amount, row.rating is not None and not math.isnan(row.rating))
+    def _lowest_like(self, ratings: Sequence[float | None]) -> float:
+        known = self.middle if self.least is None else self.least
+        if known is not None or set(ratings) == {None}:
+            return known or 0
+        sample = np.minimum(self.ratings() or [0], 101).round(2)
+        return sum(rating_scale(*np.unique(sample, return_counts=True)) or [0]) / 2
+
+    def _nodes(self, items: Sequence[str]) -> np.ndarray:
+        """Each item's node, or -1."""
+        if len(self._known_nodes) > REMEMBERED_ITEMS:
+            self._known_nodes = {}
+        nodes = self._known_nodes
+        if missing := [item for item in items if item not in nodes]:
+            nodes.update(zip(missing, self.data.numbers_or(ITEM, missing, -1).tolist(), strict=True))
+        return np.array([nodes[item] for item in items], np.int32)
 
     def over(self, stored: Events, first_row: int, events: Sequence[Event]) -> Events:
         """One user's `stored` events, which begin at `first_row` of the data's log, and then these.
@@ -99,79 +96,75 @@ class Meaning:
         The new ones are in the training split, and the column "is_new" marks them. Those that say nothing,
         or are of items that the data lacks, are left out.
         """
-        lowest_like, found = self._lowest_like(events), self.data.find(ITEM, [each.item for each in events])
-        times = stored["time"] if "time" in stored else np.zeros(len(stored))
-        moments = set(zip(stored["item"].tolist(), times.tolist(), strict=True))
-
-        def stored_rows(item: int) -> dict[int, tuple[Event, int]]:
-            places = np.flatnonzero(stored["item"] == item).tolist()
-            return {place: self._stored_row(first_row + place, times[place]) for place in places}
-
-        known = (event for event, is_known in zip(events, found.known.tolist(), strict=True) if is_known)
-        new = [
-            (item, row, verdict)
-            for item, row in zip(found.numbers.tolist(), known, strict=True)
-            if (verdict := self._verdict(row, lowest_like)) is not None
-            and not (
-                (item, row.time) in moments and any(_repeats(row, *old) for old in stored_rows(item).values())
-            )
-        ]
-        kinds = [self.kind(row.event) for _, row, _ in new]
-        added = {
-            "item": [item for item, _, _ in new],
-            "split": [TRAIN] * len(new),
-            "liked": [verdict == LIKED for _, _, verdict in new],
-            "strength": [kind.weight for kind in kinds],
-            "undone_in": [NEVER] * len(new),
-            **({"kind": [kind.code for kind in kinds]} if "kind" in stored else {}),
+        _, ids, names, ratings, quantities, times = zip(*events, strict=True)
+        cells, lowest_like = list(zip(names, ratings, quantities, strict=True)), self._lowest_like(ratings)
+        effects = [self.effect(each, lowest_like) for each in cells]
+        verdicts, strengths, kinds, *_ = zip(*effects, strict=True)
+        count, size = len(stored), len(stored) + len(events)
+        columns: dict[str, np.ndarray] = {
+            "user": np.zeros(size, np.int32),
+            "is_new": np.arange(size) >= count,
         }
-        columns = {
-            name: np.append(stored[name], np.array(each, stored[name].dtype)) for name, each in added.items()
-        }
-        columns["time"] = np.append(times, [row.time for _, row, _ in new])
-        columns["user"] = np.zeros(len(columns["time"]), np.int32)
-        columns["is_new"] = np.arange(len(stored) + len(new)) >= len(stored)
+        for name, dtype, default, added in (
+            ("item", np.int32, 0, self._nodes(ids)),
+            ("time", np.float64, 0, times),
+            ("split", np.int8, TRAIN, TRAIN),
+            ("liked", bool, True, np.equal(verdicts, LIKED)),
+            ("strength", np.float32, 1, strengths),
+            ("kind", np.int32, -1, kinds),
+            ("undone_in", np.int8, NEVER, NEVER),
+        ):
+            columns[name] = column = np.empty(size, dtype)
+            column[:count], column[count:] = stored.columns.get(name, default), added
+        items, moments = columns["item"], columns["time"]
+        is_kept = items >= 0
+        is_kept[count:] &= np.not_equal(verdicts, NOTHING)
 
-        against, steps = set(columns["item"][~columns["liked"]].tolist()), defaultdict[int, dict](dict)
-        for place, (item, row, verdict) in enumerate(new, len(stored)):
-            if item in against:
-                steps[item][place] = self._step(row, verdict)
-        for item, later in steps.items():
-            earlier = {
-                place: self._step(
-                    row, LIKED if stored["liked"][place] else self._verdict(row, lowest_like) or RATED_LOW
+        # A file may hold the same row, if the run was prepared from a log that the server was sent too.
+        for place in count + np.flatnonzero(moments[count:] <= moments[:count].max(initial=-np.inf)):
+            for twin in np.flatnonzero(
+                (items[:count] == items[place]) & (moments[:count] == moments[place])
+            ).tolist():
+                theirs, source = self._stored_cells(first_row + twin)
+                agree = (
+                    ours in (None, other) for ours, other in zip(cells[place - count], theirs, strict=True)
                 )
-                for place, (row, _) in stored_rows(item).items()
-            }
-            for place, is_undone in _undone(earlier | later).items():
-                columns["undone_in"][place] = TRAIN if is_undone else NEVER
-        return Events(columns).where(np.lexsort((columns["item"], columns["time"])))
+                is_kept[place] &= source == JOURNAL or not all(agree)
 
-    def _stored_row(self, place: int, time: float) -> tuple[Event, int]:
+        def effect_at(place: int) -> Effect:
+            if place >= count:
+                return effects[place - count]
+            return self.effect(self._stored_cells(first_row + place)[0], lowest_like)
+
+        # Only where some event is no like can another be undone.
+        for item in set(items[is_kept & ~columns["liked"]].tolist()).intersection(items[count:].tolist()):
+            places = np.flatnonzero(is_kept & (items == item)).tolist()
+            undone = _undone(list(map(effect_at, places)), moments[places].tolist())
+            columns["undone_in"][places] = np.where(undone, TRAIN, NEVER)
+        order = np.lexsort((items, moments))
+        return Events(columns).where(order[is_kept[order]])
+
+    def _stored_cells(self, row: int) -> tuple[Cells, int]:
         """A stored event's cells as they were given, and its source."""
-        log, names = self.data.log, ("event", "rating", "quantity", "source")
-        cells = {name: log[name][place].as_py() for name in names if log and name in log.column_names}
-        source = cells.pop("source", 0)
-        return Event("", "", **cells, time=time), source
+        log = self.data.log
+        name, rating, quantity, source = (
+            log[column][row].as_py() if log and column in log.column_names else None
+            for column in ("event", "rating", "quantity", "source")
+        )
+        return (name, rating, quantity), source or 0
 
 
-def _repeats(new: Event, stored: Event, source: int) -> bool:
-    """Whether a row of the user's files says all that an event of the same pair does."""
-    cells = zip(new[2:], stored[2:], strict=True)
-    return source != JOURNAL and all(ours is None or ours == theirs for ours, theirs in cells)
-
-
-def _undone(steps: dict[int, Step]) -> dict[int, bool]:
-    """For each like among one pair's events, whether another takes it back."""
-    undone: dict[int, bool] = {}
-    balance, is_low = 0.0, False
-    for place, step in sorted(steps.items(), key=lambda each: (each[1].time, each[1].verdict == TAKEN_BACK)):
-        is_low = step.verdict == RATED_LOW if step.is_rated else is_low
-        if step.verdict == LIKED:
-            undone[place], balance = is_low, balance + (step.amount or 0)
-            continue
-        returned = step.amount if step.verdict == TAKEN_BACK and step.amount else math.inf
-        balance = max(round(balance - returned, 6), 0)
-        if not balance:
-            undone = dict.fromkeys(undone, True)
+def _undone(effects: list[Effect], times: list[float]) -> np.ndarray:
+    """Which of one pair's events are likes that another takes back. In one moment, returns come last."""
+    undone, standing, balance, is_low = np.zeros(len(times), bool), [], 0.0, False
+    for place in sorted(range(len(times)), key=lambda at: (times[at], effects[at].verdict == TAKEN_BACK)):
+        verdict, _, _, amount, is_rated = effects[place]
+        is_low = verdict == RATED_LOW if is_rated else is_low
+        if verdict == LIKED:
+            undone[place], balance = is_low, balance + amount
+            standing.append(place)
+        elif verdict == TAKEN_BACK and 0 < amount < balance:
+            balance = round(balance - amount, 6)
+        else:
+            undone[standing], standing, balance = True, [], 0.0
     return undone

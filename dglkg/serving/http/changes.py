@@ -43,7 +43,7 @@ def forget(news: News, request: schemas.ForgetRequest) -> schemas.Taken:
     unknown = [
         user
         for user in news.data.find(USER, users).unknown
-        if not (journal.events_of(user, 0, 1) or news.is_erased(user))
+        if not (journal.last_of(user) or news.is_erased(user))
     ]
     journal.forget(users)
     return schemas.Taken(accepted=len(users), unknown=unknown)

@@ -16,6 +16,7 @@ from dglkg.data.journal import Journal
 from dglkg.data.numbering import id_text
 from dglkg.errors import DglkgError
 from dglkg.explain.options import RelationNames, phrases_for, relation_numbers
+from dglkg.scoring.history import History
 from dglkg.scoring.pieces import is_large
 from dglkg.serving.http import schemas
 from dglkg.serving.http.search import Search
@@ -49,10 +50,11 @@ class ServedRun:
         """`forgotten` is that of the run before, so that going back to an older one brings nobody back."""
         run, scorer = open_run(folder, "cpu")
         data, self.wording = scorer.data, wording
+        history = History.served(data, run.progress.serves_all_events)
         own = set(data.tables["forgotten"]["digest"].to_pylist() if "forgotten" in data.tables else ())
         self.forgotten, self.news = (
             {*forgotten, *own},
-            News(data, None, ()),
+            News(history, None, ()),
         )  # The trial requests need no news.
         self.model = Recommender(run, scorer, (folder,), lookup=self._lookup)
         self.search = Search(self.model._item_values)
@@ -66,7 +68,7 @@ class ServedRun:
             "items": data.n_items,
         }
         self._warm_up(data)
-        self.news = News(data, journal, forgotten - own)
+        self.news = News(history, journal, forgotten - own)
 
     def _lookup(self, skip_unknown: bool | None) -> LiveLookup:
         return LiveLookup(self.news, skip_unknown)
