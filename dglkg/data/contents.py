@@ -78,12 +78,16 @@ class Contents:
     @cached_property
     def history(self) -> sp.csr_array:
         """[users, items]: the weight of each training interaction. It is shared, so do not change it."""
-        return interaction_matrix(self.train, self.weights(), self.catalogue)
+        places = self.train[:, 0], self.catalogue.columns(self.train[:, 1])
+        return sp.csr_array((self.weights(), places), (self.n_users, self.n_items))
 
     @cached_property
     def item_facts(self) -> sp.csr_array:
         """[items, nodes]: 1 where a triple ties the item to the node. It is shared, so do not change it."""
-        return fact_matrix(self.triples, self.catalogue, self.n_nodes)
+        ends = np.concatenate([self.triples[:, [0, 2]], self.triples[:, [2, 0]]])
+        items, others = ends[self.catalogue.holds(ends[:, 0])].T
+        cells = np.ones(len(items), bool), (self.catalogue.columns(items), others)
+        return sp.csr_array(cells, (self.n_items, self.n_nodes)).astype(np.float32)
 
     @cached_property
     def item_vectors(self) -> np.ndarray | None:
@@ -201,19 +205,3 @@ class Contents:
     def labels(self, numbers: np.ndarray) -> list[str]:
         """Each node's name, or its id where it has none."""
         return self.names.take(numbers).fill_null(self.ids.take(numbers)).to_pylist()
-
-
-def interaction_matrix(pairs: np.ndarray, weights: np.ndarray, catalogue: Catalogue) -> sp.csr_array:
-    """[users, items], from distinct (user, item) pairs of node numbers and a weight for each."""
-    places = pairs[:, 0], catalogue.columns(pairs[:, 1])
-    return sp.csr_array((weights, places), shape=(catalogue.first_node, catalogue.size))
-
-
-def fact_matrix(triples: np.ndarray, catalogue: Catalogue, n_nodes: int) -> sp.csr_array:
-    """[items, nodes], with a 1 where any triple ties the item to the node, in either direction."""
-    ends = np.concatenate([triples[:, [0, 2]], triples[:, [2, 0]]])
-    items, others = ends[catalogue.holds(ends[:, 0])].T
-    ties = sp.csr_array(
-        (np.ones(len(items), bool), (catalogue.columns(items), others)), (catalogue.size, n_nodes)
-    )
-    return ties.astype(np.float32)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dglkg.arguments import passed_on
 from dglkg.data import store
 from dglkg.data.build import FIRST_VALUE
 from dglkg.data.contents import Contents
@@ -61,21 +62,8 @@ class Dataset(Contents):
                 value_separator, encoding, date_format, event_weights, min_rating, min_count, split, split_by,
                 seed, memory.
         """
-        tables = {
-            "interactions": interactions,
-            "valid": valid,
-            "test": test,
-            "triples": triples,
-            "links": links,
-        }
-        tables |= {
-            "entities": entities,
-            "items": items,
-            "users": users,
-            "friends": friends,
-            "vectors": vectors,
-        }
-        return cls(**prepare_in_memory(*inputs_and_options(None, tables | options)))
+        given = passed_on(locals(), "cls", "options") | options
+        return cls(**prepare_in_memory(*inputs_and_options(None, given)))
 
     @classmethod
     def from_folder(cls, folder: PathLike, **options: Any) -> "Dataset":
@@ -137,12 +125,7 @@ class Dataset(Contents):
         Returns:
             The data set, whose `dropped` and `warnings` are those of this update.
         """
-        given = {
-            "interactions": interactions,
-            "items": items,
-            "triples": triples,
-            "vectors": vectors,
-        } | options
+        given = passed_on(locals(), "forget_users", "retire_items", "options") | options
         return Dataset(**prepare_in_memory(*changes_to(self, given, forget_users, retire_items)))
 
     @cached_property
@@ -231,10 +214,8 @@ class Dataset(Contents):
 
     def summary(self) -> dict[str, Any]:
         """What the data set holds, and what was dropped on the way in."""
-        tally, report = (
-            reduce(Tally.add, self.timeline_pieces(), Tally()),
-            Report(self.dropped, self.warnings),
-        )
+        tally = reduce(Tally.add, self.timeline_pieces(), Tally())
+        report = Report(self.dropped, self.warnings)
         return store.summary(self.catalogue, self._description, self._sizes, tally, report)
 
     def __repr__(self) -> str:
@@ -261,9 +242,8 @@ class Dataset(Contents):
         """Open the data set of a DATA, PARTS or RUN folder."""
         manifest = data_manifest(folder)
         data = cls(**store.read(manifest), sources=paths_of(folder))
-        vars(data)["fingerprint"] = (
-            manifest.fingerprint
-        )  # It is no field, so a changed copy computes its own.
+        # It is no field, so a changed copy computes its own.
+        vars(data)["fingerprint"] = manifest.fingerprint
         return data
 
     @property

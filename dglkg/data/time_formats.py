@@ -91,10 +91,6 @@ def _orders(digits: list[int], pattern: str) -> list[tuple[str, ...]]:
         return [("%d", "%m", year), ("%m", "%d", year)]
     if shape == "8" and "%H" in pattern:
         return [("%Y%m%d",)]
-    return (
-        [("%Y", "%m", "%d")]
-        if shape == "Ynn"
-        else [("%Y", "%m")]
-        if pattern == "{}-{}" and shape == "Yn"
-        else []
-    )
+    if shape == "Ynn":
+        return [("%Y", "%m", "%d")]
+    return [("%Y", "%m")] if pattern == "{}-{}" and shape == "Yn" else []

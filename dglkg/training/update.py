@@ -12,11 +12,12 @@ from dglkg.data.journal import KEPT_DAYS, Backlog, Journal, JournalUnavailable, 
 from dglkg.data.preparing import changes_to, prepare_in_memory
 from dglkg.data.read.reader import Source
 from dglkg.data.splits import IN_TIME
-from dglkg.data.timeline import TRAIN, is_among, pair_keys
+from dglkg.data.timeline import is_among, pair_keys
 from dglkg.errors import DglkgError, option
 from dglkg.progress import log
 from dglkg.registry import scorer_on
 from dglkg.runs.run import WORK, Run, StoredModel, read_run, settings_begun_in
+from dglkg.scoring.pieces import training_likes
 from dglkg.storage import Manifest, PathLike, atomic_folder, kind_of, remove
 from dglkg.training.carrying import NEW, Previous, Renumbered, old_numbers
 from dglkg.training.job import train_in
@@ -108,15 +109,12 @@ def update(
         group.first(lambda: remove(done.folder / WORK))
         result = done.progress.result or {}
         with group.patiently():
-            if (
-                "change" not in result
-            ):  # A refit has been judged already, before it learned the validation split.
-                result = result | group.first(lambda: judge(done))
-            is_published = group.first(
-                lambda: is_no_worse(result["change"], result["noise"]) and _publish(link, journal)
-            )
+            # A refit has been judged already, before it learned the validation split.
+            verdict = result if "change" in result else group.first(lambda: judge(done))
+            change = {name: verdict[name] for name in ("change", "noise")}
+            is_published = group.first(lambda: is_no_worse(**change) and _publish(link, journal))
     before = {name: float(np.mean(each)) for name, each in plan["before"].items()}
-    return result | {"valid_before": before, "published": is_published, "data": plan["summary"]}
+    return result | change | {"valid_before": before, "published": is_published, "data": plan["summary"]}
 
 
 def _write_new_data(
@@ -139,10 +137,9 @@ def _write_new_data(
     remove(folder / UPDATED)
     with atomic_folder(folder / UPDATED) as draft:
         data.write(draft)
-    scorer = Renumbered(
-        scorer_on("cpu", old.run.config, old.data, old.weights).for_validation(), data, numbers
-    )
-    return {"refit": refit, "summary": summary, "before": validation_by_case(scorer)}
+    earlier = scorer_on("cpu", old.run.config, old.data, old.weights).for_validation()
+    before = validation_by_case(Renumbered(earlier, data, numbers))
+    return {"refit": refit, "summary": summary, "before": before}
 
 
 def _backlog(path: PathLike, old: Dataset, folder: Path) -> Backlog:
@@ -176,15 +173,18 @@ def _with_new_rows_held_out(data: Dataset, old: Dataset, numbers: np.ndarray) ->
     A cut by date would not do. One flood of junk could fill the held-out part, and be learned unchecked.
     """
     if data.reading["split_by"] in IN_TIME and "time" in old.timeline:
-        events, learned = data.timeline, old.timeline["time"][old.timeline["split"] == TRAIN].max()
-        latest, is_chosen = (
-            np.full(data.n_users, learned),
-            np.random.default_rng(0).random(data.n_users) < 0.5,
-        )
-        np.maximum.at(latest, events["user"][events.stands], events["time"][events.stands])
-        return data.holding_out_events(
-            events["time"] >= np.where(is_chosen & (latest > learned), latest, np.inf)[events["user"]]
-        )
+        events, latest = data.timeline, _latest_likes(data)
+        is_chosen = latest > np.append(_latest_likes(old), -np.inf)[numbers[: data.n_users]]
+        is_chosen &= np.random.default_rng(0).random(data.n_users) < 0.5
+        return data.holding_out_events(events["time"] >= np.where(is_chosen, latest, np.inf)[events["user"]])
     pairs = numbers[data.train]
     candidates = (pairs != NEW).all(1) & ~is_among(pair_keys(*pairs.T), pair_keys(*old.train.T))
     return data.holding_out(candidates & (np.random.default_rng(0).random(len(pairs)) < CHECKED_SHARE))
+
+
+def _latest_likes(data: Dataset) -> np.ndarray:
+    """The time of each user's last like in training."""
+    latest = np.full(data.n_users, -np.inf)
+    for likes in training_likes(data):
+        np.maximum.at(latest, likes["user"], likes["time"])
+    return latest

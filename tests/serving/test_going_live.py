@@ -103,9 +103,8 @@ def test_a_flood_at_the_end_of_the_day_is_checked_too(journal, tmp_path):
     """After `--fold-in`, only new events can validate. Customers like the first items, and bots the last."""
     random = np.random.default_rng(0)
     log = pd.DataFrame({"user": np.arange(2_000) % 200, "item": random.geometric(0.1, 2_000) % 60})
-    data = dglkg.Dataset.from_tables(
-        log.assign(time=1.6e9 + log.index), items=pd.DataFrame({"item": range(100)})
-    )
+    log["time"] = np.where(log.index == 0, 4e9, 1.6e9 + log.index)  # One wrong date must not hide the news.
+    data = dglkg.Dataset.from_tables(log, items=pd.DataFrame({"item": range(100)}))
     dglkg.train(dglkg.PopularityConfig(), data, tmp_path / "first", fold_in=True)
     add(journal, [(str(user), str(random.geometric(0.1))) for user in range(200)])
     changes = {"journal": journal.path, "publish": tmp_path / "live"}

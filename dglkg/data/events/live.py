@@ -7,7 +7,7 @@ A property test holds the two to the same results.
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -99,42 +99,23 @@ class Meaning:
         _, ids, names, ratings, quantities, times = zip(*events, strict=True)
         cells, lowest_like = list(zip(names, ratings, quantities, strict=True)), self._lowest_like(ratings)
         effects = [self.effect(each, lowest_like) for each in cells]
-        verdicts, strengths, kinds, *_ = zip(*effects, strict=True)
-        count, size = len(stored), len(stored) + len(events)
-        columns: dict[str, np.ndarray] = {
-            "user": np.zeros(size, np.int32),
-            "is_new": np.arange(size) >= count,
-        }
-        for name, dtype, default, added in (
-            ("item", np.int32, 0, self._nodes(ids)),
-            ("time", np.float64, 0, times),
-            ("split", np.int8, TRAIN, TRAIN),
-            ("liked", bool, True, np.equal(verdicts, LIKED)),
-            ("strength", np.float32, 1, strengths),
-            ("kind", np.int32, -1, kinds),
-            ("undone_in", np.int8, NEVER, NEVER),
-        ):
-            columns[name] = column = np.empty(size, dtype)
-            column[:count], column[count:] = stored.columns.get(name, default), added
-        items, moments = columns["item"], columns["time"]
-        is_kept = items >= 0
-        is_kept[count:] &= np.not_equal(verdicts, NOTHING)
+        columns, count = _appended(stored, self._nodes(ids), times, effects), len(stored)
+        items, moments, is_kept = columns["item"], columns["time"], columns["item"] >= 0
+        is_kept[count:] &= [effect.verdict != NOTHING for effect in effects]
 
         # A file may hold the same row, if the run was prepared from a log that the server was sent too.
         for place in count + np.flatnonzero(moments[count:] <= moments[:count].max(initial=-np.inf)):
-            for twin in np.flatnonzero(
-                (items[:count] == items[place]) & (moments[:count] == moments[place])
-            ).tolist():
-                theirs, source = self._stored_cells(first_row + twin)
-                agree = (
-                    ours in (None, other) for ours, other in zip(cells[place - count], theirs, strict=True)
-                )
-                is_kept[place] &= source == JOURNAL or not all(agree)
+            twins = np.flatnonzero((items[:count] == items[place]) & (moments[:count] == moments[place]))
+            is_kept[place] &= not any(
+                self._is_in_a_file(cells[place - count], row) for row in (first_row + twins).tolist()
+            )
 
         def effect_at(place: int) -> Effect:
-            if place >= count:
-                return effects[place - count]
-            return self.effect(self._stored_cells(first_row + place)[0], lowest_like)
+            return (
+                effects[place - count]
+                if place >= count
+                else self.effect(self._stored_cells(first_row + place), lowest_like)
+            )
 
         # Only where some event is no like can another be undone.
         for item in set(items[is_kept & ~columns["liked"]].tolist()).intersection(items[count:].tolist()):
@@ -144,14 +125,41 @@ class Meaning:
         order = np.lexsort((items, moments))
         return Events(columns).where(order[is_kept[order]])
 
-    def _stored_cells(self, row: int) -> tuple[Cells, int]:
-        """A stored event's cells as they were given, and its source."""
+    def _stored(self, column: str, row: int) -> Any:
         log = self.data.log
-        name, rating, quantity, source = (
-            log[column][row].as_py() if log and column in log.column_names else None
-            for column in ("event", "rating", "quantity", "source")
+        return log[column][row].as_py() if log and column in log.column_names else None
+
+    def _stored_cells(self, row: int) -> Cells:
+        return self._stored("event", row), self._stored("rating", row), self._stored("quantity", row)
+
+    def _is_in_a_file(self, cells: Cells, row: int) -> bool:
+        """Whether this row of the log is from a file, and has every cell that an event states."""
+        pairs = zip(cells, self._stored_cells(row), strict=True)
+        return self._stored("source", row) != JOURNAL and all(
+            ours in (None, theirs) for ours, theirs in pairs
         )
-        return (name, rating, quantity), source or 0
+
+
+def _appended(
+    stored: Events, nodes: np.ndarray, times: Sequence[float], effects: list[Effect]
+) -> dict[str, np.ndarray]:
+    """The columns of the stored events, and then of the new ones."""
+    verdicts, strengths, kinds, *_ = zip(*effects, strict=True)
+    count, columns = len(stored), {}
+    for name, dtype, default, added in (
+        ("user", np.int32, 0, 0),
+        ("item", np.int32, 0, nodes),
+        ("time", np.float64, 0, times),
+        ("split", np.int8, TRAIN, TRAIN),
+        ("liked", bool, True, np.equal(verdicts, LIKED)),
+        ("strength", np.float32, 1, strengths),
+        ("kind", np.int32, -1, kinds),
+        ("undone_in", np.int8, NEVER, NEVER),
+        ("is_new", bool, False, True),
+    ):
+        columns[name] = column = np.empty(count + len(nodes), dtype)
+        column[:count], column[count:] = stored.columns.get(name, default), added
+    return columns
 
 
 def _undone(effects: list[Effect], times: list[float]) -> np.ndarray:

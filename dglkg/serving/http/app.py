@@ -75,10 +75,8 @@ def create_app(run: ServedRun, metrics: Metrics, access: Access, answer_log: Pat
     @app.post("/recommend", response_model=schemas.Recommendations)
     async def recommend(request: schemas.RecommendRequest | None = None) -> Response:
         """The best items for a known user, for the items of a visit, or for both."""
-        request = request or schemas.RecommendRequest()
-        return json_response(
-            await queue.run(shown, "/recommend", "recommendations", state.run.recommend, request)
-        )
+        work = shown, "/recommend", "recommendations", state.run.recommend
+        return json_response(await queue.run(*work, request or schemas.RecommendRequest()))
 
     @app.post("/similar", response_model=schemas.SimilarItems)
     async def similar(request: schemas.SimilarRequest) -> Response:

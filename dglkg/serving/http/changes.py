@@ -59,9 +59,10 @@ def _items(news: News, ids: list[schemas.Key]) -> tuple[list[str], list[str]]:
     """The ids as the data spells them, and those that it lacks."""
     found = news.data.find(ITEM, ids)
     spelled = iter(news.data.ids.take(found.numbers).to_pylist())
-    return [
+    texts = [
         next(spelled) if is_known else plain_id(each) for each, is_known in zip(ids, found.known, strict=True)
-    ], found.unknown
+    ]
+    return texts, found.unknown
 
 
 def _seconds(time: float | str) -> float:

@@ -52,10 +52,8 @@ class ServedRun:
         data, self.wording = scorer.data, wording
         history = History.served(data, run.progress.serves_all_events)
         own = set(data.tables["forgotten"]["digest"].to_pylist() if "forgotten" in data.tables else ())
-        self.forgotten, self.news = (
-            {*forgotten, *own},
-            News(history, None, ()),
-        )  # The trial requests need no news.
+        self.forgotten = {*forgotten, *own}
+        self.news = News(history, None, ())  # The trial requests must not open the journal before a fork.
         self.model = Recommender(run, scorer, (folder,), lookup=self._lookup)
         self.search = Search(self.model._item_values)
         self.phrases = phrases_for(data, wording.phrases)
@@ -94,9 +92,8 @@ class ServedRun:
     def recommend(self, request: schemas.RecommendRequest) -> Body:
         arguments = vars(request) | self._reason_options(request)
         arguments["liked"] = request.liked or []  # In Python, neither a user nor items means all users.
-        return (
-            _body("recommendations", self.model.recommend(arguments.pop("user"), **arguments)) | self._ids()
-        )
+        frame = self.model.recommend(arguments.pop("user"), **arguments)
+        return _body("recommendations", frame) | self._ids()
 
     def similar(self, request: schemas.SimilarRequest) -> Body:
         return _body("similar", self.model.similar(**vars(request))) | self._ids()
