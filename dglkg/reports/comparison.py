@@ -23,9 +23,14 @@ def table_files(result: Result) -> dict[str, str]:
     return {f"table.{suffix}": format_as(result) for suffix, format_as in formats.items()}
 
 
+def has_spread(result: Result) -> bool:
+    """Whether any model ran with several seeds. One with no randomness runs once, whatever was asked for."""
+    return any(len(model["runs"]) > 1 for model in result["models"].values())
+
+
 def caption(result: Result) -> str:
     """How the figures were measured, in a few sentences."""
-    seeds = f"Mean and standard deviation over {result['seeds']} seeds. " if result["seeds"] > 1 else ""
+    seeds = f"Mean and standard deviation over {result['seeds']} seeds. " if has_spread(result) else ""
     text = (
         f"{result['split'].capitalize()} split, {result['protocol']}, {result['users']:,} users. {seeds}"
         f"p is from a paired t-test over users on {result['metric']} against {result['best']}, with Holm's "
@@ -110,5 +115,5 @@ def as_html(result: Result) -> str:
     bars = [(label, each["metrics"][metric], each["std"][metric]) for label, each in result["models"].items()]
     bars.sort(key=lambda bar: -bar[1])
     longest = max(mean + deviation for _, mean, deviation in bars) or 1.0
-    table = {"header": header, "rows": rows, "caption": caption(result)}
+    table = {"header": header, "rows": rows, "caption": caption(result), "has_spread": has_spread(result)}
     return render("comparison.html", result=result, **table, bars=bars, longest=longest)

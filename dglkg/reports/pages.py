@@ -61,7 +61,7 @@ def report_page(
             for name, each in trainings.items()
         ],
         evaluation=evaluation,
-        metric_rows=_metric_rows(evaluation) if evaluation else {},
+        metric_table=_metric_table(model, evaluation) if evaluation else {},
         samples=samples,
         weight_meanings=sorted(meanings),
     )
@@ -90,11 +90,20 @@ def _as_sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + ("" if text.endswith(tuple(".!?。！？")) else ".")
 
 
-def _metric_rows(evaluation: Mapping[str, Any]) -> dict[str, list[float | None]]:
-    """For each metric, the value of the model or of each of its stages, and then each baseline's."""
-    stages = evaluation.get("stages", {"model": evaluation["metrics"]})
-    columns = [*stages.values(), *evaluation.get("baselines", {}).values()]
-    return {metric: [column.get(metric) for column in columns] for metric in evaluation["metrics"]}
+def _metric_table(model: str, evaluation: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns, which are the model or each of its stages and then the baselines, and their values."""
+    own = evaluation.get("stages", {model: evaluation["metrics"]})
+    # A run of a baseline's model would otherwise stand beside its own copy.
+    baselines = {
+        name: each for name, each in evaluation.get("baselines", {}).items() if each != own.get(name)
+    }
+    columns = [*own.values(), *baselines.values()]
+    return {
+        "own": list(own),
+        "baselines": list(baselines),
+        "rows": {metric: [column.get(metric) for column in columns] for metric in evaluation["metrics"]},
+        "highest": max(value for column in columns for value in column.values()) or 1,
+    }
 
 
 def _number(value: object) -> str:
