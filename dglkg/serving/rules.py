@@ -62,7 +62,7 @@ class ItemValues:
         self._nodes_by_text: dict[str, dict[str, list[int]]] = {}
         self._numbers: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
-    def _as_ties(self, triples: np.ndarray) -> np.ndarray:
+    def as_ties(self, triples: np.ndarray) -> np.ndarray:
         """Those of these triples that give an item a value, as (item, relation, value)."""
         (heads, _, tails), is_item, n_users = triples.T, self.data.catalogue.holds, self.data.n_users
         forward = triples[is_item(heads) & (tails >= n_users)]
@@ -74,7 +74,7 @@ class ItemValues:
         """Those under which any item has a value, or could have."""
         data, is_used = self.data, np.zeros(len(self.data.relations), bool)
         for triples in triple_pieces(data):
-            is_used[self._as_ties(triples)[:, 1]] = True
+            is_used[self.as_ties(triples)[:, 1]] = True
         columns = data.reading.get("table_columns", {}).get("items", {})
         names = [name for name, stated_type in columns.items() if not stated_type]
         names += [name for name, _ in self._former] + [data.relations[at] for at in np.flatnonzero(is_used)]
@@ -95,7 +95,7 @@ class ItemValues:
         if relation not in self._ties:
             data = self.data
             number = data.relations.index(relation) if relation in data.relations else -1
-            ties = np.concatenate([self._as_ties(each[each[:, 1] == number]) for each in triple_pieces(data)])
+            ties = np.concatenate([self.as_ties(each[each[:, 1] == number]) for each in triple_pieces(data)])
             order = np.argsort(ties[:, 0], kind="stable")
             self._ties[relation] = Ties(data.catalogue.columns(ties[order, 0]), ties[order, 2])
         return self._ties[relation]

@@ -248,6 +248,11 @@ def test_labels_read_from_head_to_tail() -> None:
     ]
 
 
+@pytest.mark.parametrize("name", ["Director <b>and</b> lighting", "Size/Fit", "Avg. rating", "Ratio 16:9"])
+def test_a_name_that_is_no_address_is_kept_whole(name: str) -> None:
+    assert relation_label(name) == name.lower()
+
+
 GRAMMAR = st.lists(st.sampled_from(["has", "is", "by", "of", "a", "made", "film", "this", ".", "/"])).map(
     "_".join
 )

@@ -15,7 +15,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shuti
 MARKUP = "<img src=x onerror=\"document.title='run'\"> " + "Long" * 30
 RELATION = "Director <b>and</b> lighting"
 TITLES = {1: MARKUP, 4: "M", 5: "Les Misérables", 6: "Schindler's List", 7: "Hamlet", 8: "Hamlet"}
-TOKEN = "sécret’ж"
+TOKEN = "sécret’жà"
 POLL_MS = 3000
 DESK, PHONE = ({"width": width, "height": 700} for width in (1200, 360))
 
@@ -119,6 +119,7 @@ def test_the_list_and_its_reasons_are_the_models_and_names_stay_text(page, site)
     expect(page.locator(".reason p")).to_have_text([path["sentence"] for path in paths])
     expect(page.locator(".node")).to_have_text([caption for path in paths for caption in path["captions"]])
     expect(page.locator(".arrow")).to_have_text([label for path in paths for label in path["labels"]])
+    expect(page.locator(".arrow", has_text="lighting").first).to_have_text(RELATION.lower())
     assert any(MARKUP in path["sentence"] for path in paths) and page.locator("img, b").count() == 0
 
 
@@ -209,7 +210,7 @@ def test_the_search_finds_what_is_meant_and_tells_namesakes_apart(page):
     choose(page, "m", "miserables", "schindler’s")
     expect(page.locator("#liked bdi")).to_have_text(["M", "Les Misérables", "Schindler's List"])
     page.fill("#search", "hamlet")
-    expect(page.locator("#matches button")).to_have_text([re.compile("Hamlet.*id i[78]$")] * 2)
+    expect(page.locator("#matches button")).to_have_text([re.compile("Hamlet.+: .+ · id i[78]$")] * 2)
 
 
 @pytest.mark.parametrize("size", [DESK])

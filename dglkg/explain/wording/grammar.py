@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 PREPOSITIONS = {"about", "as", "at", "by", "for", "from", "in", "into", "of", "on", "to", "under", "with"}
 LINKING_WORDS = {"a", "an", "and", "or", "the", *PREPOSITIONS}
 _LATE_ARTICLE = re.compile(r"^([^(]+), (The|An|A)(?= \(|$)")
+_ADDRESS = re.compile(r"<?([\w.+-]*:|[/#])[^\s<>]+>?|<[^\s<>]+>")  # Other names may hold such signs too.
 NAME_WORDS = 20  # of a name, in which a shared phrase is looked for
 GROUP_NOUNS = {"cast", "crew", "staff", "team"}  # They are singular, but have many members.
 
@@ -239,7 +240,10 @@ def _verb(*words: str) -> Predicate:
 
 def _segments(relation: str) -> list[str]:
     """The dotted parts of a name, without any URL or prefix before it."""
-    return re.split(r"[/#:]", relation.strip("<>/#:. "))[-1].split(".")
+    name = relation.strip()
+    if _ADDRESS.fullmatch(name):
+        name = re.split(r"[/#:]", name.strip("<>/#:."))[-1]
+    return [name] if " " in name else name.strip(".").split(".")
 
 
 def _before_preposition(words: list[str]) -> list[str]:

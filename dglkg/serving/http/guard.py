@@ -46,7 +46,7 @@ class Access(NamedTuple):
                 raise HTTPException(403, f"this server does not answer to the request's Host; {advice}")
         elif path not in OPEN_PATHS:
             scheme, _, given = headers.get("authorization", "").partition(" ")
-            matches = secrets.compare_digest(given.strip().encode("latin-1"), self.token.encode())
+            matches = secrets.compare_digest(given.encode("latin-1").strip(), self.token.encode())
             if scheme.lower() != "bearer" or not matches:
                 advice = "send the server's token in the header 'Authorization: Bearer TOKEN'"
                 raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})

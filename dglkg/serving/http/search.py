@@ -126,7 +126,7 @@ class Search:
         is_wanted = np.zeros(self.data.n_nodes, bool)
         is_wanted[nodes] = True
         near = [each[is_wanted[each[:, 0]] | is_wanted[each[:, 2]]] for each in triple_pieces(self.data)]
-        ties = self.values._as_ties(np.concatenate(near))
+        ties = self.values.as_ties(np.concatenate(near))
         return np.unique(ties[is_wanted[ties[:, 0]]], axis=0)
 
 

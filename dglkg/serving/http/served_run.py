@@ -111,7 +111,7 @@ class ServedRun:
     def items(self, text: str, k: int) -> Body:
         unlisted = self.news.unlisted()
         return self.search.items(
-            text, k, self.news.data.is_retired if unlisted is None else unlisted
+            text, k, self.news.data.is_retired if unlisted is None else unlisted, self.hidden
         ).model_dump()
 
     def relations(self) -> Body:
