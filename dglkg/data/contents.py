@@ -176,7 +176,11 @@ class Contents:
         places = index.places(texts)
         # pandas saves 7 as 7.0. Tables lose that ending now, and data of format 2 may still have it.
         for ending in ("", ".0"):
-            if again := [at for at in np.flatnonzero(places < 0) if texts[at].removesuffix(".0").isdecimal()]:
+            if again := [
+                at
+                for at in np.flatnonzero(places < 0)
+                if texts[at].removesuffix(".0").lstrip("-").isdecimal()
+            ]:
                 places[again] = index.places([texts[at].removesuffix(".0") + ending for at in again])
         known = places >= 0
         unknown = list(dict.fromkeys(texts[at] for at in np.flatnonzero(~known)))

@@ -13,7 +13,7 @@ from dglkg.data.numbering import GUEST, ITEM, USER
 from dglkg.data.options import Options
 from dglkg.data.preview import table_lines
 from dglkg.data.read import folders
-from dglkg.data.read.cells import values_in
+from dglkg.data.read.cells import WHOLE, values_in
 from dglkg.data.read.reader import read_table
 from dglkg.data.read.table import ReadRequest, Table
 from dglkg.data.timeline import SPLITS
@@ -99,10 +99,12 @@ def _match_old_ids(build: Build) -> None:
                 if build.tables[name].has(role):
                     build.rewrite(name, f"""regexp_replace("{role}", '^[0-9]+$', '\\0.0') AS "{role}" """)
             asked = "asked_users" if node_type == USER else "asked_items"
-            for table, column in ((asked, "id"), ("journal", roles[0])):
-                build.database.run(
-                    f"UPDATE {table} SET {column} = regexp_replace({column}, '^[0-9]+$', '\\0.0')"
-                )
+            build.database.run(f"UPDATE {asked} SET id = regexp_replace(id, '^[0-9]+$', '\\0.0')")
+        # The journal has no such endings, and means the id that the data has.
+        old, own = f"(SELECT id FROM old_nodes WHERE type = {node_type})", roles[0]
+        build.database.run(f"""
+            UPDATE journal SET {own} = {own} || '.0' WHERE regexp_full_match({own} || '.0', '{WHOLE}')
+            AND {own} NOT IN {old} AND {own} || '.0' IN {old}""")
 
 
 def _flag(name: str) -> str:

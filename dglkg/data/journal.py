@@ -9,7 +9,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +17,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from dglkg.data.numbering import id_text
+from dglkg.data.read.cells import WHOLE
 from dglkg.errors import DglkgError
+from dglkg.progress import log
 from dglkg.storage import PathLike
 
 APPLICATION_ID, VERSION = 0x64676C6B, 1  # "dglk", in the file's header
@@ -77,7 +79,8 @@ class Backlog(NamedTuple):
 
 def plain_id(value: Any) -> str:
     """An id without the .0 that pandas puts on whole numbers."""
-    return re.sub(r"^([0-9]+)[.]0$", r"\1", id_text(value))
+    text = id_text(value)
+    return text[:-2] if re.fullmatch(WHOLE, text) else text
 
 
 def digest_of(user: str) -> str:
@@ -106,6 +109,7 @@ class Journal:
         elif header != (APPLICATION_ID, VERSION):
             raise DglkgError(f"{path} is not a journal of this version of dglkg; give another file")
         [(self.id,)] = self._rows("SELECT id FROM state")
+        self._inode = self.path.stat().st_ino
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
@@ -136,20 +140,28 @@ class Journal:
 
     @contextmanager
     def _transaction(self, mode: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
+        if not self.path.exists() or self.path.stat().st_ino != self._inode:
+            raise JournalUnavailable(
+                f"the journal {self.path.name} was moved or replaced; start the server again"
+            )
         with self._connected() as connection, connection:
             connection.execute(f"BEGIN {mode}")
             yield connection
 
-    def add(self, events: Sequence[Event], ids: Sequence[str | None], most_names: float) -> int:
-        """Store all of these events or none, and count those that are neither repeats nor of erased users."""
+    def add(
+        self,
+        events: Sequence[Event],
+        ids: Sequence[str | None],
+        check_names: Callable[[set[str], set[str]], None] = lambda *_: None,
+    ) -> int:
+        """Store all of these events or none, and count those that are neither repeats nor of erased users.
+
+        `check_names` is given their names and the journal's, and may refuse them.
+        """
         with self._transaction() as connection:
-            names = {(each.event.lower(),) for each in events if each.event}
-            if connection.executemany("INSERT OR IGNORE INTO event_names VALUES (?)", names).rowcount > 0:
-                [(count,)] = self._rows("SELECT count(*) FROM event_names")
-                if count > most_names:
-                    raise DglkgError(
-                        "there are too many kinds of event; use a few names, such as view and buy"
-                    )
+            if names := {each.event.lower() for each in events if each.event}:
+                check_names(names, {name for (name,) in self._rows("SELECT name FROM event_names")})
+                connection.executemany("INSERT OR IGNORE INTO event_names VALUES (?)", zip(names))
             # Numbers follow the clock, so they go on rising even in a journal that was restored from a copy.
             [(first,)] = self._rows("SELECT max(last + 1, ?) FROM state", time.time_ns() // 1000)
             rows = [
@@ -214,8 +226,13 @@ class Journal:
         """The last number that a data set has taken, given what it remembers."""
         return reading.get("journals", {}).get(self.id, 0)
 
-    def has_all_after(self, number: int) -> bool:
-        return self._rows("SELECT pruned FROM state")[0][0] <= number
+    def warn_of_gap(self, mark: int) -> None:
+        """Say so if events after this number have been pruned."""
+        if self._rows("SELECT pruned FROM state")[0][0] > mark:
+            log.warning(
+                f"{self.path.name} no longer has some events of over {KEPT_DAYS} days ago. Only later "
+                "runs have learned them, unless this run's files had them too"
+            )
 
     def backlog(self, after: int, until: int | None = None) -> Backlog:
         """The events between two numbers, by default to the end, and every erasure, as of one moment."""

@@ -1,6 +1,6 @@
 """A run with what has happened since it was trained: new events, hidden items and erased users."""
 
-from collections.abc import Collection
+from collections.abc import Set
 from functools import lru_cache, partial
 
 import numpy as np
@@ -23,13 +23,18 @@ RATINGS_FOR_A_SCALE = 1_000
 class News:
     """What one run does not know. Threads may share it."""
 
-    def __init__(self, history: History, journal: Journal | None, forgotten: Collection[str]) -> None:
-        """`history` is the run's own. `forgotten` has the digests of users whom other runs have erased."""
-        self.data, self.history, self.journal, self.forgotten = history.data, history, journal, forgotten
+    def __init__(self, history: History, journal: Journal | None, forgotten: Set[str] = frozenset()) -> None:
+        """`history` is the run's own. `forgotten` has the digests of users whom earlier runs had erased."""
+        self.data, self.history, self.journal = history.data, history, journal
+        table = self.data.tables.get("forgotten")
+        self._own = set(table["digest"].to_pylist() if table else ())
+        self.forgotten, self._others = self._own | forgotten, forgotten - self._own
         self._unlisted: tuple[int, np.ndarray | None] = 0, Lookup(self.data, False).unlisted()
         self._remembered = lru_cache(REMEMBERED_USERS)(self._asker)
         if journal:
             self.mark = journal.mark_of(self.data.reading)
+            journal.warn_of_gap(self.mark)
+            journal.close()  # The process that loads a run forks the workers.
             self.meaning = Meaning(self.data, partial(journal.latest_ratings, RATINGS_FOR_A_SCALE))
 
     def unlisted(self) -> np.ndarray | None:
@@ -39,19 +44,25 @@ class News:
         return self._unlisted[1]
 
     def is_erased(self, user: str) -> bool:
-        if self.forgotten and not {digest_of(user), digest_of(f"{user}.0")}.isdisjoint(self.forgotten):
-            return True
-        return self.journal is not None and self.journal.is_erased(user)
+        return _is_among(user, self._others) or (self.journal is not None and self.journal.is_erased(user))
+
+    def _mark(self, user: str, number: int) -> int:
+        """Data that `min_count` has kept a user out of has learned none of their events."""
+        return 0 if number == VISITOR and not _is_among(plain_id(user), self._own) else self.mark
 
     def asker(self, user: str, number: int) -> Askers | None:
         """A user with their new events, if they have any. One who is not in the data is a `VISITOR`."""
-        if self.journal and (last := self.journal.last_of(plain_id(user))) > self.mark:
+        if self.journal and (last := self.journal.last_of(plain_id(user))) > self._mark(user, number):
             return self._remembered(user, number, last)
         return None
 
     def events(self, user: str, number: int) -> Events:
         stored = events_of(self.data, np.array([number]))
-        new = self.journal.events_of(plain_id(user), self.mark, EVENTS_OF_A_USER) if self.journal else []
+        new = (
+            self.journal.events_of(plain_id(user), self._mark(user, number), EVENTS_OF_A_USER)
+            if self.journal
+            else []
+        )
         return self.meaning.over(stored, first_event(self.data, number), new) if new else stored
 
     def _asker(self, user: str, number: int, last: int) -> Askers:
@@ -62,6 +73,11 @@ class News:
         seen, liked = items_of(data, events, 1), partial(items_of, data, likes, 1)
         latest = data.catalogue.columns(likes["item"][likes["is_new"]])
         return Askers([user], queries_of(data, np.array([number]), known), lambda: seen, liked, latest)
+
+
+def _is_among(user: str, digests: Set[str]) -> bool:
+    """Data of format 2 may have spelled the id with .0."""
+    return bool(digests) and (digest_of(user) in digests or digest_of(f"{user}.0") in digests)
 
 
 class LiveLookup(Lookup):

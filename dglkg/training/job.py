@@ -201,8 +201,8 @@ def train_in(
     earlier = group.first(lambda: seconds_trained_in(folder))
     began = time.perf_counter() - earlier - (selection.progress.seconds if selection else 0)
     with group.patiently():
-        verdict = group.first(lambda: judge(selection) if judge and selection else {})
         plan = group.first(lambda: call_in_child(stage, request) if in_child else stage(request))
+        verdict = group.first(lambda: judge(selection) if judge and selection else {})
     job = Job(Run.open(folder), group, plan, on_epoch, selection, previous, began, verdict)
     group.agree(lambda: None)  # No rank may commit before all have read the manifest.
     if not job.run.progress.result:

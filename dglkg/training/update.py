@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dglkg.data.dataset import Dataset, data_manifest
-from dglkg.data.journal import KEPT_DAYS, Backlog, Journal, JournalUnavailable, plain_id
+from dglkg.data.journal import Backlog, Journal, JournalUnavailable, plain_id
 from dglkg.data.preparing import changes_to, prepare_in_memory
 from dglkg.data.read.reader import Source
 from dglkg.data.splits import IN_TIME
@@ -146,12 +146,7 @@ def _backlog(path: PathLike, old: Dataset, folder: Path) -> Backlog:
     """What the old data has yet to take. A resumed update takes no more than it began with."""
     with closing(Journal(path)) as journal:
         begun = [Manifest.read(each, "data") for each in (folder / UPDATED, folder / "data") if kind_of(each)]
-        mark = journal.mark_of(old.reading)
-        if not journal.has_all_after(mark):
-            log.warning(
-                f"{path} has deleted events of over {KEPT_DAYS} days ago that only later runs have learned; "
-                "unless this run's files had them too, update one of those runs instead"
-            )
+        journal.warn_of_gap(mark := journal.mark_of(old.reading))
         return journal.backlog(mark, journal.mark_of(begun[0].details["reading"]) if begun else None)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from dglkg import Dataset, DglkgError
 from dglkg.data import journal as journals
-from dglkg.data.journal import Event, Journal
+from dglkg.data.journal import Event, Journal, plain_id
 from dglkg.data.numbering import USER
 from dglkg.data.preparing import changes_to, prepare_in_memory
 from dglkg.data.timeline import TEST
@@ -28,7 +28,7 @@ CELLS = {
 
 
 def add(journal, *events, ids=None):
-    return journal.add([Event(*each) for each in events], ids or [None] * len(events), 10)
+    return journal.add([Event(*each) for each in events], ids or [None] * len(events))
 
 
 def taking(data, journal, **tables):
@@ -53,7 +53,7 @@ def described(data, events):
 
 
 def as_served(data, journal, user):
-    news = News(History.served(data, True), journal, ())
+    news = News(History.served(data, True), journal)
     return described(data, news.events(user, data.numbers_or(USER, [user], VISITOR)[0]))
 
 
@@ -81,7 +81,7 @@ def test_an_event_means_what_its_row_would_in_prepare(columns, options, journal)
     old = random_rows(random, 250, columns, USERS[:20], np.arange(0, 40, 2))
     new = random_rows(random, 250, columns, USERS, np.arange(21, 61, 2))
     data = Dataset.from_tables(old, **options)
-    journal.add([Event(**row) for row in new.to_dict("records")], [None] * len(new), 10)
+    journal.add([Event(**row) for row in new.to_dict("records")], [None] * len(new))
     together, updated = Dataset.from_tables(pd.concat([old, new]), **options), taking(data, journal)
     for user in USERS:
         assert as_served(data, journal, user) == as_stored(together, user) == as_stored(updated, user)
@@ -96,7 +96,7 @@ def test_events_may_have_cells_that_the_log_lacked(is_timed, journal):
     data = Dataset.from_tables(old if is_timed else old.drop(columns="time"))
     for columns in ((), ("event",), ("rating",), ("quantity", "event")):
         rows = random_rows(random, 60, columns, USERS, np.arange(20, 40)).to_dict("records")
-        journal.add([Event(**row) for row in rows], [None] * len(rows), 10)
+        journal.add([Event(**row) for row in rows], [None] * len(rows))
     updated = taking(data, journal)
     assert updated.reading["found_middle_rating"] == 3
     for user in USERS:
@@ -114,6 +114,54 @@ def test_a_row_that_is_in_a_file_and_in_the_journal_counts_once(journal):
     first = taking(data, journal)
     assert as_served(data, journal, "u") == as_stored(first, "u") and len(first.timeline) == 4
     assert len(taking(first, journal, interactions=rows(1.7e9, 1.7e9, 1.8e9)).timeline) == 5
+
+
+def test_no_event_changes_what_the_files_mean_or_stops_an_update(journal):
+    log = random_rows(np.random.default_rng(0), 200, ("rating",), USERS, np.arange(20)).assign(event="buy")
+    data = Dataset.from_tables(log, event_weights="buy=2")
+    add(journal, ("new", "a", "buy", -3), ("new", "b", "buy", 99), ("new", "c", "share"))
+    updated = taking(data, journal)
+    assert all(as_stored(updated, user) == as_stored(data, user) for user in USERS)
+    assert as_served(data, journal, "new") == as_stored(updated, "new") and "'share'" in str(updated.warnings)
+    assert [(item, is_liked) for item, _, is_liked, *_ in as_stored(updated, "new")] == [
+        ("a", False),
+        ("b", True),
+    ]
+
+
+def test_a_return_in_a_later_file_with_no_times_finds_a_journals_purchase(journal):
+    def rows(event):
+        return pd.DataFrame({"user": ["u"], "item": "a", "event": event})
+
+    data = Dataset.from_tables(pd.concat([rows("return").assign(user="v"), rows("buy").assign(item="b")]))
+    add(journal, ("u", "a", "buy"), ("v", "a", "buy"))
+    returned = taking(data, journal).updated(rows("return"))
+    add(journal, ("u", "a", "buy"))
+    for later, liked in ((returned, {"ub", "va"}), (taking(returned, journal), {"ub", "va", "ua"})):
+        assert {"".join(later.labels(pair)) for pair in later.train} == liked
+
+
+def test_an_id_that_ends_in_point_zero_stays_one_user(journal):
+    data = Dataset.from_tables(pd.DataFrame({"user": ["1.0", "1.5", "-7.0"], "item": "a"}))
+    add(journal, (plain_id("1.0"), "a"))
+    journal.forget([plain_id("-7.0")])
+    updated = taking(data, journal)
+    assert updated.ids.to_pylist() == ["1.0", "1.5", "a"] and len(as_stored(updated, "1.0")) == 2
+
+
+def test_a_user_with_too_few_items_to_be_trained_on_is_still_served(journal):
+    log = pd.DataFrame([(user, item) for user in USERS for item in ITEMS], columns=["user", "item"])
+    add(journal, ("new", "a"), ("gone", "a"))
+    updated = taking(Dataset.from_tables(log, min_count=3), journal).updated(forget_users=["gone"])
+    add(journal, ("new", "b"))
+    assert not as_stored(updated, "new") and not as_served(updated, journal, "gone")
+    assert [item for item, *_ in as_served(updated, journal, "new")] == ["a", "b"]
+
+
+def test_nothing_is_written_to_a_journal_that_was_deleted(journal):
+    journal.path.unlink()
+    with pytest.raises(DglkgError, match="moved or replaced"):
+        add(journal, ("u", "a"))
 
 
 def test_an_erased_user_is_in_no_byte_of_the_journal_and_in_no_later_data(journal, tmp_path):
@@ -137,7 +185,7 @@ def test_an_erased_user_is_in_no_byte_of_the_journal_and_in_no_later_data(journa
     assert set(later.updated(log.assign(time=5e9)).ids.to_pylist()) == {*users, "a", "b"} - erased
 
 
-def test_only_events_that_are_both_learned_and_old_are_pruned(journal, monkeypatch):
+def test_only_events_that_are_both_learned_and_old_are_pruned(journal, monkeypatch, caplog):
     now, marks = time.time_ns(), []
     for days in (50, 40, 20):
         monkeypatch.setattr(time, "time_ns", lambda days=days: now - days * 86_400 * 10**9)
@@ -147,7 +195,9 @@ def test_only_events_that_are_both_learned_and_old_are_pruned(journal, monkeypat
     for mark, left in zip(marks, (6, 3, 3), strict=True):
         journal.prune(mark)
         assert len(journal.backlog(0).events) == left
-    assert [journal.has_all_after(mark) for mark in marks] == [False, True, True]
+    for mark in marks:
+        journal.warn_of_gap(mark)
+    assert caplog.text.count("no longer has") == 1
 
 
 def test_a_journal_that_was_restored_from_a_copy_numbers_on(journal, tmp_path):

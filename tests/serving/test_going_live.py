@@ -20,7 +20,7 @@ from tests.support import small, tables
 
 
 def add(journal, pairs):
-    journal.add([Event(*pair) for pair in pairs], [None] * len(pairs), 9)
+    journal.add([Event(*pair) for pair in pairs], [None] * len(pairs))
 
 
 def count_events(run):

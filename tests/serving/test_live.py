@@ -57,7 +57,7 @@ def test_events_count_at_once_for_known_and_new_users(model, runs, journal):
         answer = post(client, "/recommend", user=user, explain=True, skip_unknown=False)
         assert answer["unknown"] == [] and {row["user"] for row in answer["recommendations"]} == {user}
         assert listed(client, user=user) == pytest.approx(wanted[user], abs=1e-5)
-        assert set(new) <= set(listed(client, user=user, only_seen=True))
+        assert set(new) <= set(listed(client, user=user, only_seen=True, explain=True))
     pairs = [[user, next(iter(wanted[user]))] for user in wanted] + [["u4", "i1"]]
     scores = [row["score"] for row in post(client, "/score", pairs=pairs)["scores"]]
     for (user, item), score in zip(pairs, scores, strict=True):

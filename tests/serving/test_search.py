@@ -40,7 +40,7 @@ def search():
         return Search(ItemValues(data))
 
 
-def found(search, text, k=50, hidden=None):
+def found(search, text, k=50, hidden=()):
     return search.items(text, k, np.zeros(len(IDS), bool), hidden).items
 
 
@@ -79,7 +79,7 @@ def test_nothing_but_items_is_found(search, text):
 
 def test_unlisted_items_make_room_for_others(search):
     is_unlisted = np.isin(np.arange(len(IDS)), search.data.catalogue.columns(search.nodes[4:5]))
-    assert [each.name for each in search.items("ran", 1, is_unlisted).items] == ["Ran (1985)"]
+    assert [each.name for each in search.items("ran", 1, is_unlisted, []).items] == ["Ran (1985)"]
 
 
 def test_namesakes_are_told_apart_by_facts_that_are_not_hidden(search):
@@ -88,7 +88,7 @@ def test_namesakes_are_told_apart_by_facts_that_are_not_hidden(search):
 
     assert facts("hamlet", ["price"]) == ["director: Branagh", "director: Olivier", None]
     assert facts("hamlet", ["price", "director"])[0] in ("cast: Winslet", "cast: Jacobi")
-    assert facts("hamlet", None) == [None] * 3 and facts("ran", []) == [None] * 5
+    assert facts("ran", []) == [None] * 5
 
 
 def test_relations_have_their_commonest_values_and_nothing_about_users(search):

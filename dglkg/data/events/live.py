@@ -5,7 +5,7 @@ A property test holds the two to the same results.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -42,26 +42,27 @@ class Meaning:
         self.weights = {name.lower(): each for name, each in (reading.get("event_weights") or {}).items()}
         self.least, self.middle = reading.get("min_rating"), reading.get("found_middle_rating")
         self.kinds = {name.lower(): kind for kind, name in enumerate(data.event_names)}
-        names = reading.get("found_events", len(self.kinds))
-        self.reads_names = bool(self.weights) or names <= MAX_EVENTS
-        # With more names than the most, an update would read none of them, and so take returns for likes.
-        self.most_new_names = MAX_EVENTS - 1 - names if self.reads_names and not self.weights else math.inf
+        self.names = reading.get("found_events", list(self.kinds))  # None if they were too many to read
+        self.reads_names = bool(self.weights) or self.names is not None
         self.effect = lru_cache(REMEMBERED_EFFECTS)(self._effect)
         self._known_nodes: dict[str, int] = {}
 
-    def check(self, name: str | None) -> None:
-        """Refuse an event that an update would refuse."""
-        if name and self.weights and name.lower() not in self.weights and usual_weight(name) > 0:
-            raise DglkgError(
-                f"the data has no weight for the event {name!r}, only for {', '.join(self.weights)}"
-            )
+    def check_names(self, new: Set[str], journals: Set[str]) -> None:
+        """Refuse names of events, in lower case, that an update could not read as they are meant."""
+        if self.weights:
+            if unlisted := [name for name in new - self.weights.keys() if usual_weight(name) > 0]:
+                listed = ", ".join(self.weights)
+                raise DglkgError(f"the data has no weight for the event {min(unlisted)!r}, only for {listed}")
+        elif self.names is not None and len({*self.names, *journals, *new, ""}) > MAX_EVENTS:
+            raise DglkgError("there are too many kinds of event; use a few names, such as view and buy")
 
     def _effect(self, cells: Cells, lowest_like: float) -> Effect:
         name, rating, quantity = cells
         name, weight, verdict = name if self.reads_names else None, 1.0, LIKED
         if name is not None:
-            is_left_out = not name and any(each > 0 for each in self.weights.values())
-            weight = self.weights.get(name.lower(), 0.0 if is_left_out else usual_weight(name))
+            # Given weights leave out every other event that would be a like.
+            is_left_out = bool(self.weights) if name else any(each > 0 for each in self.weights.values())
+            weight = self.weights.get(name.lower(), min(usual_weight(name), 0 if is_left_out else 1))
         if weight == 0:
             verdict = NOTHING
         elif weight < 0 or (quantity or 0) < 0:
@@ -135,7 +136,7 @@ class Meaning:
     def _is_in_a_file(self, cells: Cells, row: int) -> bool:
         """Whether this row of the log is from a file, and has every cell that an event states."""
         pairs = zip(cells, self._stored_cells(row), strict=True)
-        return self._stored("source", row) != JOURNAL and all(
+        return (self._stored("source", row) or 0) > JOURNAL and all(
             ours in (None, theirs) for ours, theirs in pairs
         )
 

@@ -13,7 +13,8 @@ from dglkg.errors import DglkgError, option
 AS_GIVEN = ("time", "event", "rating", "label", "weight", "quantity", "basket")  # A log may lack any.
 NEW_ROWS = 1 << 40  # The rows that were given now are numbered from here, after the stored ones.
 ONLY_PAIRS = -1  # the source of events of which no more than a pair was stored, as in formats 1 and 2
-JOURNAL = -2  # the source of the events that a server was sent
+# A journal's events have this source, less the number of files that came before them.
+JOURNAL = -2
 # What an empty cell means. A file that lacks the column has NULL there, which decides nothing.
 _EMPTY = {"rating": "'nan'", "label": "0", "weight": "0", "quantity": "NULL"}
 NEARLY_ALL = 0.9
@@ -44,16 +45,12 @@ def gather_rows(build: Build) -> None:
     backlog = build.inputs.backlog
     if marks := build.remembered("journals", {}) | dict(backlog.marks):
         build.findings["journals"] = marks
-    if len(backlog.events):
-        given = [
-            name
-            for name in backlog.events.column_names
-            if backlog.events[name].null_count < len(backlog.events)
-        ]
+    if len(events := backlog.events):
+        given = [name for name in events.column_names if events[name].null_count < len(events)]
         # These rows come after those of every file.
         selects.append(f"""
-            SELECT {", ".join(given)}, {(len(SPLITS) + 1) * NEW_ROWS} + rowid AS row, {JOURNAL} AS source,
-                {TRAIN}::TINYINT AS split FROM journal""")
+            SELECT {", ".join(given)}, {(len(SPLITS) + 1) * NEW_ROWS} + rowid AS row,
+                {JOURNAL - source} AS source, {TRAIN}::TINYINT AS split FROM journal""")
     none = """SELECT '' AS user, '' AS item, 0::BIGINT AS row, 0 AS source, 0::TINYINT AS split,
         0::TINYINT AS was WHERE false"""
     database.run(f"CREATE VIEW all_rows AS {' UNION ALL BY NAME '.join([none, *selects])}")
@@ -205,7 +202,7 @@ def _replace_pairs(database: Database, time: str) -> int:
 
 def _drop_logged_events(database: Database, columns: list[str]) -> int:
     """Delete the journal's events of which a file has a row too, and count them."""
-    if not database.has_rows(f"log WHERE source = {JOURNAL}"):
+    if not database.has_rows(f"log WHERE source <= {JOURNAL}"):
         return 0
     agree = [
         f"AND (log.{name} IS NULL OR log.{name} = file.{name})"
@@ -213,7 +210,7 @@ def _drop_logged_events(database: Database, columns: list[str]) -> int:
         if name in columns
     ]
     return database.value(f"""
-        DELETE FROM log USING log AS file WHERE log.source = {JOURNAL} AND file.source != {JOURNAL}
+        DELETE FROM log USING log AS file WHERE log.source <= {JOURNAL} AND file.source > {JOURNAL}
         AND log.user = file.user AND log.item = file.item AND log.time = file.time {" ".join(agree)}""")
 
 
@@ -230,5 +227,6 @@ def _fill_times(build: Build) -> None:
         UPDATE log SET untimed = true, time = stamp FROM (
             SELECT source, CASE WHEN max(time) IS NOT NULL THEN min(min(time)) OVER ()
                 ELSE coalesce(max(max(time)) OVER earlier, least(0, min(min(time)) OVER ())) END AS stamp
-            FROM log GROUP BY source WINDOW earlier AS (ORDER BY source = {JOURNAL}, source)) AS files
+            FROM log GROUP BY source
+            WINDOW earlier AS (ORDER BY if(source > {JOURNAL}, source, {JOURNAL} - source - 0.5))) AS files
         WHERE log.time IS NULL AND files.source = log.source""")

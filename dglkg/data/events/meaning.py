@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from dglkg.data.build import Build
-from dglkg.data.database import Database, double, literal
-from dglkg.data.events.log import NEW_ROWS
+from dglkg.data.database import Database, double, literal, literals
+from dglkg.data.events.log import JOURNAL, NEW_ROWS
 from dglkg.errors import DglkgError, option
 
 MAX_EVENTS = 50  # an event column with more values than this holds something else, such as concerts
@@ -87,11 +87,17 @@ def _event_weights(build: Build) -> dict[str, float]:
     found = build.database.column(f"""
         SELECT min(coalesce(event, '')) AS name FROM log GROUP BY lower(coalesce(event, ''))
         ORDER BY count(*) DESC, name LIMIT {MAX_EVENTS + len(given) + 1}""")
-    build.findings["found_events"] = len(found)
+    build.findings["found_events"] = sorted(map(str.lower, found)) if len(found) <= MAX_EVENTS else None
     if not given and len(found) > MAX_EVENTS:
         return {}
     usual = {name: usual_weight(name) for name in found if name.lower() not in map(str.lower, given)}
-    if given and (unknown := [name for name in usual if name and usual[name] > 0]):
+    unknown = [name for name in usual if given and name and usual[name] > 0]
+    # A journal's events were accepted under another run, and must not stop every later update.
+    in_files = f"log WHERE source > {JOURNAL} AND lower(event) IN {literals(map(str.lower, unknown))}"
+    if unknown and not build.database.has_rows(in_files):
+        usual |= dict.fromkeys(unknown, 0.0)
+        build.report.warnings.append(f"the journal's events {unknown[:10]} have no weight, and are ignored")
+    elif unknown:
         raise DglkgError(
             f"{origin} has the events {', '.join(map(repr, unknown[:10]))}, which "
             f"{option('event_weights')} does not list; give each a weight, or 0 to ignore it"
@@ -159,6 +165,9 @@ def _verdict(build: Build, columns: list[str], weights: Mapping[str, float]) -> 
 def _middle_of_scale(build: Build) -> float:
     """The lowest rating that is a like, or 0 if the ratings are counts and no scale."""
     rated, warnings = "log WHERE NOT isnan(rating)", [] if build.is_addition else build.report.warnings
+    # No stray event from a server may change what the files' ratings mean.
+    if build.database.has_rows(in_files := f"{rated} AND source > {JOURNAL}"):
+        rated = in_files
     histogram = (
         f"SELECT round(least(rating, 101), 2) AS value, count(*) FROM {rated} GROUP BY value ORDER BY value"
     )
@@ -189,7 +198,7 @@ def rating_scale(values: np.ndarray, counts: np.ndarray) -> tuple[float, float] 
     top = next((each for each in SCALE_TOPS if each >= highest), math.inf)
     if counts.sum() >= WHOLE_SCALE and 2 < highest < top < math.inf:
         top = math.ceil(highest)
-    bottom = -top if values[0] <= -top / 2 else 0 if top == 1 else 1
+    bottom = -top if _quantile(values, counts, 0.001) <= -top / 2 else 0 if top == 1 else 1
     middle = (bottom + top) / 2
     # People mostly rate what they like, while counts are mostly small and thin out towards their largest.
     upper, tail = counts[values >= middle].sum(), counts[(bottom < values) & (values < middle)].sum()

@@ -5,6 +5,7 @@ from dglkg.data.database import literal
 from dglkg.data.events.log import NEW_ROWS
 from dglkg.data.events.meaning import COUNTS
 from dglkg.data.numbering import GUEST, ITEM, USER, Catalogue
+from dglkg.data.read.cells import WHOLE
 from dglkg.errors import DglkgError
 
 _LISTING = {
@@ -42,7 +43,9 @@ def forget(build: Build) -> None:
             INSERT INTO forgotten SELECT sha256(id), (SELECT max({time}) FROM all_rows) FROM asked_users
             WHERE sha256(id) NOT IN (SELECT digest FROM forgotten)""")
     if database.has_rows("forgotten"):
-        spellings = "unnest([sha256(id), sha256(regexp_replace(id, '^([0-9]+)[.]0$', '\\1'))]) AS digest"
+        spellings = (
+            f"unnest([sha256(id), sha256(if(regexp_full_match(id, '{WHOLE}'), id[:-3], id))]) AS digest"
+        )
         erased_rows = f"erased ON id = user AND ({time} > until) IS NOT TRUE"
         database.run(f"""
             CREATE TABLE erased AS SELECT id, until

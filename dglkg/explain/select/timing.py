@@ -83,7 +83,8 @@ class Timing:
 
     @cached_property
     def _newest(self) -> float:
-        return max(events["time"].max(initial=-np.inf) for events in self.data.timeline_pieces())
+        pieces = self.data.timeline_pieces() if self.is_timed else ()  # A server's events have times anyway.
+        return max((events["time"].max(initial=-np.inf) for events in pieces), default=-np.inf)
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, SparseRows]:

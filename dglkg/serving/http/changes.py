@@ -19,15 +19,11 @@ def add_events(news: News, request: schemas.EventsRequest) -> schemas.Taken:
     journal, events = _journal(news), []
     items, unknown = _items(news, [each.item for each in request.events])
     for place, (each, item) in enumerate(zip(request.events, items, strict=True)):
+        time = None if each.time is None else _seconds(each.time, f"body.events.{place}")
         name = each.event and each.event.strip()
-        try:
-            news.meaning.check(name)
-            time = None if each.time is None else _seconds(each.time)
-        except DglkgError as error:
-            raise DglkgError(f"body.events.{place}: {error}") from None
         events.append(Event(plain_id(each.user), item, name, each.rating, each.quantity, time))
     ids = [None if each.id is None else id_text(each.id) for each in request.events]
-    stored = journal.add(events, ids, news.meaning.most_new_names)
+    stored = journal.add(events, ids, news.meaning.check_names)
     return schemas.Taken(accepted=stored, ignored=len(events) - stored, unknown=unknown)
 
 
@@ -65,7 +61,7 @@ def _items(news: News, ids: list[schemas.Key]) -> tuple[list[str], list[str]]:
     return texts, found.unknown
 
 
-def _seconds(time: float | str) -> float:
+def _seconds(time: float | str, where: str) -> float:
     """Seconds since 1970, for those forms of a log's times that need no other row to make them clear."""
     text = id_text(time)
     with suppress(ValueError, OverflowError):
@@ -79,5 +75,5 @@ def _seconds(time: float | str) -> float:
         if FIRST_TIME < seconds < LAST_TIME:
             return seconds
     raise DglkgError(
-        f"the time {text[:60]!r} cannot be read; give 2024-03-14T09:30:00Z, or seconds since 1970"
+        f"{where}: the time {text[:60]!r} cannot be read; give 2024-03-14T09:30:00Z, or seconds since 1970"
     )

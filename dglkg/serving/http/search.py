@@ -64,11 +64,10 @@ class Search:
         names, ids = folded(self.data.names.take(nodes).fill_null("")), folded(self.data.ids.take(nodes))
         return pc.binary_join_element_wise(" ", names, " \t", ids, "")
 
-    def items(self, text: str, k: int, is_unlisted: np.ndarray, hidden: list[str] | None = None) -> Matches:
+    def items(self, text: str, k: int, is_unlisted: np.ndarray, hidden: list[str]) -> Matches:
         """Items by words in their names or ids: the closest matches first, and then the most popular.
 
-        `is_unlisted` marks the columns of those to leave out. Facts are given only with `hidden`, which
-        lists the relations that they must not show.
+        `is_unlisted` marks the columns of those to leave out. No fact is of a `hidden` relation.
         """
         nodes, texts, text = self.nodes, self.texts, folded(pa.array([text]))[0].as_py()
         for word in set(text.split()):
@@ -79,7 +78,7 @@ class Search:
         nodes = nodes[~is_unlisted[self.data.catalogue.columns(nodes)]][:k]
         ids, names = self.data.ids.take(nodes).to_pylist(), self.data.labels(nodes)
         # Finding facts takes a pass over the triples, which for a large graph is too slow for each keystroke.
-        facts = {} if hidden is None or is_large(self.data) else self._differences(nodes, names, hidden)
+        facts = {} if is_large(self.data) else self._differences(nodes, names, hidden)
         found = zip(nodes.tolist(), ids, names, strict=True)
         return Matches(items=[Match(item=item, name=name, fact=facts.get(at)) for at, item, name in found])
 

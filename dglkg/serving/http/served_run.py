@@ -51,9 +51,7 @@ class ServedRun:
         run, scorer = open_run(folder, "cpu")
         data, self.wording = scorer.data, wording
         history = History.served(data, run.progress.serves_all_events)
-        own = set(data.tables["forgotten"]["digest"].to_pylist() if "forgotten" in data.tables else ())
-        self.forgotten = {*forgotten, *own}
-        self.news = News(history, None, ())  # The trial requests must not open the journal before a fork.
+        self.news = News(history, None)  # No erasure may get in the way of the trial requests.
         self.model = Recommender(run, scorer, (folder,), lookup=self._lookup)
         self.search = Search(self.model._item_values)
         self.phrases = phrases_for(data, wording.phrases)
@@ -66,7 +64,7 @@ class ServedRun:
             "items": data.n_items,
         }
         self._warm_up(data)
-        self.news = News(history, journal, forgotten - own)
+        self.news = News(history, journal, forgotten)
 
     def _lookup(self, skip_unknown: bool | None) -> LiveLookup:
         return LiveLookup(self.news, skip_unknown)

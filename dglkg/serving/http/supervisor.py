@@ -122,7 +122,7 @@ class Supervisor:
         self.should_reload, self.last_tried = False, self._target()
         try:
             self.app.state.run = ServedRun(
-                self.last_tried.folder, self.wording, self.journal, self.app.state.run.forgotten
+                self.last_tried.folder, self.wording, self.journal, self.app.state.run.news.forgotten
             )
         except Exception as error:  # Whatever is wrong with the new run, the old one must keep serving.
             log.error(f"still serving {self.app.state.run.identity['run']}, because: {error}")
