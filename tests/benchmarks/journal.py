@@ -54,10 +54,10 @@ if __name__ == "__main__":
         print(f"{rate:,.0f} events a second, and {last_rate:,.0f} at the end; {size:.0f} bytes each")
 
         connections, rows = [connect(empty), connect(full)], {}
-        asked = random.permutation(users)[: chosen.requests].tolist()
+        asked, others = random.permutation(users)[: 2 * chosen.requests].reshape(2, -1).tolist()
         kinds = {
             "a known user": [{"user": user} for user in asked],
-            "with reasons": [{"user": user, "explain": True} for user in asked[::4]],
+            "with reasons": [{"user": user, "explain": True} for user in others[::4]],
             "a visitor": [{"liked": random.choice(items, 5).tolist()} for _ in asked],
         }
         for kind, bodies in kinds.items():
