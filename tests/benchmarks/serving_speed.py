@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import dglkg
+from dglkg.scoring.queries import Queries
 from tests.benchmarks.common import options, show
 
 ROUNDS = 5
@@ -52,15 +53,13 @@ def als_requests(model, users):
 
     scorer, history = model._scorer, sp.csr_matrix(model._data.history)
     als = AlternatingLeastSquares(scorer.item_vectors.shape[1], num_threads=1)
-    als.user_factors, als.item_factors = (
-        scorer.user_vectors.numpy().copy(),
-        scorer.item_vectors.numpy().copy(),
-    )
+    als.user_factors = scorer.query_vectors(Queries.of_users(model._data, users)).numpy()
+    als.item_factors = scorer.item_vectors.numpy().copy()
     history.indices, history.indptr = history.indices.astype(np.int32), history.indptr.astype(np.int32)
     # ALS is given each row ready, as it has no ids to look up.
     rows = [history[user] for user in users]
     return {
-        "ALS, known user": lambda person: als.recommend(int(users[person]), rows[person]),
+        "ALS, known user": lambda person: als.recommend(person, rows[person]),
         "ALS, new user": lambda person: als.recommend(0, rows[person], recalculate_user=True),
     }
 
