@@ -164,21 +164,14 @@ class Journal:
                 connection.executemany("INSERT OR IGNORE INTO event_names VALUES (?)", zip(names))
             # Numbers follow the clock, so they go on rising even in a journal that was restored from a copy.
             [(first,)] = self._rows("SELECT max(last + 1, ?) FROM state", time.time_ns() // 1000)
-            rows = [
-                (
-                    number,
-                    _hash(given_id),
-                    _hash(event.user),
-                    *event[:-1],
-                    number / 1e6 if event.time is None else event.time,
-                )
-                for number, (given_id, event) in enumerate(zip(ids, events, strict=True), first)
-                if not self.is_erased(event.user)
-            ]
+            rows = []
+            for number, (given_id, event) in enumerate(zip(ids, events, strict=True), first):
+                if not self.is_erased(event.user):
+                    stamp = number / 1e6 if event.time is None else event.time
+                    rows.append((number, _hash(given_id), _hash(event.user), *event[:-1], stamp))
             connection.execute("UPDATE state SET last = ?", [first + len(events)])
-            return connection.executemany(
-                "INSERT OR IGNORE INTO events VALUES (?,?,?,?,?,?,?,?,?)", rows
-            ).rowcount
+            insert = "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            return connection.executemany(insert, rows).rowcount
 
     def hide(self, items: Iterable[str], is_hidden: bool) -> None:
         change = (
@@ -193,9 +186,12 @@ class Journal:
             connection.executemany("INSERT OR IGNORE INTO erased VALUES (?)", zip(map(digest_of, users)))
             emptied = ", ".join(f"{name} = NULL" for name in ("id_hash", "user_hash", *Event._fields))
             connection.executemany(f"UPDATE events SET {emptied} WHERE user_hash = ?", zip(map(_hash, users)))
-        # The write-ahead log still has copies of their rows.
-        if self._rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-            raise JournalBusy("the users are forgotten, but copies of their rows are in use; ask again")
+        # The write-ahead log still has copies of their rows. SQLite does not wait for another's checkpoint.
+        deadline = time.monotonic() + WAIT_SECONDS
+        while self._rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            if time.monotonic() > deadline:
+                raise JournalBusy("the users are forgotten, but copies of their rows are in use; ask again")
+            time.sleep(0.01)
 
     def is_erased(self, user: str) -> bool:
         return bool(self._rows("SELECT 1 FROM erased WHERE digest = ?", digest_of(user)))

@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -183,6 +184,18 @@ def test_an_erased_user_is_in_no_byte_of_the_journal_and_in_no_later_data(journa
     log = pd.DataFrame({"user": [users[0], users[59]], "item": "b", "time": 4e9})
     later = taking(Dataset.from_tables(log), journal)
     assert set(later.updated(log.assign(time=5e9)).ids.to_pylist()) == {*users, "a", "b"} - erased
+
+
+def test_writers_and_erasures_at_once_all_succeed(journal):
+    def work(name):
+        for turn in range(15):
+            assert add(journal, *[(f"{name} {n}", "a") for n in range(500)], (f"{name}/{turn}", "a")) == 501
+            journal.forget([f"{name}/{turn}"])
+        journal.close()
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, "xyz"))
+    assert len(journal.backlog(0).events) == 3 * 15 * 500
 
 
 def test_only_events_that_are_both_learned_and_old_are_pruned(journal, monkeypatch, caplog):
