@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from datetime import UTC, datetime
 from typing import Any
 
 from dglkg.data.kinds import KINDS, USUAL_NAMES, column_option
 from dglkg.data.splits import METHODS, Shares
+from dglkg.data.time_formats import iso_seconds
 from dglkg.errors import DglkgError, option
 from dglkg.resources import parse_size
 
@@ -72,8 +72,7 @@ class Options:
     def dates(self) -> list[float] | None:
         """When validation and the test start, in seconds, if `split` gives that and not shares."""
         with suppress(ValueError):
-            dates = [datetime.fromisoformat(text.strip()) for text in self.split.split("/")]
-            seconds = [date.replace(tzinfo=date.tzinfo or UTC).timestamp() for date in dates]
+            seconds = [iso_seconds(text.strip()) for text in self.split.split("/")]
             if len(seconds) == 2 and seconds[0] <= seconds[1]:
                 return seconds
         return None

@@ -1,8 +1,10 @@
 """The `strptime` format in which a date is written, from the shape of its text."""
 
 import re
+from datetime import UTC, datetime
 from typing import NamedTuple
 
+YEAR_1000 = -3e10  # in seconds. An earlier time is a misreading, such as of the year 24.
 # What follows an offset only names its zone: `+0100 (Central European Time)`, `+01:00[Europe/Paris]`.
 AFTER_OFFSET = r"(:\d\d[.,\d]* ?(?:[AP]M )?(?:GMT|UTC)?[+-]\d\d:?\d\d)(?:\[| \D).*"
 # Hours ahead of UTC. CST and IST are left out, since each is in wide use for several zones.
@@ -38,6 +40,12 @@ class Format(NamedTuple):
     month_first: str  # the same, unless the shape leaves the order open
     hours_ahead: float = 0  # of a zone that is named and has no offset
     is_cut: bool = False  # the text has words after its offset
+
+
+def iso_seconds(text: str) -> float:
+    """Seconds since 1970 for a time in ISO 8601, which is in UTC unless it has a zone."""
+    date = datetime.fromisoformat(text)
+    return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
 
 
 def format_of(text: str) -> Format | None:

@@ -10,7 +10,7 @@ from dglkg.data.database import Database, literal, literals
 from dglkg.data.kinds import UNUSED, column_option
 from dglkg.data.read.cells import MISSING
 from dglkg.data.read.table import Table
-from dglkg.data.time_formats import AFTER_OFFSET, Format, format_of
+from dglkg.data.time_formats import AFTER_OFFSET, YEAR_1000, Format, format_of
 from dglkg.errors import DglkgError, option
 
 SAMPLE = 1_000  # cells whose formats are worked out at a time
@@ -22,7 +22,6 @@ _NUMBER = (
 )
 _COMPACT_DIGITS = (8, 10, 12, 14, 17)  # 20240314, then with its hour, minute, second and thousandths
 _SPREADSHEET_1970 = 25_569  # spreadsheets count days, and this is their number for the first of 1970
-_YEAR_1000 = -3e10  # an earlier time is a misreading, such as of the year 24
 
 
 class Times(NamedTuple):
@@ -137,7 +136,7 @@ class _Texts:
             unread = self.database.rows(f"""
                 SELECT row, {self.text}, "{self.role}" FROM {self.table.view}
                 WHERE "{self.role}" NOT IN {_NO_TIME} AND {condition}
-                AND coalesce({", ".join(map(self.seconds, orders))}, -1e99) < {_YEAR_1000} LIMIT {SAMPLE}""")
+                AND coalesce({", ".join(map(self.seconds, orders))}, -1e99) < {YEAR_1000} LIMIT {SAMPLE}""")
             if not unread:
                 return
             found = Counter(format_of(text) for _, text, _ in unread)

@@ -1,7 +1,7 @@
 """From whom a request is for to their lists of items, a batch at a time."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -26,22 +26,25 @@ class ListMaker:
         self.scorer, self.data, self.served = scorer, scorer.data, WithFallback(scorer, group)
         self.history = History.served(self.data, all_events)
         self._whole_history = self.history if self.history.last_liked == TEST else History(self.data, TEST)
-        # A model that has learned from order knows by itself that the latest likes count most.
-        self._leans = all_events and not keeps_order(self.data)
+        self._all_events = all_events
+
+    @cached_property
+    def _leans(self) -> bool:
+        """A model that has learned from order knows by itself that the latest likes count most."""
+        return self._all_events and not keeps_order(self.data)
 
     def scores(self, lookup: Lookup, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The scores of pairs of a user that the lookup has found and an item column."""
-        scores, is_stored = np.empty(len(users), np.float32), users < self.data.n_users
-        scores[is_stored] = self.served.score_pairs(
-            self.history.queries, users[is_stored], columns[is_stored]
-        )
+        scores, stored = np.empty(len(users), np.float32), users < self.data.n_users
+        scores[stored] = self.served.score_pairs(self.history.queries, users[stored], columns[stored])
         for number in lookup.changed:
             if (theirs := users == number).any():
-                query = self.one(lookup, number).queries
-                scores[theirs] = self.served.score_pairs(
-                    query.__getitem__, users[theirs] - number, columns[theirs]
-                )
+                scores[theirs] = self.scores_for(self.one(lookup, number), columns[theirs])
         return scores
+
+    def scores_for(self, asker: Askers, columns: np.ndarray) -> np.ndarray:
+        """One person's scores for the items in these columns."""
+        return self.served.score_pairs(asker.queries.__getitem__, np.zeros(len(columns), int), columns)
 
     def askers(self, lookup: Lookup, users: Ids | None, liked: Ids | None) -> Iterator[Askers]:
         """The request in batches. There is always at least one, which may be empty."""
@@ -65,7 +68,7 @@ class ListMaker:
         asker = lookup.changed.get(number) or self._stored(np.array([number]))
         if visit is not None and len(visit):
             asker = asker.adding(visit)
-        if self._leans and len(asker.latest):
+        if len(asker.latest) and self._leans:
             asker = asker._replace(queries=asker.queries.leaning_on(asker.latest))
         return asker
 

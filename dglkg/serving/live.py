@@ -34,7 +34,6 @@ class News:
         if journal:
             self.mark = journal.mark_of(self.data.reading)
             journal.warn_of_gap(self.mark)
-            journal.close()  # The process that loads a run forks the workers.
             self.meaning = Meaning(self.data, partial(journal.latest_ratings, RATINGS_FOR_A_SCALE))
 
     def unlisted(self) -> np.ndarray | None:

@@ -46,10 +46,8 @@ class Recommender:
     ) -> None:
         """`lookup` makes each request's. A server gives one that knows what has happened since training."""
         self._run, self._scorer, self._data, self._sources = run, scorer, scorer.data, sources
-        self._all_events, self._lookup = (
-            run.progress.serves_all_events,
-            lookup or partial(Lookup, scorer.data),
-        )
+        self._all_events = run.progress.serves_all_events
+        self._lookup = lookup or partial(Lookup, scorer.data)
         self._list_maker = ListMaker(scorer, self._all_events, group)
         self._explaining, self._item_values, self._group = Explaining(scorer), ItemValues(scorer.data), group
 
@@ -211,11 +209,8 @@ class Recommender:
         """
         options = self._explaining.options(paths, show_users, hide_relations, max_hops, min_people, phrases)
         lookup = self._lookup(None)
-        users, columns = lookup.users([user]), lookup.columns([item])
-        asker, scores = (
-            self._list_maker.one(lookup, users[0]),
-            self._list_maker.scores(lookup, users, columns),
-        )
+        asker, columns = self._list_maker.one(lookup, lookup.users([user])[0]), lookup.columns([item])
+        scores = self._list_maker.scores_for(asker, columns)
         explanation = self._explaining.explain(asker.ids[0], asker.queries, columns, scores, options)[0]
         if html is not None:
             self._write_page(html, explanation_page(explanation), overwrite, (self._sources, phrases))

@@ -106,7 +106,6 @@ def _open_files(
     if journal is not None:
         check_place(journal, run, "journal")
         opened = Journal(journal, create=True)
-        opened.close()
     if answer_log:
         check_place(answer_log, (run, journal), "log_answers")
         answer_log.parent.mkdir(parents=True, exist_ok=True)

@@ -31,6 +31,25 @@ def test_kills_lose_no_event_and_bring_no_one_back(runs, tmp_path):
     assert survive(runs["itemknn"], tmp_path, kills=2, erasure_chance=0.05)["events"]
 
 
+def test_an_event_counts_in_the_next_list_of_another_worker(runs, tmp_path):
+    """Each worker is paused in turn, so that the other must answer."""
+    with running(runs["kgat"], "--journal", tmp_path / "journal.db", "--workers", 2) as server:
+        workers, sent = server.workers(), []
+        for turn in range(4):
+            workers[turn % 2].suspend()
+            try:
+                eventually(lambda: workers[turn % 2].status() == "stopped")  # noqa: B023
+                answer = httpx.post(
+                    f"{server.url}/recommend", json={"user": "new", "only_seen": True}, timeout=60
+                )
+                assert sorted(row["item"] for row in answer.json()["recommendations"]) == sent
+                sent.append(f"i{turn}")
+                events = {"events": [{"user": "new", "item": sent[-1]}]}
+                httpx.post(f"{server.url}/events", json=events, timeout=60).raise_for_status()
+            finally:
+                workers[turn % 2].resume()
+
+
 def test_a_full_disk_refuses_writes_while_lists_are_served(runs, tmp_path):
     """The kernel refuses to let the workers' files grow, as it does on a full disk."""
     flags = "--journal", tmp_path / "journal.db", "--log-answers", tmp_path / "answers.jsonl"

@@ -2,17 +2,17 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from starlette.exceptions import HTTPException
 
 from dglkg.data.journal import Event, Journal, plain_id
 from dglkg.data.numbering import ITEM, USER, id_text
+from dglkg.data.time_formats import YEAR_1000, iso_seconds
 from dglkg.errors import DglkgError
 from dglkg.serving.http import schemas
 from dglkg.serving.live import News
 
-FIRST_TIME, LAST_TIME = -3e10, 2.5e11  # about the years 1000 and 9900
+YEAR_9900 = 2.5e11  # in seconds
 
 
 def add_events(news: News, request: schemas.EventsRequest) -> schemas.Taken:
@@ -70,9 +70,8 @@ def _seconds(time: float | str, where: str) -> float:
         if re.fullmatch(r"-?\d+(\.\d+)?", text):
             seconds = float(text) / 1000 ** min(max(len(str(int(abs(float(text))))) - 9, 0) // 3, 3)
         else:
-            date = datetime.fromisoformat(text)
-            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-        if FIRST_TIME < seconds < LAST_TIME:
+            seconds = iso_seconds(text)
+        if YEAR_1000 < seconds < YEAR_9900:
             return seconds
     raise DglkgError(
         f"{where}: the time {text[:60]!r} cannot be read; give 2024-03-14T09:30:00Z, or seconds since 1970"

@@ -77,7 +77,7 @@ class Search:
             nodes = nodes[_distances(texts, text).argsort(kind="stable")]
         nodes = nodes[~is_unlisted[self.data.catalogue.columns(nodes)]][:k]
         ids, names = self.data.ids.take(nodes).to_pylist(), self.data.labels(nodes)
-        # Finding facts takes a pass over the triples, which for a large graph is too slow for each keystroke.
+        # The items' values are as large as the graph, so a large run does not collect them for a search.
         facts = {} if is_large(self.data) else self._differences(nodes, names, hidden)
         found = zip(nodes.tolist(), ids, names, strict=True)
         return Matches(items=[Match(item=item, name=name, fact=facts.get(at)) for at, item, name in found])
@@ -88,7 +88,13 @@ class Search:
         name_of = {at: name for at, name in zip(nodes.tolist(), names, strict=True) if namesakes[name] > 1}
         if not name_of:
             return {}
-        ties = [tie for tie in self._ties(list(name_of)).tolist() if data.relations[tie[1]] not in hidden]
+        ties = {
+            (node, relation, value)
+            for relation, name in enumerate(data.relations)
+            if name in self.values.relations and name not in hidden
+            for node in name_of
+            for value in self.values.under(name).of_item(data.catalogue.columns(node))
+        }
         holders = Counter((name_of[node], relation, value) for node, relation, value in ties)
         sizes = Counter((node, relation) for node, relation, _ in ties)
         # The fewest holders come first. After that, the one director says more than one of many actors.
@@ -120,7 +126,7 @@ class Search:
             described.append(Relation(name=name, numeric=numeric, values=values))
         return described
 
-    def _ties(self, nodes: np.ndarray | list[int]) -> np.ndarray:
+    def _ties(self, nodes: np.ndarray) -> np.ndarray:
         """These items' values, as distinct rows of (item, relation, value)."""
         is_wanted = np.zeros(self.data.n_nodes, bool)
         is_wanted[nodes] = True

@@ -139,6 +139,8 @@ class Supervisor:
 
     def _start_workers(self) -> None:
         """Fork workers until there are `size` that are not retiring."""
+        if self.journal:
+            self.journal.close()  # An SQLite connection must not cross a fork.
         while sum(not worker.lifeline.closed for worker in self.workers) < self.size:
             slot = min(set(range(GENERATIONS * self.size)) - {worker.slot for worker in self.workers})
             theirs, ours = Pipe(duplex=False)
