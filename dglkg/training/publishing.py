@@ -1,6 +1,8 @@
 """Judge an updated run against the one before it, and point a link at it."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,28 +21,43 @@ from dglkg.storage.atomic import hidden_sibling, sync
 # A fall is noise unless it is over so many standard errors of the users' changes, and this share of the NDCG.
 STANDARD_ERRORS, LEAST_FALL = 3, 0.02
 LEAST_CASES = 10
+MOST_LOST_TO_NEW_ITEMS = 0.5  # New items that cost more than this share of the NDCG may be junk.
 
 
-def validation_by_case(scorer: Scorer) -> dict[str, list[float]]:
-    """The metrics that this scorer's training reports, for each case."""
+def validation_by_case(scorer: Scorer, left_out: Sequence[int] = ()) -> dict[str, list[float]]:
+    """The metrics that this scorer's training reports, for each case. `left_out` has item columns."""
     if not len(scorer.data.valid):
         return {}
     k, negatives, users = scorer.config.validation_protocol
-    evaluation = Evaluation(Task.of(scorer.data, "valid", limit=users), [k], negatives)
+    task = Task.of(scorer.data, "valid", limit=users)
+    if left_out and task.allowed is None:
+        task = replace(task, allowed=~np.isin(np.arange(scorer.data.n_items), left_out))
+    evaluation = Evaluation(task, [k], negatives)
     found = metrics_by_case(evaluation.ranks(scorer).where(evaluation.counts), [k])
     return {name: each.tolist() for name, each in found.items()}
 
 
-def compare(before: dict[str, list[float]], run: Run) -> dict[str, Any]:
-    """The `change` in validation NDCG from `before` to this run, and its `noise`, given cases enough."""
+def compare(before: dict[str, list[float]], unmeasured: Sequence[int], run: Run) -> dict[str, Any]:
+    """The `change` in validation NDCG from `before` to this run, and its `noise`, given cases enough.
+
+    `unmeasured` has the columns of new items that validation lacks. They take places in the lists and can
+    never be hits, so a fall is measured again without them.
+    """
     goal = next((name for name in before if name.startswith("ndcg")), "")
     if len(before.get(goal, ())) < LEAST_CASES:
         return {"change": None, "noise": None}
     _, data, weights = read_run(run.folder)
-    changes = np.subtract(validation_by_case(scorer_on("cpu", run.config, data, weights))[goal], before[goal])
-    error = changes.std(ddof=1) / len(changes) ** 0.5
-    noise = max(STANDARD_ERRORS * error, LEAST_FALL * np.mean(before[goal]))
-    return {"change": float(changes.mean()), "noise": float(noise)}
+    scorer, old = scorer_on("cpu", run.config, data, weights), np.array(before[goal])
+
+    def measure(left_out: Sequence[int]) -> tuple[float, float]:
+        changes = validation_by_case(scorer, left_out)[goal] - old
+        error = changes.std(ddof=1) / len(changes) ** 0.5
+        return float(changes.mean()), float(max(STANDARD_ERRORS * error, LEAST_FALL * old.mean()))
+
+    change, noise = measure(())
+    if unmeasured and noise < -change < MOST_LOST_TO_NEW_ITEMS * old.mean():
+        change, noise = measure(unmeasured)
+    return {"change": change, "noise": noise}
 
 
 def is_no_worse(change: float | None, noise: float | None) -> bool:

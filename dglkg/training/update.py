@@ -104,7 +104,7 @@ def update(
         with group.patiently():
             plan = group.first(lambda: _write_new_data(read_run(old), tables, lists, journal, folder))
         config = config.changed(refit=fold_in or plan["refit"], fold_in=fold_in)
-        judge = partial(compare, plan["before"])
+        judge = partial(compare, plan["before"], plan["unmeasured"])
         done = train_in(folder, config, folder / UPDATED, group, resume, previous=Previous(old), judge=judge)
         group.first(lambda: remove(done.folder / WORK))
         result = done.progress.result or {}
@@ -139,7 +139,9 @@ def _write_new_data(
         data.write(draft)
     earlier = scorer_on("cpu", old.run.config, old.data, old.weights).for_validation()
     before = validation_by_case(Renumbered(earlier, data, numbers))
-    return {"refit": refit, "summary": summary, "before": before}
+    new_items = np.flatnonzero(numbers[data.catalogue.rows] == NEW)
+    unmeasured = np.setdiff1d(new_items, data.catalogue.columns(data.valid[:, 1])).tolist()
+    return {"refit": refit, "summary": summary, "before": before, "unmeasured": unmeasured}
 
 
 def _backlog(path: PathLike, old: Dataset, folder: Path) -> Backlog:

@@ -118,6 +118,19 @@ def test_a_refused_night_loses_no_row_and_counts_none_twice(cli, journal, tmp_pa
     assert count_events("wednesday") == count_events("first") + 4
 
 
+@pytest.mark.parametrize(("new_items", "is_published"), [(5, True), (30, False)])
+def test_some_new_stock_is_no_reason_to_refuse(new_items, is_published, tmp_path):
+    """Each taste has 60 items, of which some come late. A random split's validation cannot hold those."""
+    random, users = np.random.default_rng(0), np.arange(4_000).repeat(25)
+    places = random.integers(60, size=len(users))
+    log, is_late = pd.DataFrame({"user": users, "item": users % 10 * 60 + places}), places < new_items
+    dglkg.train(dglkg.ItemKNNConfig(), dglkg.Dataset.from_tables(log[~is_late]), tmp_path / "first")
+    changes = {"interactions": log[is_late], "publish": tmp_path / "live"}
+    result = dglkg.update(tmp_path / "first", tmp_path / "new", **changes)
+    assert result["valid"]["ndcg@20"] < 0.9 * result["valid_before"]["ndcg@20"]
+    assert result["published"] == is_published
+
+
 def test_a_flood_at_the_end_of_the_day_is_checked_too(journal, tmp_path):
     """After `--fold-in`, only new events can validate. Customers like the first items, and bots the last."""
     random = np.random.default_rng(0)
